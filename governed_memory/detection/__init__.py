@@ -1,0 +1,1 @@
+"""Scanners that look at text before it is stored."""

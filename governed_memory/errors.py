@@ -1,0 +1,55 @@
+"""Every error this package raises. No message holds stored text, a query or a tool's arguments."""
+
+from governed_memory.kernel.decisions import Decision
+
+
+class GovernedMemoryError(Exception):
+    """The root of all errors."""
+
+
+class Denied(GovernedMemoryError):
+    """A gate refused the call. `decision` says by which rule, and what would change it."""
+
+    def __init__(self, decision: Decision) -> None:
+        super().__init__(decision)
+        self.decision = decision
+
+
+class InvalidInput(GovernedMemoryError, ValueError):
+    """An argument is malformed or past a limit. Nothing was changed."""
+
+
+class PolicyError(InvalidInput):
+    """The policy cannot be read, or has a key or value that means nothing."""
+
+
+class IdentityError(GovernedMemoryError):
+    """Nobody said who is calling, or two answers disagree."""
+
+
+class NotFound(GovernedMemoryError, LookupError):
+    """No such record, review or event is within the caller's reach."""
+
+
+class Conflict(GovernedMemoryError):
+    """What the call was meant to change has changed already."""
+
+
+class EmbedderError(GovernedMemoryError):
+    """The embedder failed, gave unusable vectors, or is not the one this memory was built with."""
+
+
+class StorageError(GovernedMemoryError):
+    """The ledger cannot be opened, read or written."""
+
+
+class MasterKeyError(StorageError):
+    """The master key is missing, too short or not this memory's."""
+
+
+class FormatError(StorageError):
+    """The memory was written by a newer release."""
+
+
+class TamperedError(StorageError):
+    """A row was changed behind the kernel's back."""

@@ -1,0 +1,1 @@
+"""Hybrid search. Everything here can be rebuilt from the ledger."""

@@ -1,0 +1,126 @@
+"""A decision is a value: the same one goes to the caller, the audit chain, the span and the log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    ALLOW = "allow"
+    WITHHOLD = "withhold"
+    HOLD = "hold"
+    DENY = "deny"
+
+
+class Rule(StrEnum):
+    """Stable names for the rules. They are stored in audit events, so none is ever renamed."""
+
+    PERMITTED = "permitted"
+    GATE_FAILED = "gate.failed"
+    ROLE_REQUIRED = "role.required"
+    CONVERSATION_OWNER = "conversation.owner"
+    CONVERSATION_CLEARED = "conversation.cleared"
+    SPACE_MEMBERSHIP = "space.membership"
+    SPACE_SENSITIVE = "space.sensitive"
+    SPACE_PRIVATE_READ = "space.private_read"
+    TRUST_UNTRUSTED = "trust.untrusted"
+    TRUST_FLAGGED = "trust.flagged"
+    PURPOSE_MISMATCH = "purpose.mismatch"
+    PURPOSE_SOURCES = "purpose.sources"
+    PURPOSE_NONE_LEFT = "purpose.none_left"
+    RECORD_QUARANTINED = "record.quarantined"
+    RECORD_EXPIRED = "record.expired"
+    RECORD_ABSENT = "record.absent"
+    VERSION_LESS_TRUSTED = "version.less_trusted"
+    VERSION_QUARANTINED = "version.quarantined"
+    VERSION_OFF_PURPOSE = "version.off_purpose"
+    VERSION_REPEAT = "version.repeat"
+    ACTION_UNPRIVILEGED = "action.unprivileged"
+    ACTION_TRUSTED = "action.trusted"
+    ACTION_WITHIN_LIMITS = "action.within_limits"
+    ACTION_TAINTED = "action.tainted"
+    ACTION_QUARANTINED = "action.quarantined"
+    ACTION_SOURCES = "action.sources"
+    ACTION_ROLES = "action.roles"
+    REVIEW_APPROVED = "review.approved"
+    REVIEW_REJECTED = "review.rejected"
+    REVIEW_LAPSED = "review.lapsed"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+_MONITORABLE = frozenset(
+    {
+        Rule.TRUST_UNTRUSTED,
+        Rule.TRUST_FLAGGED,
+        Rule.PURPOSE_MISMATCH,
+        Rule.PURPOSE_SOURCES,
+        Rule.PURPOSE_NONE_LEFT,
+        Rule.VERSION_LESS_TRUSTED,
+        Rule.VERSION_OFF_PURPOSE,
+        Rule.ACTION_TAINTED,
+        Rule.ACTION_SOURCES,
+        Rule.ACTION_ROLES,
+    }
+)
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One objection of one rule."""
+
+    rule: Rule
+    reason: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What a gate decided. True only when it allows.
+
+    Attributes:
+        remedy: The line of policy, or the call, that would change the outcome.
+        causes: Every rule that objected; `rule` is the first of them.
+        would: In monitor mode, the verdict that enforcing would have given.
+        event: The sequence number of its audit event.
+    """
+
+    verdict: Verdict
+    rule: Rule
+    reason: str = ""
+    remedy: str = ""
+    causes: tuple[Rule, ...] = ()
+    would: Verdict | None = None
+    review_id: str | None = None
+    event: int | None = None
+
+    @property
+    def allowed(self) -> bool:
+        return self.verdict is Verdict.ALLOW
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+    def __str__(self) -> str:
+        outcome = f"would {self.would}" if self.would else self.verdict
+        return " ".join(filter(None, [f"{outcome} [{self.rule}]", self.reason, self.remedy]))
+
+
+PERMITTED = Decision(Verdict.ALLOW, Rule.PERMITTED)
+
+
+def decide(verdict: Verdict, causes: Sequence[Cause], *, monitor: bool = False) -> Decision:
+    """Give `verdict` if any cause is in force; monitor mode only notes trust, purpose and action causes."""
+    if not causes:
+        return PERMITTED
+    in_force = [cause for cause in causes if not (monitor and cause.rule in _MONITORABLE)]
+    stated = in_force or causes
+    return Decision(
+        verdict if in_force else Verdict.ALLOW,
+        stated[0].rule,
+        reason=" ".join(cause.reason for cause in stated),
+        remedy=" ".join(filter(None, (cause.remedy for cause in stated))),
+        causes=tuple(cause.rule for cause in stated),
+        would=None if in_force else verdict,
+    )

@@ -1,0 +1,1 @@
+"""The only source of truth: encrypted rows and the audit chain, in SQLite or PostgreSQL."""

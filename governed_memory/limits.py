@@ -1,0 +1,10 @@
+"""Input past these is refused before any work is done."""
+
+MAX_TEXT_CHARS = 1_000_000
+MAX_METADATA_CHARS = 1_000_000
+MAX_NAME_CHARS = 4_096
+MAX_NAMES = 1_000
+MAX_NESTING = 64
+MAX_BATCH = 100_000
+MAX_K = 10_000
+MAX_STATE_BYTES = 256 * 2**20
