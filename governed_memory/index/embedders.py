@@ -1,0 +1,133 @@
+"""Turns whatever was passed as `embedder=` into one interface that gives checked unit vectors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from governed_memory.errors import EmbedderError, InvalidInput
+from governed_memory.index import onnx_model
+from governed_memory.index.sentence_model import SentenceModel
+
+_Input = TypeVar("_Input")
+
+_LANGCHAIN_MODEL_ATTRIBUTES = ("model", "model_name", "model_id")
+_EXPECTED = "It must return one flat list of numbers for each text, all of the same length."
+
+
+class Embedder:
+    """Gives vectors of unit length (or zero), and raises only `EmbedderError`.
+
+    `name` is the same in every process, and is known without loading the model.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        embed_documents: Callable[[list[str]], object],
+        embed_query: Callable[[str], object] | None = None,
+    ) -> None:
+        self.name = name
+        self._embed_documents = embed_documents
+        self._embed_query = embed_query
+
+    def documents(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """Return one row for each text. No texts give shape (0, 0), and the model is not called."""
+        raw = self._call(self._embed_documents, list(texts)) if len(texts) else []
+        return unit_vectors(raw, len(texts))
+
+    def query(self, text: str) -> NDArray[np.float32]:
+        if self._embed_query is None:
+            vectors = self.documents([text])
+        else:
+            vectors = unit_vectors([self._call(self._embed_query, text)], 1)
+        return vectors.reshape(-1)
+
+    def _call(self, embed: Callable[[_Input], object], given: _Input) -> object:
+        try:
+            raw = embed(given)
+            return list(raw) if isinstance(raw, Iterator) else raw
+        except EmbedderError:
+            raise
+        except Exception as error:
+            # The message is left out because it may quote the text.
+            raise EmbedderError(
+                f"The embedder {self.name!r} raised {type(error).__name__}; see this error's __cause__."
+            ) from error
+
+
+def resolve_embedder(spec: object | None) -> Embedder:
+    """Wrap `spec` without loading any model.
+
+    Raises:
+        InvalidInput: `spec` is none of the kinds of embedder.
+    """
+    if spec is None:
+        return Embedder(onnx_model.NAME, onnx_model.OnnxMiniLM().encode)
+    if isinstance(spec, Embedder):
+        return spec
+    if isinstance(spec, type):
+        raise InvalidInput(f"embedder= got the class {spec.__name__}; pass an instance of it.")
+    if isinstance(spec, str) and not spec.strip():
+        raise InvalidInput("embedder= is blank. Name a model, or pass None for the default.")
+    if isinstance(spec, str | Path):
+        model = SentenceModel(spec)
+        return Embedder(model.name, model.documents, model.query)
+    return _wrap_object(spec)
+
+
+def unit_vectors(raw: object, count: int) -> NDArray[np.float32]:
+    """Return `raw` as a new matrix of `count` unit rows. A zero row stays zero.
+
+    Raises:
+        EmbedderError: `raw` is not `count` equally long, non-empty vectors of finite numbers.
+    """
+    try:
+        matrix = np.asarray(raw)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise EmbedderError(f"The embedder gave ragged or unreadable vectors. {_EXPECTED}") from error
+    if matrix.dtype.kind not in "fiu":
+        raise EmbedderError(f"The embedder gave something other than numbers. {_EXPECTED}")
+    if matrix.ndim != 2 and matrix.shape != (0,):
+        raise EmbedderError(f"The embedder gave an array of shape {matrix.shape}. {_EXPECTED}")
+    if len(matrix) != count:
+        raise EmbedderError(f"The embedder gave {len(matrix)} vectors for {count} texts. {_EXPECTED}")
+    if count == 0:
+        return np.empty((0, 0), dtype=np.float32)
+    if matrix.size == 0:
+        raise EmbedderError(f"The embedder gave empty vectors. {_EXPECTED}")
+    if not np.isfinite(matrix).all():
+        raise EmbedderError(
+            "The embedder gave NaN or infinity. Check it for division by zero and half-precision overflow."
+        )
+    matrix = matrix.astype(np.result_type(matrix.dtype, np.float32))
+    # Scaling by the largest entry first keeps the squares from overflowing or vanishing.
+    peaks = np.abs(matrix).max(axis=1, keepdims=True)
+    np.divide(matrix, peaks, out=matrix, where=peaks > 0)
+    np.divide(matrix, np.linalg.norm(matrix, axis=1, keepdims=True), out=matrix, where=peaks > 0)
+    return np.ascontiguousarray(matrix, dtype=np.float32)
+
+
+def _wrap_object(spec: Any) -> Embedder:
+    own_name = _first_string(spec, "name")
+    class_name = type(spec).__name__
+    if hasattr(spec, "embed_documents") and hasattr(spec, "embed_query"):
+        model_name = _first_string(spec, *_LANGCHAIN_MODEL_ATTRIBUTES)
+        name = f"{class_name}:{model_name}" if model_name else class_name
+        return Embedder(own_name or name, spec.embed_documents, spec.embed_query)
+    if hasattr(spec, "encode_document") and hasattr(spec, "encode_query"):
+        model = SentenceModel(spec)
+        return Embedder(own_name or model.name, model.documents, model.query)
+    if callable(spec):
+        return Embedder(own_name or _first_string(spec, "__name__") or class_name, spec)
+    raise InvalidInput(
+        "embedder= takes a sentence-transformers model name, folder or object, a LangChain Embeddings, "
+        f"or a function from a list of texts to vectors, not {class_name}."
+    )
+
+
+def _first_string(owner: object, *attributes: str) -> str | None:
+    values = (getattr(owner, attribute, None) for attribute in attributes)
+    return next((value for value in values if isinstance(value, str) and value), None)

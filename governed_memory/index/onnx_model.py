@@ -1,0 +1,111 @@
+"""all-MiniLM-L6-v2 on ONNX Runtime: the vectors of sentence-transformers, without loading torch."""
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from governed_memory.errors import EmbedderError
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+NAME = "sentence-transformers/all-MiniLM-L6-v2"
+
+_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+_DIMENSIONS = 384
+_MAX_TOKENS = 256
+_BATCH_SIZE = 16
+# Far more than any language needs for one token, so cutting here leaves the kept tokens as they were.
+_CHARS_PER_TOKEN = 64
+
+
+class OnnxMiniLM:
+    """Loads on first use. Safe to call from many threads."""
+
+    def __init__(self) -> None:
+        self._loading = threading.Lock()
+        self._loaded: tuple[Tokenizer, Any] | None = None
+
+    def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """Return each text's mean token vector, not yet of unit length."""
+        tokenizer, session = self._load()
+        vectors = np.empty((len(texts), _DIMENSIONS), dtype=np.float32)
+        # Texts of like length share a batch, so little time goes on padding.
+        by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+        for start in range(0, len(texts), _BATCH_SIZE):
+            rows = by_length[start : start + _BATCH_SIZE]
+            token_ids = [tokenizer.encode(tokenizable(texts[row], _MAX_TOKENS)).ids for row in rows]
+            vectors[rows] = _mean_token_vectors(session, token_ids)
+        return vectors
+
+    def _load(self) -> tuple["Tokenizer", Any]:
+        with self._loading:
+            if self._loaded is None:
+                self._loaded = _open_tokenizer(), _open_session()
+            return self._loaded
+
+
+def tokenizable(text: str, max_tokens: int) -> str:
+    """Cut what a model would truncate anyway, and replace lone surrogates, which tokenizers refuse."""
+    max_chars = max_tokens * _CHARS_PER_TOKEN
+    if len(text) > max_chars:
+        text = " ".join(text.split(maxsplit=max_tokens))[:max_chars]
+    return text.encode(errors="replace").decode()
+
+
+def _mean_token_vectors(session: Any, token_ids: list[list[int]]) -> NDArray[np.float32]:
+    lengths = np.array([len(ids) for ids in token_ids])
+    real = np.arange(lengths.max()) < lengths[:, None]
+    padded = np.zeros(real.shape, dtype=np.int64)
+    padded[real] = np.concatenate(token_ids)
+    inputs = {
+        "input_ids": padded,
+        "attention_mask": real.astype(np.int64),
+        "token_type_ids": np.zeros_like(padded),
+    }
+    (token_vectors,) = session.run(["last_hidden_state"], inputs)
+    return np.asarray((token_vectors * real[:, :, None]).sum(axis=1) / lengths[:, None], dtype=np.float32)
+
+
+def _open_tokenizer() -> "Tokenizer":
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(_model_file("tokenizer.json"))
+    # The file pads and truncates to 128, unlike sentence-transformers.
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(_MAX_TOKENS)
+    return tokenizer
+
+
+def _open_session() -> Any:
+    # Only the variable stops the start-up event and the device id; only the call works after start-up.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    # Idle workers would otherwise spin, and take the processor from the rest of a search.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(
+        _model_file("onnx/model.onnx"), options, providers=["CPUExecutionProvider"]
+    )
+
+
+def _model_file(filename: str) -> str:
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(_REPOSITORY, filename)
+    if isinstance(cached, str):
+        return cached
+    try:
+        return huggingface_hub.hf_hub_download(_REPOSITORY, filename)
+    except Exception as error:
+        raise EmbedderError(
+            f"The default model is not cached, and its download failed with {type(error).__name__}. "
+            f"Run `hf download {_REPOSITORY} tokenizer.json onnx/model.onnx` where Hugging Face can be "
+            "reached and point HF_HOME at that cache, or pass another embedder=."
+        ) from error
