@@ -1,6 +1,11 @@
 """Every error this package raises. No message holds stored text, a query or a tool's arguments."""
 
-from governed_memory.kernel.decisions import Decision
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from governed_memory.kernel.decisions import Decision
 
 
 class GovernedMemoryError(Exception):

@@ -1,0 +1,109 @@
+"""The audit chain: each event names the SHA-256 of the one before, and its own hash is signed."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import rfc8785
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+EVENT_FORMAT = 1
+
+
+class Head(NamedTuple):
+    """A place in a chain. The default is the place before the first event."""
+
+    seq: int = 0
+    hash: str = "0" * 64
+
+
+class Link(NamedTuple):
+    """An event as stored: RFC 8785 JSON, and the Ed25519 signature of its SHA-256."""
+
+    seq: int
+    body: bytes
+    signature: bytes
+
+    @property
+    def head(self) -> Head:
+        return Head(self.seq, hashlib.sha256(self.body).hexdigest())
+
+
+class Anchor(NamedTuple):
+    """A signed statement that a chain may be checked from `head` on, without the events before it."""
+
+    head: Head
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True only when the chain is whole. `events` counts those that passed."""
+
+    ok: bool
+    events: int
+    first_bad: int | None = None
+    problem: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def extend(key: Ed25519PrivateKey, tenant: str, head: Head, event: Mapping[str, Any]) -> Link:
+    seq = head.seq + 1
+    body = rfc8785.dumps({**event, "format": EVENT_FORMAT, "tenant": tenant, "seq": seq, "prev": head.hash})
+    return Link(seq, body, key.sign(hashlib.sha256(body).digest()))
+
+
+def sign_anchor(key: Ed25519PrivateKey, tenant: str, head: Head) -> Anchor:
+    return Anchor(head, key.sign(_anchor_statement(tenant, head)))
+
+
+def verify(
+    key: Ed25519PublicKey, tenant: str, links: Iterable[Link], end: Head, anchor: Anchor | None = None
+) -> Verification:
+    """Check, in constant memory, that `links` lead from the start or `anchor` exactly to `end`."""
+    start = head = anchor.head if anchor else Head()
+
+    def broken(problem: str, seq: int) -> Verification:
+        return Verification(False, max(seq - start.seq - 1, 0), seq, problem)
+
+    if anchor and not _is_signed(key, anchor.signature, _anchor_statement(tenant, start)):
+        return broken("The anchor's signature does not match.", start.seq)
+    for link in links:
+        if problem := _fault(key, tenant, head, link):
+            return broken(problem, head.seq + 1)
+        head = link.head
+    if head.seq < end.seq:
+        return broken("It is missing: the chain ends before its recorded head.", head.seq + 1)
+    if head.seq > end.seq:
+        return broken("It lies beyond the recorded head.", end.seq + 1)
+    if head != end:
+        return broken("It is not the event that the recorded head names.", end.seq)
+    return Verification(True, head.seq - start.seq)
+
+
+def _fault(key: Ed25519PublicKey, tenant: str, head: Head, link: Link) -> str | None:
+    if link.seq != head.seq + 1:
+        return "It is missing."
+    if not _is_signed(key, link.signature, hashlib.sha256(link.body).digest()):
+        return "It was edited: its signature does not match."
+    event = json.loads(link.body)
+    if (event["tenant"], event["seq"], event["prev"]) != (tenant, link.seq, head.hash):
+        return "Another event stands in its place."
+    return None
+
+
+def _anchor_statement(tenant: str, head: Head) -> bytes:
+    return rfc8785.dumps({"anchor": head.seq, "hash": head.hash, "tenant": tenant})
+
+
+def _is_signed(key: Ed25519PublicKey, signature: bytes, message: bytes) -> bool:
+    try:
+        key.verify(signature, message)
+    except InvalidSignature:
+        return False
+    return True

@@ -1,0 +1,85 @@
+"""The read gate: which records of its own spaces a conversation may see."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
+from governed_memory.kernel.gates.remedies import describe_doubt, listed, to_reach, toml_key
+from governed_memory.kernel.labels import ANY, Label, Standing, Status, Trust
+from governed_memory.kernel.policy import Policy
+
+_PAST_VERSIONS = frozenset({Status.SUPERSEDED, Status.RETRACTED})
+_QUARANTINED = Cause(Rule.RECORD_QUARANTINED, "It is quarantined.", "admin.release undoes that.")
+
+
+@dataclass(frozen=True)
+class Reader:
+    policy: Policy
+    purpose: str | None
+    include_untrusted: bool = False
+    include_history: bool = False
+
+
+class Relation(NamedTuple):
+    """How a record stands to this conversation, now.
+
+    Attributes:
+        own: The conversation wrote it.
+        shadowed: The conversation's own change to it is waiting for review.
+    """
+
+    own: bool = False
+    shadowed: bool = False
+    expired: bool = False
+
+
+def may_read(reader: Reader, standing: Standing, relation: Relation) -> Decision | None:
+    """None means that the record is not there for this reader, and is not even counted as withheld."""
+    if not _is_present(reader, standing.status, relation):
+        return None
+    causes = [_QUARANTINED] if standing.quarantines else []
+    if relation.expired:
+        causes.append(Cause(Rule.RECORD_EXPIRED, "It has expired."))
+    causes += purpose_causes(reader.policy, reader.purpose, standing.label)
+    if not (relation.own or reader.include_untrusted):
+        causes += _trust_causes(reader.policy, standing.inherited)
+    return decide(Verdict.WITHHOLD, causes, monitor=reader.policy.monitor)
+
+
+def may_be_recalled(policy: Policy, standing: Standing) -> Decision:
+    """Whether any later conversation, with the best purpose for it, could read such a record."""
+    label = standing.label
+    objections = [purpose_causes(policy, purpose, label) for purpose in sorted(label.purposes)]
+    causes = [_QUARANTINED] if standing.quarantines else []
+    causes += objections[0] if objections and all(objections) else []
+    return decide(Verdict.WITHHOLD, causes + _trust_causes(policy, label), monitor=policy.monitor)
+
+
+def purpose_causes(policy: Policy, purpose: str | None, label: Label) -> list[Cause]:
+    if ANY not in label.purposes and purpose not in label.purposes:
+        reason = f"It serves only the purposes {listed(label.purposes)}."
+        remedy = 'Call with such a purpose, or write it with purposes= that name yours ("*" for any).'
+        return [Cause(Rule.PURPOSE_MISMATCH, reason, remedy)]
+    if purpose not in policy.purposes or (permitted := policy.purposes[purpose].sources) is None:
+        return []
+    if outside := policy.origins_outside(label, permitted):
+        line = f"[purposes.{toml_key(purpose)}] sources = {listed({*permitted, *outside})}"
+        reason = f"Text from {listed(outside)} may not serve this purpose."
+        return [Cause(Rule.PURPOSE_SOURCES, reason, f"Policy that would change this: {line}")]
+    return []
+
+
+def _trust_causes(policy: Policy, label: Label) -> list[Cause]:
+    if policy.trust(label) is not Trust.UNTRUSTED:
+        return []
+    rule = Rule.TRUST_FLAGGED if label.flagged else Rule.TRUST_UNTRUSTED
+    reason = f"Text {describe_doubt(policy, label, Trust.UNVERIFIED)} is untrusted, and is not recalled."
+    return [Cause(rule, reason, to_reach(policy, label, Trust.UNVERIFIED))]
+
+
+def _is_present(reader: Reader, status: Status, relation: Relation) -> bool:
+    if status is Status.HELD:
+        return relation.own
+    if status is Status.ACTIVE:
+        return reader.include_history or not relation.shadowed
+    return reader.include_history and status in _PAST_VERSIONS

@@ -1,0 +1,43 @@
+"""The lines of policy that decisions point to."""
+
+import json
+import re
+from collections.abc import Iterable
+
+from governed_memory.kernel.labels import Label, Trust
+from governed_memory.kernel.policy import TOOL_PREFIX, UNGUARDED, Policy
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names as a TOML array, which also keeps control characters out of logs."""
+    return json.dumps(sorted(names), ensure_ascii=False)
+
+
+def toml_key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
+
+
+def origins_below(policy: Policy, label: Label, level: Trust) -> list[str]:
+    return sorted(name for name in label.origins if policy.trust_in_origin(name).rank < level.rank)
+
+
+def describe_doubt(policy: Policy, label: Label, level: Trust) -> str:
+    """Why `label` falls short of `level`, to follow the words "text"."""
+    origins = origins_below(policy, label, level)
+    doubts = [f"from {listed(origins)}"] if origins else []
+    return " and ".join(doubts + ["that the injection scanner flagged"] * label.flagged)
+
+
+def to_reach(policy: Policy, label: Label, level: Trust) -> str:
+    """What would lift `label` to `level`."""
+    sources = {policy.source_behind(name) for name in origins_below(policy, label, level)}
+    tools = sorted(name for name in sources if name.startswith(TOOL_PREFIX))
+    lines = [f'[tools] {toml_key(name.removeprefix(TOOL_PREFIX))} = "system"' for name in tools]
+    if others := sources - {*tools, UNGUARDED}:
+        lines.append(f"[sources] {level} = {listed(others)}")
+    advice = [f"Policy that would change this: {'; '.join(lines)}"] if lines else []
+    if UNGUARDED in sources:
+        advice.append("Write with source=, inside `with chat:` or under the guard, to state an origin.")
+    if label.flagged:
+        advice.append("For a false alarm, use admin.endorse, or [scanners] injection = false")
+    return " ".join(advice)

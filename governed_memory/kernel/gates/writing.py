@@ -1,0 +1,103 @@
+"""The write gate: what label a write gets, and whether a change takes effect or waits for review."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
+from governed_memory.kernel.gates.reading import purpose_causes
+from governed_memory.kernel.gates.remedies import describe_doubt, listed, to_reach
+from governed_memory.kernel.labels import ANY, ANY_PURPOSE, Exposure, Label, Standing, Trust
+from governed_memory.kernel.names import OWN, TENANT
+from governed_memory.kernel.policy import Policy
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What the application and the scanners say about a write."""
+
+    source: str
+    purposes: frozenset[str] = frozenset()
+    sensitivity: frozenset[str] = frozenset()
+    flagged: bool = False
+
+
+def label_write(
+    policy: Policy, purpose: str | None, claim: Claim, inherited: Exposure
+) -> tuple[Exposure, Decision]:
+    """Join a write's claim with what it inherits from its conversation and its parents."""
+    wanted = claim.purposes or frozenset({purpose or ANY})
+    wanted = ANY_PURPOSE if ANY in wanted else wanted
+    stated = Exposure(Label(purposes=wanted, sensitivity=claim.sensitivity))
+    exposure = policy.exposure_to(claim.source, flagged=claim.flagged).join(stated).join(inherited)
+    causes = []
+    if not exposure.label.purposes:
+        reason = (
+            f"It is for {listed(wanted)}, but what it draws on serves {listed(inherited.label.purposes)}."
+        )
+        remedy = "Write it from a conversation that has not read such records, or widen their purposes=."
+        causes.append(Cause(Rule.PURPOSE_NONE_LEFT, reason, remedy))
+        # Monitor mode stores it all the same, so it needs a purpose.
+        exposure = replace(exposure, label=replace(exposure.label, purposes=wanted))
+    return exposure, decide(Verdict.DENY, causes, monitor=policy.monitor)
+
+
+def may_change(
+    policy: Policy,
+    purpose: str | None,
+    author: Exposure,
+    audience: str,
+    targets: Iterable[Standing],
+    *,
+    adds_text: bool,
+) -> Decision:
+    """Judge a write, delete or purge by `author` that would replace or remove `targets`."""
+    causes = _sharing_causes(author, audience) if adds_text else []
+    for target in targets:
+        causes += _version_causes(policy, purpose, author, audience, target)
+    one_for_each_rule = {cause.rule: cause for cause in causes}
+    return decide(Verdict.HOLD, list(one_for_each_rule.values()), monitor=policy.monitor)
+
+
+def may_ask_again(*, rejected: bool) -> Decision:
+    """A rejection stands."""
+    return decide(
+        Verdict.DENY, [Cause(Rule.REVIEW_REJECTED, "A reviewer rejected this very request.")] * rejected
+    )
+
+
+def approval_endorses(causes: Iterable[Rule]) -> bool:
+    """An approval clears only what the reviewer was asked about."""
+    return Rule.VERSION_LESS_TRUSTED in causes
+
+
+def _sharing_causes(author: Exposure, audience: str) -> list[Cause]:
+    if audience == OWN:
+        return []
+    causes = []
+    if author.label.sensitivity:
+        reason = f"It is sensitive ({listed(author.label.sensitivity)}), and the space is shared."
+        causes.append(Cause(Rule.SPACE_SENSITIVE, reason, "Keep it in the user's space, or approve it."))
+    if outside := author.audiences - {audience, TENANT}:
+        reason = f"It draws on the spaces {listed(outside)}, which its readers may not see."
+        remedy = "Write it from a conversation that read only that space and the tenant's, or approve it."
+        causes.append(Cause(Rule.SPACE_PRIVATE_READ, reason, remedy))
+    return causes
+
+
+def _version_causes(
+    policy: Policy, purpose: str | None, author: Exposure, audience: str, target: Standing
+) -> list[Cause]:
+    causes = []
+    needed = policy.trust(target.inherited)
+    if audience == OWN and needed is Trust.TRUSTED:
+        needed = Trust.UNVERIFIED
+    if policy.trust(author.label).rank < needed.rank:
+        reason = f"Text {describe_doubt(policy, author.label, needed)} would displace a more trusted record."
+        causes.append(Cause(Rule.VERSION_LESS_TRUSTED, reason, to_reach(policy, author.label, needed)))
+    if target.quarantines or author.quarantines:
+        reason = "The record, or something that this conversation read, is quarantined."
+        causes.append(Cause(Rule.VERSION_QUARANTINED, reason, "admin.release undoes that."))
+    if objections := purpose_causes(policy, purpose, target.label):
+        reason = "The record to be changed does not serve this purpose."
+        causes.append(Cause(Rule.VERSION_OFF_PURPOSE, reason, objections[0].remedy))
+    return causes

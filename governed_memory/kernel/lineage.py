@@ -1,0 +1,44 @@
+"""Where text may have gone. A flow is logged once, so ancestry takes linear space."""
+
+from collections.abc import Callable, Collection, Iterable
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class FlowKind(StrEnum):
+    READ = "read"  # record to conversation
+    WRITE = "write"  # conversation to record
+    PARENT = "parent"  # record to record
+    SHARE = "share"  # conversation to conversation
+    OBSERVE = "observe"  # outside text to conversation
+
+
+class Flow(NamedTuple):
+    """Text passed from `source` to `target` between the audit events `first` and `last`."""
+
+    source: str
+    target: str
+    kind: FlowKind
+    first: int
+    last: int
+
+
+def descendants(
+    record: str, flows_from: Callable[[Collection[str]], Iterable[Flow]]
+) -> tuple[list[str], list[str]]:
+    """The records and the conversations that `record` reached, each in the order it was reached."""
+    reached = {record: 0}
+    conversations: set[str] = set()
+    frontier = {record}
+    while frontier:
+        flows, frontier = flows_from(frontier), set()
+        for flow in flows:
+            since = reached[flow.source]
+            arrival = max(since, flow.first)
+            if since <= flow.last and arrival < reached.get(flow.target, arrival + 1):
+                reached[flow.target] = arrival
+                frontier.add(flow.target)
+                if flow.kind in (FlowKind.READ, FlowKind.SHARE):
+                    conversations.add(flow.target)
+    ordered = sorted(reached, key=reached.__getitem__)[1:]
+    return [id for id in ordered if id not in conversations], [id for id in ordered if id in conversations]

@@ -1,0 +1,45 @@
+"""Checks on identifiers. A message names the argument and never repeats its value."""
+
+import re
+from collections.abc import Iterable
+
+from governed_memory.errors import InvalidInput
+from governed_memory.limits import MAX_NAME_CHARS, MAX_NAMES
+
+OWN = "user"
+TENANT = "tenant"
+
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+_AUDIENCE = re.compile(r"user|tenant|(?:team|agent):.+", re.DOTALL)
+
+
+def checked_name(value: object, argument: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        found = "a blank one" if isinstance(value, str) else type(value).__name__
+        raise InvalidInput(f"{argument} must be a non-empty string, not {found}.")
+    if len(value) > MAX_NAME_CHARS:
+        raise InvalidInput(f"{argument} is over the limit of {MAX_NAME_CHARS:,} characters; shorten it.")
+    if _UNSTORABLE.search(value):
+        raise InvalidInput(f"{argument} holds a NUL or a lone surrogate; remove it.")
+    return value
+
+
+def optional_name(value: object, argument: str) -> str | None:
+    return None if value is None else checked_name(value, argument)
+
+
+def checked_names(values: object, argument: str) -> tuple[str, ...]:
+    """A lone string is one name, not a sequence of letters."""
+    if values is None:
+        return ()
+    listed = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (values,)
+    if len(listed) > MAX_NAMES:
+        raise InvalidInput(f"{argument} is over the limit of {MAX_NAMES:,} entries; pass fewer.")
+    return tuple(checked_name(value, argument) for value in listed)
+
+
+def checked_audience(value: object) -> str:
+    audience = OWN if value is None else checked_name(value, "audience")
+    if not _AUDIENCE.fullmatch(audience):
+        raise InvalidInput('audience must be "user" (your own space), "team:NAME", "agent:NAME" or "tenant".')
+    return audience

@@ -1,0 +1,66 @@
+"""Reading a policy from a file or a dict, with errors that name the key and the cure."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from governed_memory.errors import PolicyError
+from governed_memory.kernel.policy import ActionRule, Limit, Policy, PurposeRule, Reviews, Scanners, Sources
+
+PolicySource = Policy | Mapping[str, Any] | str | os.PathLike[str]
+
+_SECTIONS: dict[object, Any] = {
+    "sources": Sources,
+    "purposes": PurposeRule,
+    "actions": ActionRule,
+    "reviews": Reviews,
+    "scanners": Scanners,
+}
+
+
+def load_policy(source: PolicySource) -> Policy:
+    """Raises: PolicyError: The file is unreadable, or a key or value is not one the policy has."""
+    if isinstance(source, Policy):
+        return source
+    if isinstance(source, Mapping):
+        where, content = "The policy", dict(source)
+    elif isinstance(source, str | os.PathLike):
+        where, content = f"The policy {source}", _read_toml(Path(source))
+    else:
+        raise PolicyError(
+            f"policy must be a TOML file's path, a dict or a Policy, not {type(source).__name__}."
+        )
+    try:
+        return Policy.model_validate(content)
+    except ValidationError as error:
+        raise PolicyError(f"{where} is not valid: " + " ".join(map(_describe, error.errors()))) from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise PolicyError(f"The policy {path} cannot be read: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError:
+        raise PolicyError(f"The policy {path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise PolicyError(f"The policy {path} is not valid TOML: {error}.") from None
+
+
+def _describe(error: ErrorDetails) -> str:
+    location = error["loc"]
+    path = ".".join(map(str, location))
+    if error["type"] != "extra_forbidden":
+        problem = error["msg"].removeprefix("Value error, ").replace("valid tuple", "list").rstrip(".")
+        return f"{path}: {problem}." if path else f"{problem}."
+    section = Policy if len(location) == 1 else Limit if len(location) > 3 else _SECTIONS[location[0]]
+    known = list(section.model_fields)
+    close = difflib.get_close_matches(str(location[-1]), known, n=1)
+    cure = f"did you mean {close[0]!r}?" if close else f"the keys there are {', '.join(known)}."
+    return f"unknown key {path!r}; {cure}"
