@@ -1,0 +1,72 @@
+"""Keys: the master key wraps every other one, and nothing else is derived from it."""
+
+import hashlib
+import hmac
+import json
+import os
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from governed_memory.errors import TamperedError
+
+KEY_BYTES = 32
+_NONCE_BYTES = 12
+_FINGERPRINT_BYTES = 4
+DESTROYED = bytes(_FINGERPRINT_BYTES + _NONCE_BYTES + KEY_BYTES + 16)
+
+
+class DataKey:
+    """AES-256-GCM. `place` names the row and column, so ciphertext moved elsewhere does not open."""
+
+    def __init__(self, secret: bytes | None = None) -> None:
+        self.secret = secret or os.urandom(KEY_BYTES)
+        self._cipher = AESGCM(self.secret)
+
+    def seal(self, plain: bytes, place: str) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, plain, place.encode())
+
+    def open(self, sealed: bytes, place: str) -> bytes:
+        try:
+            return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], place.encode())
+        except (InvalidTag, ValueError, TypeError):
+            what = " ".join(place.split("/")[:2])
+            raise TamperedError(
+                f"The ledger's {what} was changed outside governed-memory. Restore it from a backup."
+            ) from None
+
+
+class MasterKey:
+    def __init__(self, secret: bytes) -> None:
+        derived = HKDF(SHA256(), KEY_BYTES + _FINGERPRINT_BYTES, None, b"governed-memory master").derive(
+            secret
+        )
+        self._key = DataKey(derived[:KEY_BYTES])
+        self._fingerprint = derived[KEY_BYTES:]
+
+    def wrap(self, key: DataKey, owner: str) -> bytes:
+        return self._fingerprint + self._key.seal(key.secret, f"key/{owner}")
+
+    def wrapped(self, wrapped: bytes) -> bool:
+        """Whether this master key, and not another, wrapped it."""
+        return wrapped[:_FINGERPRINT_BYTES] == self._fingerprint
+
+    def unwrap(self, wrapped: bytes, owner: str) -> DataKey:
+        return DataKey(self._key.open(wrapped[_FINGERPRINT_BYTES:], f"key/{owner}"))
+
+
+class Keyring:
+    """The keys that belong to the ledger as a whole."""
+
+    def __init__(self, master: MasterKey, blinding: DataKey, signing: DataKey) -> None:
+        self.master = master
+        self.signing = Ed25519PrivateKey.from_private_bytes(signing.secret)
+        self._blinding = blinding.secret
+
+    def blind(self, *parts: object) -> str:
+        """A name that can be looked up but not read."""
+        return hmac.digest(self._blinding, json.dumps(parts).encode(), hashlib.sha256)[:16].hex()

@@ -1,0 +1,140 @@
+"""Connections and transactions, the same for a folder, ":memory:" and PostgreSQL."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+from filelock import FileLock
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlalchemy.pool import StaticPool
+
+from governed_memory.errors import StorageError
+
+IN_MEMORY = ":memory:"
+LEDGER_FILE = "ledger.sqlite3"
+_LOCK_WAIT_SECONDS = 120
+_SET_UP_LOCK = 0x676F766D656D
+
+
+class Database:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        name = os.fspath(location)
+        self.in_memory = name == IN_MEMORY
+        self.folder: Path | None = None
+        if "://" in name:
+            self._engine = _postgres_engine(name)
+        else:
+            self.folder = None if self.in_memory else _prepared_folder(name)
+            self._engine = _sqlite_engine(self.folder)
+        self.is_sqlite = self._engine.dialect.name == "sqlite"
+        self._closed = False
+        self._adopt()
+
+    def _adopt(self) -> None:
+        self._process = os.getpid()
+        # SQLite has one writer, and threads queue here faster than its busy handler would poll.
+        self._turn = threading.Lock()
+        self._connected_threads: set[int] = set()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self._connected(exclusive=self.in_memory) as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        with self._connected(exclusive=self.is_sqlite) as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def setting_up(self) -> Iterator[Connection]:
+        """A transaction that no other process's set-up runs beside."""
+        with FileLock(self.folder / "set-up.lock") if self.folder else nullcontext():
+            if self.folder:
+                with self.reading() as connection:
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            with self.writing() as connection:
+                if not self.is_sqlite:
+                    connection.execute(select(func.pg_advisory_xact_lock(_SET_UP_LOCK)))
+                yield connection
+
+    def close(self) -> None:
+        self._closed = True
+        self._engine.dispose(close=self._process == os.getpid())
+
+    @contextmanager
+    def _connected(self, *, exclusive: bool) -> Iterator[Connection]:
+        if self._closed:
+            raise StorageError("This memory is closed. Open it again with GovernedMemory(...).")
+        if self._process != os.getpid():
+            if not self.in_memory:
+                self._engine.dispose(close=False)
+            self._adopt()
+        turn: AbstractContextManager[object] = self._turn if exclusive else nullcontext()
+        thread = threading.get_ident()
+        if thread in self._connected_threads:
+            raise StorageError("This call would wait for its own thread. End the state transaction first.")
+        self._connected_threads.add(thread)
+        try:
+            with turn, self._engine.connect() as connection:
+                yield connection
+        except SQLAlchemyError as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            summary = str(cause).partition("\n")[0]
+            raise StorageError(f"The ledger's database failed: {summary}") from error
+        finally:
+            self._connected_threads.discard(thread)
+
+
+def _prepared_folder(name: str) -> Path:
+    if not name.strip():
+        raise StorageError(f'The location is empty. Give a folder, "{IN_MEMORY}" or a postgresql:// URL.')
+    folder = Path(name).expanduser().absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"{folder} cannot be used as a memory folder: {error.strerror}.") from error
+    return folder
+
+
+def _sqlite_engine(folder: Path | None) -> Engine:
+    engine = create_engine(
+        URL.create("sqlite", database=str(folder / LEDGER_FILE) if folder else None),
+        # We begin transactions ourselves: the driver's would take the write lock too late.
+        connect_args={"isolation_level": None, "check_same_thread": False, "timeout": _LOCK_WAIT_SECONDS},
+        hide_parameters=True,
+        **({"max_overflow": -1, "pool_use_lifo": True} if folder else {"poolclass": StaticPool}),
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY")
+
+    return engine
+
+
+def _postgres_engine(location: str) -> Engine:
+    try:
+        url = make_url(location)
+    except (ArgumentError, ValueError):
+        raise StorageError("The location is not a valid URL. Use postgresql://USER@HOST/DATABASE.") from None
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise StorageError(f'The location must be a folder, "{IN_MEMORY}" or a postgresql:// URL.')
+    try:
+        return create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            # The tenant's row lock orders writers; each statement must then see the last one's commit.
+            isolation_level="READ COMMITTED",
+            pool_pre_ping=True,
+            pool_timeout=_LOCK_WAIT_SECONDS,
+            hide_parameters=True,
+        )
+    except ImportError as error:
+        raise StorageError("PostgreSQL needs its driver: install governed-memory[postgres].") from error

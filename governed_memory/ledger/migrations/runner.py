@@ -1,0 +1,31 @@
+"""Bringing a ledger to the current format."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, column, inspect, select, table
+
+from governed_memory.errors import FormatError
+from governed_memory.ledger.schema import FORMAT, VERSION_TABLE
+
+
+def stored_format(connection: Connection) -> str | None:
+    """None for an empty database. Raises FormatError for a format that this release does not know."""
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    found: str | None = connection.scalar(select(table(VERSION_TABLE, column("version_num"))))
+    if found is None or not found.isdecimal() or int(found) > int(FORMAT):
+        raise FormatError(
+            f"This memory has format {found!r}, from a newer release; this one reads up to format {FORMAT}. "
+            "Upgrade governed-memory to open it."
+        )
+    return found
+
+
+def migrate(connection: Connection) -> None:
+    # Importing Alembic takes longer than opening a current ledger does.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    command.upgrade(config, FORMAT)

@@ -1,0 +1,128 @@
+"""A record as the ledger holds it, and its sealed form. The field names are part of the format."""
+
+from collections.abc import Set
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from governed_memory.kernel.gates.reading import Relation
+from governed_memory.kernel.labels import Standing
+from governed_memory.ledger.crypto import DataKey
+from governed_memory.ledger.sql import AnyRow
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a write fixes for good. `conversation` and `author` are the ledger's ids, not names."""
+
+    text: str
+    source: str
+    audience: str
+    conversation: str
+    author: str
+    written_at: datetime
+    created_at: datetime
+    metadata: dict[str, Any] = field(default_factory=dict)
+    key: str | None = None
+    namespace: tuple[str, ...] = ()
+    ref: str | None = None
+    kind: str | None = None
+    at: datetime | None = None
+    subjects: tuple[str, ...] = ()
+    parents: tuple[str, ...] = ()
+    confidence: float | None = None
+    index: bool | str = True
+
+
+@dataclass(frozen=True)
+class RecordState:
+    """What may change after the write.
+
+    Attributes:
+        writers: The conversations that wrote or repeated it.
+        pending: For each conversation whose change to it is held, the review.
+        review: The review that it waits for.
+    """
+
+    standing: Standing
+    version: int
+    writers: tuple[str, ...]
+    repeats: int = 0
+    expires: datetime | None = None
+    ttl: timedelta | None = None
+    renewed_at: datetime | None = None
+    retired_at: datetime | None = None
+    pending: dict[str, str] = field(default_factory=dict)
+    review: str | None = None
+    quarantine_reason: str | None = None
+
+    @property
+    def deadline(self) -> datetime | None:
+        """Renewing moves the end of `ttl`, but never past `expires`."""
+        if self.ttl is None or self.renewed_at is None:
+            return self.expires
+        idle = self.renewed_at + self.ttl
+        return idle if self.expires is None else min(idle, self.expires)
+
+    def has_expired(self, now: datetime) -> bool:
+        deadline = self.deadline
+        return deadline is not None and deadline <= now
+
+    def relation_to(self, conversations: Set[str], now: datetime) -> Relation:
+        return Relation(
+            own=not conversations.isdisjoint(self.writers),
+            shadowed=not conversations.isdisjoint(self.pending),
+            expired=self.has_expired(now),
+        )
+
+
+@dataclass
+class StoredRecord:
+    id: str
+    space: str
+    slot: str
+    position: int
+    key: DataKey
+    content: Content
+    state: RecordState
+    tip: bool = True
+    vector: bytes | None = None
+
+
+_CONTENT = TypeAdapter(Content)
+_STATE = TypeAdapter(RecordState)
+
+
+def changing_columns(record: StoredRecord, tenant: str, revision: int) -> dict[str, object]:
+    status = record.state.standing.status.value
+    place = _state_place(record.id, tenant, record.space, record.slot, status, record.tip)
+    state = record.key.seal(_STATE.dump_json(record.state, exclude_none=True), place)
+    return {"tip": record.tip, "status": status, "revision": revision, "state": state}
+
+
+def fixed_columns(record: StoredRecord, tenant: str) -> dict[str, object]:
+    content = _CONTENT.dump_json(record.content, exclude_defaults=True)
+    return {
+        "id": record.id,
+        "tenant": tenant,
+        "space": record.space,
+        "slot": record.slot,
+        "position": record.position,
+        "content": record.key.seal(content, f"record/{record.id}/content"),
+        "vector": record.vector and record.key.seal(record.vector, f"record/{record.id}/vector"),
+    }
+
+
+def opened(row: AnyRow, key: DataKey, *, with_vector: bool = False) -> StoredRecord:
+    place = _state_place(row.id, row.tenant, row.space, row.slot, row.status, row.tip)
+    state = _STATE.validate_json(key.open(row.state, place))
+    content = _CONTENT.validate_json(key.open(row.content, f"record/{row.id}/content"))
+    vector = key.open(row.vector, f"record/{row.id}/vector") if with_vector and content.index else None
+    return StoredRecord(row.id, row.space, row.slot, row.position, key, content, state, bool(row.tip), vector)
+
+
+def _state_place(id: str, tenant: str, space: str, slot: str, status: str, tip: bool) -> str:
+    """Binds the clear columns too: a row moved to another space, or revived, does not open."""
+    return f"record/{id}/state/{space}/{slot}/{status}/{tip:d}/{tenant}"

@@ -1,0 +1,127 @@
+"""Changes and actions that wait for a person, and what became of them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import TypeAdapter
+from sqlalchemy import bindparam, insert, update
+
+from governed_memory.kernel.decisions import Rule
+from governed_memory.ledger.crypto import DataKey
+from governed_memory.ledger.schema import reviews
+from governed_memory.ledger.sql import AnyRow, Sql, new_id, with_key
+
+
+class ReviewKind(StrEnum):
+    WRITE = "write"
+    DELETE = "delete"
+    PURGE = "purge"
+    ACTION = "action"
+
+
+class ReviewStatus(StrEnum):
+    OPEN = "open"
+    APPROVED = "approved"
+    SPENT = "spent"
+    REJECTED = "rejected"
+    LAPSED = "lapsed"
+
+
+@dataclass(frozen=True)
+class ReviewBody:
+    """Stored as JSON under these field names. `record` is the held write, `target` what it would change."""
+
+    kind: ReviewKind
+    causes: tuple[Rule, ...]
+    reason: str
+    person: str
+    opened_at: datetime
+    record: str | None = None
+    target: str | None = None
+    action: str | None = None
+    arguments: str | None = None
+    expires: datetime | None = None
+
+
+@dataclass
+class StoredReview:
+    id: str
+    conversation: str
+    lookup: str
+    status: ReviewStatus
+    seq: int
+    key: DataKey
+    body: ReviewBody
+
+
+_BODY = TypeAdapter(ReviewBody)
+_OF_TENANT = with_key(reviews).where(reviews.c.tenant == bindparam("tenant"))
+_GET = _OF_TENANT.where(reviews.c.id == bindparam("id"))
+_QUEUE = _OF_TENANT.where(reviews.c.status == bindparam("status")).order_by(reviews.c.seq)
+_OF_CONVERSATION = with_key(reviews).where(reviews.c.conversation == bindparam("conversation"))
+_LATEST = (
+    with_key(reviews).where(reviews.c.lookup == bindparam("lookup")).order_by(reviews.c.seq.desc()).limit(1)
+)
+_ADD = insert(reviews)
+_SAVE = update(reviews).where(reviews.c.id == bindparam("of"))
+
+
+class Reviews:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def lookup(self, conversation: str, *request: object) -> str:
+        """The same request from the same conversation always has the same lookup."""
+        return self._sql.blind("review", conversation, *request)
+
+    def get(self, id: str) -> StoredReview | None:
+        row = self._sql.first(_GET, id=id, tenant=self._sql.tenant)
+        return None if row is None else self._open(row)
+
+    def latest(self, lookup: str) -> StoredReview | None:
+        row = self._sql.first(_LATEST, lookup=lookup)
+        return None if row is None else self._open(row)
+
+    def with_status(self, status: ReviewStatus) -> list[StoredReview]:
+        return [
+            self._open(row) for row in self._sql.rows(_QUEUE, tenant=self._sql.tenant, status=status.value)
+        ]
+
+    def of_conversation(self, conversation: str) -> list[StoredReview]:
+        return [self._open(row) for row in self._sql.rows(_OF_CONVERSATION, conversation=conversation)]
+
+    def add(self, conversation: str, lookup: str, seq: int, body: ReviewBody) -> StoredReview:
+        id = new_id("rev")
+        review = StoredReview(id, conversation, lookup, ReviewStatus.OPEN, seq, self._sql.new_key(id), body)
+        fixed = {
+            "id": id,
+            "tenant": self._sql.tenant,
+            "conversation": conversation,
+            "lookup": lookup,
+            "seq": seq,
+        }
+        self._sql.flush_keys()
+        self._sql.run(_ADD, [fixed | _changing_columns(review)])
+        return review
+
+    def save(self, review: StoredReview, status: ReviewStatus) -> None:
+        review.status = status
+        self._sql.run(_SAVE, [{"of": review.id, **_changing_columns(review)}])
+
+    def _open(self, row: AnyRow) -> StoredReview:
+        key = self._sql.key_of(row)
+        body = _BODY.validate_json(key.open(row.body, _place(row.id, row.lookup, row.status)))
+        return StoredReview(
+            row.id, row.conversation, row.lookup, ReviewStatus(row.status), row.seq, key, body
+        )
+
+
+def _changing_columns(review: StoredReview) -> dict[str, object]:
+    place = _place(review.id, review.lookup, review.status)
+    return {"status": review.status.value, "body": review.key.seal(_BODY.dump_json(review.body), place)}
+
+
+def _place(id: str, lookup: str, status: str) -> str:
+    """Binds the status, so that nobody approves with an UPDATE."""
+    return f"review/{id}/{lookup}/{status}"

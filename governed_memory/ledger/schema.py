@@ -1,0 +1,136 @@
+"""The tables. Whatever a user wrote is in a sealed column; `lookup`, `slot`, `space` and `tag` are HMACs."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text
+
+FORMAT = "1"
+VERSION_TABLE = "gm_format"
+
+metadata = MetaData()
+
+settings = Table(
+    "gm_settings",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+# Rows are appended, have one size and are zeroed in place: a deleted or moved row would leave a copy behind.
+keys = Table(
+    "gm_keys",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("wrapped", LargeBinary, nullable=False),
+)
+
+# A tenant's row is also its lock.
+tenants = Table(
+    "gm_tenants",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    Column("hash", Text, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("policy", Text),
+    Column("mac", Text, nullable=False),
+)
+
+events = Table(
+    "gm_events",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    Column("body", Text, nullable=False),
+    Column("signature", LargeBinary, nullable=False),
+)
+
+people = Table(
+    "gm_people",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("lookup", Text, nullable=False),
+    Column("name", LargeBinary, nullable=False),
+    Index("gm_people_lookup", "lookup", unique=True),
+)
+
+conversations = Table(
+    "gm_conversations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("lookup", Text, nullable=False),
+    Column("person", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("gm_conversations_lookup", "lookup", unique=True),
+    Index("gm_conversations_person", "person"),
+)
+
+records = Table(
+    "gm_records",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("space", Text, nullable=False),
+    # The versions of one key share a slot. Its tips are the current or last version, and held changes.
+    Column("slot", Text, nullable=False),
+    Column("tip", Boolean, nullable=False),
+    Column("status", Text, nullable=False),
+    # The tenant's revision when the row was added, and when it last changed. Caches follow the second.
+    Column("position", BigInteger, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("state", LargeBinary),
+    Column("content", LargeBinary),
+    Column("vector", LargeBinary),
+    Index("gm_records_changes", "space", "revision"),
+    Index("gm_records_slot", "slot", "tip"),
+)
+
+tags = Table(
+    "gm_tags",
+    metadata,
+    Column("tag", Text, primary_key=True),
+    Column("record", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Index("gm_tags_record", "record"),
+    sqlite_with_rowid=False,
+)
+
+flows = Table(
+    "gm_flows",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("target", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("first_seq", BigInteger, nullable=False),
+    Column("last_seq", BigInteger, nullable=False),
+    Column("note", LargeBinary),
+    Index("gm_flows_target", "target"),
+    sqlite_with_rowid=False,
+)
+
+reviews = Table(
+    "gm_reviews",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("conversation", Text, nullable=False),
+    Column("lookup", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("gm_reviews_lookup", "lookup", "seq"),
+    Index("gm_reviews_queue", "tenant", "status", "seq"),
+    Index("gm_reviews_conversation", "conversation"),
+)
+
+state = Table(
+    "gm_state",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("namespace", Text, primary_key=True),
+    Column("lookup", Text, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    Column("ordinal", Integer, nullable=False),
+    Column("name", LargeBinary, nullable=False),
+    Column("value", LargeBinary, nullable=False),
+)

@@ -1,0 +1,43 @@
+"""One tenant's tables, for the length of one transaction."""
+
+from sqlalchemy import bindparam, select
+
+from governed_memory.ledger.conversations import Conversations
+from governed_memory.ledger.flows import Flows
+from governed_memory.ledger.people import People
+from governed_memory.ledger.records import Records
+from governed_memory.ledger.reviews import Reviews
+from governed_memory.ledger.schema import settings
+from governed_memory.ledger.sql import Sql
+from governed_memory.ledger.state import StateEntries
+from governed_memory.ledger.tenants import Tenant
+
+_SETTING = select(settings.c.value).where(settings.c.name == bindparam("name"))
+
+
+class Transaction:
+    def __init__(self, sql: Sql, *, lock: bool) -> None:
+        self._sql = sql
+        self.tenant = Tenant(sql, lock=lock)
+        self.people = People(sql)
+        self.conversations = Conversations(sql)
+        self.records = Records(sql, self.tenant)
+        self.flows = Flows(sql)
+        self.reviews = Reviews(sql)
+        self.state = StateEntries(sql)
+
+    def setting(self, name: str) -> str | None:
+        row = self._sql.first(_SETTING, name=name)
+        return None if row is None else str(row.value)
+
+    def set_once(self, name: str, value: str) -> str:
+        """The setting as it now stands: settings are the whole ledger's, so another tenant may be first."""
+        self._sql.upsert(settings, [{"name": name, "value": value}])
+        return self.setting(name) or value
+
+    def flush(self) -> None:
+        self.records.flush()
+        self.conversations.flush()
+        self.flows.flush()
+        self._sql.flush_keys()
+        self.tenant.flush()
