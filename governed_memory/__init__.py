@@ -1,0 +1,74 @@
+"""Agent memory with taint tracking, purpose binding, privilege rules and an audit chain."""
+
+from governed_memory.admin import Admin
+from governed_memory.conversation import Conversation
+from governed_memory.errors import (
+    Conflict,
+    Denied,
+    EmbedderError,
+    FormatError,
+    GovernedMemoryError,
+    IdentityError,
+    InvalidInput,
+    MasterKeyError,
+    NotFound,
+    PolicyError,
+    StorageError,
+    TamperedError,
+)
+from governed_memory.identity import CallSite, PrincipalSource, Run
+from governed_memory.kernel.chain import Verification
+from governed_memory.kernel.decisions import Decision, Rule, Verdict
+from governed_memory.kernel.labels import RatedLabel, Status, Trust
+from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.principal import Principal
+from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
+from governed_memory.memory import GovernedMemory
+from governed_memory.operations.requests import WriteOptions
+from governed_memory.policies import load_policy
+from governed_memory.results import Event, Hit, Lineage, Record, Results, Review
+from governed_memory.state import State, StateTransaction
+from governed_memory.twins import async_twin
+
+__all__ = [
+    "Admin",
+    "CallSite",
+    "Conflict",
+    "Conversation",
+    "Decision",
+    "Denied",
+    "EmbedderError",
+    "Event",
+    "FormatError",
+    "GovernedMemory",
+    "GovernedMemoryError",
+    "Hit",
+    "IdentityError",
+    "InvalidInput",
+    "Lineage",
+    "MasterKeyError",
+    "NotFound",
+    "Policy",
+    "PolicyError",
+    "Principal",
+    "PrincipalSource",
+    "RatedLabel",
+    "Record",
+    "Results",
+    "Review",
+    "ReviewKind",
+    "ReviewStatus",
+    "Rule",
+    "Run",
+    "State",
+    "StateTransaction",
+    "Status",
+    "StorageError",
+    "TamperedError",
+    "Trust",
+    "Verdict",
+    "Verification",
+    "WriteOptions",
+    "async_twin",
+    "load_policy",
+]

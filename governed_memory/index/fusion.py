@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 # Two turns away is the same speaker again, usually on the same subject.
 NEIGHBOUR_REACH = 2
 
-_NEIGHBOUR_PULL = 0.5
+# How far neighbours pull: dated turns and parts of one document, and mere notes, which may be unrelated.
+SEQUENCE_PULL = 0.5
+NOTE_PULL = 0.2
+
 # Below 1, so that the vector still orders records that hold every term.
 _KEYWORD_PULL = 0.9
 _BM25_K1 = 1.2
@@ -49,7 +52,9 @@ def fuse(
     return np.asarray(similarity + (1 - similarity) * _KEYWORD_PULL * coverage, dtype=np.float32)
 
 
-def with_neighbours(scores: NDArray[np.float32], linked: NDArray[np.bool_]) -> NDArray[np.float32]:
+def with_neighbours(
+    scores: NDArray[np.float32], linked: NDArray[np.bool_], pull: NDArray[np.float32] | float = SEQUENCE_PULL
+) -> NDArray[np.float32]:
     """Move each score part of the way up to the best within `NEIGHBOUR_REACH` turns, and never past it.
 
     `linked[i]` says that records i and i + 1 are consecutive turns. An answer often shares no word with the
@@ -60,4 +65,4 @@ def with_neighbours(scores: NDArray[np.float32], linked: NDArray[np.bool_]) -> N
         nearer, best = best, best.copy()
         np.maximum(best[1:], nearer[:-1], out=best[1:], where=linked)
         np.maximum(best[:-1], nearer[1:], out=best[:-1], where=linked)
-    return np.asarray(scores + _NEIGHBOUR_PULL * (best - scores), dtype=np.float32)
+    return np.asarray(scores + pull * (best - scores), dtype=np.float32)

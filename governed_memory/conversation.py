@@ -1,0 +1,338 @@
+"""`Conversation`: one user, one purpose, and all that the model has seen on their behalf."""
+
+import builtins
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from typing import Any, Self, Unpack
+
+from governed_memory.errors import Denied, InvalidInput
+from governed_memory.index.filters import compile_filter
+from governed_memory.index.ranking import Query
+from governed_memory.index.space import Namespace, Vectors
+from governed_memory.index.terms import terms
+from governed_memory.kernel.decisions import Decision
+from governed_memory.kernel.labels import Exposure, RatedLabel
+from governed_memory.kernel.names import checked_audience, checked_name, checked_names, optional_name
+from governed_memory.kernel.principal import Principal
+from governed_memory.ledger.reviews import ReviewKind
+from governed_memory.limits import MAX_K, MAX_QUERY_TERMS
+from governed_memory.operations import acting, observing, reading, removing, requests, writing
+from governed_memory.operations.arguments import (
+    checked_batch,
+    checked_count,
+    checked_flag,
+    checked_fraction,
+    checked_text,
+)
+from governed_memory.operations.core import Call, Core
+from governed_memory.operations.requests import Names, WriteOptions
+from governed_memory.operations.vectors import given_vector
+from governed_memory.operations.visit import Caller, existing
+from governed_memory.results import Hit, Record, Results
+from governed_memory.state import State
+from governed_memory.twins import async_twin
+
+Item = str | Mapping[str, Any]
+NamespaceTest = Names | Callable[[Namespace], bool]
+
+entered: ContextVar[tuple["Conversation", ...]] = ContextVar("governed_memory_conversations", default=())
+
+
+class Conversation:
+    """Get one from `GovernedMemory.conversation`. It may be shared between threads and tasks.
+
+    Every method raises `Denied` when a gate refuses, except `authorize`, which returns the decision.
+    """
+
+    def __init__(self, core: Core, caller: Caller) -> None:
+        self._core = core
+        self._caller = caller
+        self.state = State(core, caller)
+
+    @property
+    def id(self) -> str:
+        return self._caller.conversation
+
+    @property
+    def principal(self) -> Principal:
+        return self._caller.principal
+
+    @property
+    def label(self) -> RatedLabel:
+        """The join of all that it has read or observed, as the ledger has it now."""
+        with self._call("label") as call, call.snapshot() as operation:
+            seen = Exposure()
+            for conversation in existing(operation, self._caller).values():
+                seen = seen.join(conversation.body.seen)
+            return operation.policy.rate(seen.label)
+
+    def __enter__(self) -> Self:
+        entered.set((*entered.get(), self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        stack = entered.get()
+        if self in stack:
+            innermost = len(stack) - 1 - stack[::-1].index(self)
+            entered.set(stack[:innermost] + stack[innermost + 1 :])
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+    def write(self, text: str, **options: Unpack[WriteOptions]) -> Record:
+        """Store a memory. If it is held for review, the record's `status` says so."""
+        return self.write_many([{"text": text}], **options)[0]
+
+    def write_many(self, items: Iterable[Item], **options: Unpack[WriteOptions]) -> builtins.list[Record]:
+        """Store texts, or dicts with a "text" and options of their own: all of them, or none."""
+        with self._call("write") as call:
+            drafts = requests.each(
+                items, lambda item: requests.draft(item, options, self._caller.default_source)
+            )
+            return writing.write(call, self._caller, drafts)
+
+    def search(
+        self,
+        query: str | None = None,
+        k: int = 5,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        namespace: NamespaceTest | None = None,
+        audience: Names | None = None,
+        min_score: float | None = None,
+        offset: int = 0,
+        diversity: float = 0.0,
+        fetch_k: int = 20,
+        vector: Sequence[float] | Vectors | None = None,
+        include_untrusted: bool = False,
+        renew: bool = False,
+    ) -> Results[Hit]:
+        """The `k` best of the records that this conversation may read, by meaning and by keywords."""
+        with self._call("search") as call:
+            scope = _scope(audience, namespace, filter, include_untrusted, renew)
+            checked_count(checked_count(k, "k", MAX_K) + checked_count(offset, "offset"), "offset + k", MAX_K)
+            text = "" if query is None and vector is not None else checked_text(query, "query")
+            knobs = (
+                checked_fraction(0 if min_score is None else min_score, "min_score"),
+                checked_fraction(diversity, "diversity"),
+                checked_count(fetch_k, "fetch_k", MAX_K),
+            )
+            meaning = self._core.vectorizer.query(text) if vector is None else given_vector(vector)
+            keywords = [*dict.fromkeys(terms(text))][:MAX_QUERY_TERMS]
+            return reading.search(call, self._caller, scope, Query(meaning, keywords, k, offset, *knobs))
+
+    def get(
+        self,
+        id: str | None = None,
+        *,
+        key: str | None = None,
+        namespace: Names | None = None,
+        audience: str | None = None,
+        include_untrusted: bool = False,
+        renew: bool = False,
+    ) -> Record | None:
+        """None if there is no such record, or if it is withheld; `get_many` tells those apart."""
+        address = {"id": id, "key": key, "namespace": namespace, "audience": audience}
+        return self.get_many([address], include_untrusted=include_untrusted, renew=renew)[0]
+
+    def get_many(
+        self, items: Iterable[Item], *, include_untrusted: bool = False, renew: bool = False
+    ) -> Results[Record | None]:
+        """One result for each id, or dict with a "key" and perhaps a "namespace" and an "audience"."""
+        with self._call("get") as call:
+            scope = _scope(include_untrusted=include_untrusted, renew=renew)
+            return reading.get(call, self._caller, scope, requests.each(items, requests.address))
+
+    def list(
+        self,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        namespace: NamespaceTest | None = None,
+        audience: Names | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+        newest_first: bool = False,
+        include_untrusted: bool = False,
+        renew: bool = False,
+    ) -> Results[Record]:
+        """The records that this conversation may read, in the order they were written."""
+        with self._call("list") as call:
+            scope = _scope(audience, namespace, filter, include_untrusted, renew)
+            return reading.listing(call, self._caller, scope, _page(limit, offset), newest_first=newest_first)
+
+    def namespaces(
+        self,
+        *,
+        namespace: NamespaceTest | None = None,
+        audience: Names | None = None,
+        depth: int | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Results[Namespace]:
+        """The sorted namespaces of the records that this conversation may read, cut to `depth` segments."""
+        with self._call("namespaces") as call:
+            depth = None if depth is None else checked_count(depth, "depth")
+            return reading.namespaces(
+                call, self._caller, _scope(audience, namespace), _page(limit, offset), depth
+            )
+
+    def history(
+        self,
+        id: str | None = None,
+        *,
+        key: str | None = None,
+        namespace: Names | None = None,
+        audience: str | None = None,
+        include_untrusted: bool = False,
+    ) -> Results[Record]:
+        """The versions of a key that this conversation may read, oldest first."""
+        with self._call("history") as call:
+            address = requests.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
+            untrusted = checked_flag(include_untrusted, "include_untrusted")
+            scope = reading.Scope(include_untrusted=untrusted, include_history=True)
+            return reading.history(call, self._caller, scope, address)
+
+    def delete(
+        self,
+        id: str | None = None,
+        *,
+        key: str | None = None,
+        namespace: Names | None = None,
+        audience: str | None = None,
+        source: str | None = None,
+    ) -> Decision:
+        """Retract a record, keeping its history. The decision says whether that is held for review."""
+        address = {"id": id, "key": key, "namespace": namespace, "audience": audience}
+        return self.delete_many([address], source=source)[0]
+
+    def delete_many(self, items: Iterable[Item], *, source: str | None = None) -> builtins.list[Decision]:
+        """Items are addressed as in `get_many`."""
+        return self._remove(items, ReviewKind.DELETE, source)
+
+    def delete_by_ref(
+        self,
+        ref: str,
+        *,
+        namespace: Names | None = None,
+        audience: str | None = None,
+        source: str | None = None,
+    ) -> builtins.list[Decision]:
+        """Retract what was written with this `ref`, as before crawling a page again."""
+        with self._call("delete") as call:
+            where = (
+                checked_name(ref, "ref"),
+                checked_audience(audience),
+                checked_names(namespace, "namespace"),
+            )
+            return removing.remove_by_ref(call, self._caller, *where, self._source(source))
+
+    def purge(
+        self,
+        id: str | None = None,
+        *,
+        key: str | None = None,
+        namespace: Names | None = None,
+        audience: str | None = None,
+        source: str | None = None,
+    ) -> Decision:
+        """Destroy a record with all the versions of its key."""
+        address = {"id": id, "key": key, "namespace": namespace, "audience": audience}
+        return self._remove([address], ReviewKind.PURGE, source)[0]
+
+    def observe(
+        self,
+        source: str | None = None,
+        *,
+        ref: str | None = None,
+        tool: str | None = None,
+        text: str | None = None,
+    ) -> RatedLabel:
+        """Note that text from `source`, or the output of `tool`, entered the model's context.
+
+        `text` is scanned and not stored. Returns the conversation's label.
+        """
+        with self._call("observe") as call:
+            if source is None and tool is None:
+                raise InvalidInput('observe needs a source, such as "email", or tool= with a tool\'s name.')
+            if not isinstance(text, str | None):
+                raise InvalidInput(f"text must be a string, not {type(text).__name__}.")
+            names = (optional_name(source, "source"), optional_name(tool, "tool"), optional_name(ref, "ref"))
+            return observing.observe(call, self._caller, *names, text)
+
+    def screen(
+        self, texts: Iterable[str], *, source: str, include_untrusted: bool = False
+    ) -> builtins.list[Decision]:
+        """Gate texts that are stored elsewhere. Show the model only those whose decision allows it."""
+        with self._call("screen") as call:
+            batch = checked_batch(texts, "texts")
+            if not all(isinstance(text, str) for text in batch):
+                raise InvalidInput("texts must all be strings.")
+            untrusted = checked_flag(include_untrusted, "include_untrusted")
+            source = checked_name(source, "source")
+            return observing.screen(call, self._caller, batch, source, include_untrusted=untrusted)
+
+    def authorize(self, action: str, arguments: Mapping[str, Any] | None = None) -> Decision:
+        """Whether the action may run now. Allowing it spends the approval or allowance that it needed."""
+        try:
+            with self._call("authorize") as call:
+                if not isinstance(arguments, Mapping | None):
+                    raise InvalidInput(f"arguments must be a dict, not {type(arguments).__name__}.")
+                return acting.authorize(call, self._caller, checked_name(action, "action"), arguments or {})
+        except Denied as denied:
+            return denied.decision
+
+    awrite = async_twin(write)
+    awrite_many = async_twin(write_many)
+    asearch = async_twin(search)
+    aget = async_twin(get)
+    aget_many = async_twin(get_many)
+    alist = async_twin(list)
+    anamespaces = async_twin(namespaces)
+    ahistory = async_twin(history)
+    adelete = async_twin(delete)
+    adelete_many = async_twin(delete_many)
+    adelete_by_ref = async_twin(delete_by_ref)
+    apurge = async_twin(purge)
+    aobserve = async_twin(observe)
+    ascreen = async_twin(screen)
+    aauthorize = async_twin(authorize)
+
+    def _call(self, name: str) -> AbstractContextManager[Call]:
+        return self._core.call(name, self._caller.principal, self._caller.adapter)
+
+    def _source(self, source: str | None) -> str:
+        return optional_name(source, "source") or self._caller.default_source
+
+    def _remove(self, items: Iterable[Item], kind: ReviewKind, source: str | None) -> builtins.list[Decision]:
+        with self._call(kind.value) as call:
+            addresses = requests.each(items, requests.address)
+            return removing.remove(call, self._caller, addresses, kind, self._source(source))
+
+
+def _scope(
+    audience: Names | None = None,
+    namespace: NamespaceTest | None = None,
+    filter: Mapping[str, Any] | None = None,
+    include_untrusted: bool = False,
+    renew: bool = False,
+) -> reading.Scope:
+    return reading.Scope(
+        audiences=tuple(map(checked_audience, checked_names(audience, "audience"))),
+        namespace=namespace if callable(namespace) else _starting_with(checked_names(namespace, "namespace")),
+        metadata=None if filter is None or filter == {} else compile_filter(filter),
+        include_untrusted=checked_flag(include_untrusted, "include_untrusted"),
+        renew=checked_flag(renew, "renew"),
+    )
+
+
+def _starting_with(prefix: Namespace) -> Callable[[Namespace], bool] | None:
+    return (lambda namespace: namespace[: len(prefix)] == prefix) if prefix else None
+
+
+def _page(limit: int | None, offset: int) -> slice:
+    start = checked_count(offset, "offset")
+    return slice(start, None if limit is None else start + checked_count(limit, "limit"))

@@ -1,0 +1,103 @@
+"""The index: a bounded cache of spaces, each scored exactly or with Chroma's help."""
+
+import math
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from governed_memory.index.chroma import ChromaMirror
+from governed_memory.index.ranking import Query, Ranked, rank
+from governed_memory.index.space import Rows, Space, Vectors, View
+from governed_memory.ledger.transaction import Transaction
+
+# An empty space takes room too.
+_SPACE_OVERHEAD = 8
+# Past this many, asking Chroma is slower than scoring every record.
+_MOST_NOMINATIONS = 1_000
+_CHROMA_SLACK = 256
+
+
+class HybridIndex:
+    def __init__(self, chroma: object, exact_below: int, capacity: int) -> None:
+        self._exact_below = exact_below
+        self._capacity = capacity
+        self._mirror: ChromaMirror | None = ChromaMirror(chroma)
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self._process = os.getpid()
+        self._lock = threading.Lock()
+        self._spaces: OrderedDict[str, tuple[Space, int]] = OrderedDict()
+        self._size = 0
+
+    def spaces(self, snapshot: Transaction, ids: Sequence[str]) -> list[Space]:
+        """The spaces, brought up to the snapshot's revision."""
+        self._notice_fork()
+        with self._lock:
+            spaces = [self._cached(id) for id in ids]
+        for space in spaces:
+            space.follow(snapshot.records.changes, snapshot.tenant.revision)
+        with self._lock:
+            self._account_for(spaces)
+        return spaces
+
+    def rank(self, views: Sequence[View], query: Query) -> list[Ranked]:
+        return rank(views, query, partial(self._nominate, query.vector))
+
+    def load_chroma(self, spaces: Sequence[Space]) -> None:
+        if self._mirror:
+            for space in spaces:
+                if len(space) >= max(self._exact_below, 1):
+                    self._mirror.follow(space, space.revision, slack=0)
+            self._mirror.wait()
+
+    def close(self) -> None:
+        self._notice_fork()
+        if self._mirror:
+            self._mirror.close()
+        self._start_empty()
+
+    def _notice_fork(self) -> None:
+        if self._process != os.getpid():
+            # Chroma's threads stay behind in the parent, and a child that touches it hangs.
+            self._left_behind, self._mirror = self._mirror, None
+            self._start_empty()
+
+    def _cached(self, id: str) -> Space:
+        if id not in self._spaces:
+            self._spaces[id] = (Space(id), 0)
+        self._spaces.move_to_end(id)
+        return self._spaces[id][0]
+
+    def _account_for(self, used: Sequence[Space]) -> None:
+        for space in used:
+            if space.id in self._spaces and self._spaces[space.id][0] is space:
+                size = len(space) + _SPACE_OVERHEAD
+                self._size += size - self._spaces[space.id][1]
+                self._spaces[space.id] = (space, size)
+        while self._size > self._capacity and len(self._spaces) > len(used):
+            _, (oldest, size) = self._spaces.popitem(last=False)
+            self._size -= size
+            if self._mirror:
+                self._mirror.forget(oldest)
+
+    def _nominate(self, query: Vectors, view: View, wanted: int) -> Rows | None:
+        if self._mirror is None or len(view) < self._exact_below:
+            return None
+        self._mirror.follow(view.space, int(view.positions[-1]), slack=min(self._exact_below, _CHROMA_SLACK))
+        # Chroma is asked with no filter, which would be 50 times slower; so ask for more.
+        asked = math.ceil(wanted * max(len(view.space) / len(view), 1))
+        answer = self._mirror.nearest(view.space, query, asked) if asked <= _MOST_NOMINATIONS else None
+        if answer is None:
+            return None
+        positions, watermark = answer
+        copied = int(view.positions.searchsorted(watermark, side="right"))
+        at = view.positions.searchsorted(positions).clip(max=len(view) - 1)
+        permitted = at[view.positions[at] == positions]
+        if len(permitted) < min(wanted // 2, copied):
+            return None  # Records that this caller may not see crowded out the rest.
+        return np.concatenate([permitted, np.arange(copied, len(view))])

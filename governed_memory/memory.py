@@ -1,0 +1,153 @@
+"""`GovernedMemory`: one ledger, its index and its policy."""
+
+import os
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Self
+
+from opentelemetry.trace import TracerProvider
+
+from governed_memory.admin import Admin
+from governed_memory.conversation import Conversation, entered
+from governed_memory.identity import CallSite, PrincipalSource, checked_principal, identify
+from governed_memory.index.embedders import resolve_embedder
+from governed_memory.index.hybrid import HybridIndex
+from governed_memory.kernel.names import checked_name, optional_name
+from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.principal import Principal
+from governed_memory.ledger.ledger import Ledger
+from governed_memory.operations.arguments import checked_count
+from governed_memory.operations.core import Core
+from governed_memory.operations.vectors import Vectorizer
+from governed_memory.operations.visit import Caller, open_conversation, spaces_of
+from governed_memory.policies import PolicySource, load_policy
+from governed_memory.telemetry import Telemetry
+
+
+class GovernedMemory:
+    """Open or create a memory. One object serves any number of users, threads and tasks.
+
+    Args:
+        location: A folder, ":memory:" or a postgresql:// URL.
+        policy: A TOML file's path, a dict or a `Policy`, for tenants that have not stored their own.
+        embedder: A sentence-transformers model or its name, a LangChain `Embeddings`, or a function
+            from a list of texts to vectors. The default is all-MiniLM-L6-v2 on ONNX Runtime.
+        chroma: A Chroma server's URL, or a client. The default is a Chroma in this process's memory.
+        exact_below: Fewer records than this are scored exactly, which is faster; 0 always uses Chroma.
+        key: The master key, 32 or more random characters or bytes. The default is `GOVERNED_MEMORY_KEY`,
+            else a file in the folder.
+        tracer_provider: The default is OpenTelemetry's global one.
+        cache_records: How many decrypted records the index keeps in memory, over all spaces.
+        clock: Gives the time, for tests of expiry.
+    """
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        *,
+        policy: PolicySource | None = None,
+        embedder: object = None,
+        chroma: object = None,
+        exact_below: int = 1_000,
+        key: str | bytes | None = None,
+        tracer_provider: TracerProvider | None = None,
+        cache_records: int = 150_000,
+        clock: Callable[[], datetime] | None = None,
+    ) -> None:
+        rules = Policy() if policy is None else load_policy(policy)
+        vectorizer = Vectorizer(resolve_embedder(embedder))
+        limits = checked_count(exact_below, "exact_below"), checked_count(cache_records, "cache_records")
+        index = HybridIndex(chroma, *limits)
+        ledger = Ledger(location, key)
+        clock = clock or partial(datetime.now, UTC)
+        self._core = Core(ledger, index, vectorizer, rules, Telemetry(tracer_provider), clock)
+        self._finders: dict[Callable[[], CallSite | None], None] = {}
+        # Without embedder= the check waits for the first vector, so that auditing needs no model.
+        if embedder is not None:
+            try:
+                with ledger.snapshot("") as snapshot:
+                    vectorizer.check(snapshot)
+            except BaseException:
+                self.close()
+                raise
+
+    def conversation(
+        self,
+        principal: Principal,
+        id: str | None = None,
+        *,
+        continues: Conversation | str | None = None,
+        within: Conversation | None = None,
+    ) -> Conversation:
+        """Open a conversation, or start one. Raises `Denied` if it is another user's or another purpose's.
+
+        Args:
+            continues: An earlier conversation, or its id, whose label this one inherits.
+            within: The conversation of the agent that calls this one. They share a label both ways.
+        """
+        name = str(uuid.uuid4()) if id is None else checked_name(id, "A conversation's id")
+        caller = Caller(checked_principal(principal), name)
+        if within is not None:
+            caller = replace(
+                caller, within=tuple(within._caller.names), home=within._caller.home or within.id
+            )
+        earlier = (
+            continues._caller
+            if isinstance(continues, Conversation)
+            else optional_name(continues, "continues")
+        )
+        # A fresh id is nobody else's, so it needs no transaction until it is used.
+        if id is not None or continues is not None or within is not None:
+            with self._core.call("open", principal) as call:
+                open_conversation(call, caller, earlier, None if within is None else within._caller)
+        return Conversation(self._core, caller)
+
+    def admin(self, principal: Principal) -> Admin:
+        return Admin(self._core, checked_principal(principal))
+
+    def current_conversation(
+        self,
+        principal: PrincipalSource | None = None,
+        *,
+        site: CallSite | None = None,
+        thread: str | None = None,
+        adapter: str | None = None,
+    ) -> Conversation:
+        """For adapters: the conversation that a call made here and now belongs to.
+
+        Args:
+            principal: The adapter's `principal=`, used if neither `with chat:` nor the run names a caller.
+            site: Where the call comes from. The default asks the functions given to `add_site_finder`.
+            thread: Open this conversation, nested in whichever is running.
+            adapter: The name that audit events and spans give the adapter.
+
+        Raises:
+            IdentityError: Nobody is named, or two different users are.
+        """
+        current = next((chat._caller for chat in reversed(entered.get()) if chat._core is self._core), None)
+        site = site or next(filter(None, (find() for find in list(self._finders))), None)
+        return Conversation(self._core, identify(current, site, principal, thread=thread, adapter=adapter))
+
+    def add_site_finder(self, finder: Callable[[], CallSite | None]) -> None:
+        """For adapters: teach this memory to find a framework's run, so that other adapters join it too."""
+        self._finders[finder] = None
+
+    def warm(self, principal: Principal) -> None:
+        """Load the principal's spaces, and wait until Chroma has the large ones. Searches work without it."""
+        with self._core.call("warm", checked_principal(principal)) as call:
+            with call.snapshot() as operation:
+                spaces = self._core.index.spaces(operation.ledger, list(spaces_of(operation).values()))
+            self._core.index.load_chroma(spaces)
+
+    def close(self) -> None:
+        self._core.index.close()
+        self._core.ledger.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,152 @@
+"""The one path that every operation takes."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, ParamSpec, TypeVar
+
+from governed_memory.errors import Denied
+from governed_memory.index.hybrid import HybridIndex
+from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
+from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.principal import Principal
+from governed_memory.ledger.ledger import Ledger
+from governed_memory.ledger.transaction import Transaction
+from governed_memory.notices import Notices
+from governed_memory.operations.vectors import Vectorizer
+from governed_memory.policies import load_policy
+from governed_memory.telemetry import Telemetry, trace_id
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Core:
+    """The parts of one open memory."""
+
+    ledger: Ledger
+    index: HybridIndex
+    vectorizer: Vectorizer
+    policy: Policy
+    telemetry: Telemetry
+    clock: Callable[[], datetime]
+    notices: Notices = field(default_factory=Notices)
+
+    @contextmanager
+    def call(self, name: str, principal: Principal, adapter: str | None = None) -> Iterator["Call"]:
+        """A denial undoes the call's transaction, and is then audited in one of its own."""
+        with self.telemetry.operation(name, principal.tenant) as span:
+            call = Call(self, name, principal, adapter, trace_id(span))
+            try:
+                yield call
+            except Denied as denied:
+                if denied.decision.event is not None:
+                    raise
+                with call.transaction() as operation:
+                    decision = operation.audit(denied.decision, **call.refusal_details)
+                raise Denied(decision) from denied.__cause__
+            finally:
+                self.telemetry.report(span, call.events)
+
+
+@dataclass
+class Call:
+    core: Core
+    name: str
+    principal: Principal
+    adapter: str | None
+    trace: str | None
+    events: list[dict[str, Any]] = field(default_factory=list)
+    refusal_details: dict[str, Any] = field(default_factory=dict)
+
+    @contextmanager
+    def snapshot(self) -> Iterator["Operation"]:
+        with self.core.ledger.snapshot(self.principal.tenant) as ledger:
+            yield Operation(self, ledger)
+
+    @contextmanager
+    def transaction(self) -> Iterator["Operation"]:
+        with self.core.ledger.transaction(self.principal.tenant) as ledger:
+            operation = Operation(self, ledger)
+            yield operation
+        self.events += operation.events
+        for what, decision in operation.notices:
+            self.core.notices.tell(self.principal.tenant, what, decision)
+
+
+class Operation:
+    """One look at the ledger, under one policy, at one time."""
+
+    def __init__(self, call: Call, ledger: Transaction) -> None:
+        ledger.tenant.require_authentic()
+        self.call = call
+        self.principal = call.principal
+        self.ledger = ledger
+        self.policy = _stored_policy(ledger.tenant.policy) if ledger.tenant.policy else call.core.policy
+        self.now = call.core.clock().astimezone(UTC)
+        self.events: list[dict[str, Any]] = []
+        self.notices: list[tuple[str, Decision]] = []
+        self.conversation: str | None = None
+        self._actor: str | None = None
+
+    @property
+    def actor(self) -> str:
+        """The caller's pseudonym."""
+        self._actor = self._actor or self.ledger.people.pseudonym(self.principal.user)
+        return self._actor
+
+    @actor.setter
+    def actor(self, pseudonym: str) -> None:
+        self._actor = pseudonym
+
+    def audit(self, decision: Decision, operation: str | None = None, **details: Any) -> Decision:
+        """Append an event. `details` hold ids, counts and the application's names, never a user's text."""
+        name = operation or self.call.name
+        event = {
+            "time": self.now.isoformat(),
+            "operation": name,
+            "actor": self.actor,
+            "agent": self.principal.agent,
+            "purpose": self.principal.purpose,
+            "conversation": self.conversation,
+            "adapter": self.call.adapter,
+            "trace": self.call.trace,
+            "policy": self.policy.hash,
+            "verdict": decision.verdict.value,
+            "rule": decision.rule.value,
+            "would": decision.would and decision.would.value,
+            "review": decision.review_id,
+            **details,
+        }
+        if decision.causes:
+            causes = [rule.value for rule in decision.causes]
+            event |= {"causes": causes, "reason": decision.reason, "remedy": decision.remedy}
+            self.notices.append((f"{name} {details['action']!r}" if "action" in details else name, decision))
+        event = {key: value for key, value in event.items() if value}
+        seq = self.ledger.tenant.append(event)
+        self.events.append({**event, "seq": seq})
+        return replace(decision, event=seq)
+
+
+def judge(gate: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    """Run a gate or a scanner. One that raises denies."""
+    try:
+        return gate(*args, **kwargs)
+    except Exception as error:
+        cause = Cause(Rule.GATE_FAILED, f"A gate raised {type(error).__name__}, so nothing is allowed.")
+        raise Denied(decide(Verdict.DENY, [cause])) from error
+
+
+def require(gate: Callable[P, Decision], *args: P.args, **kwargs: P.kwargs) -> None:
+    decision = judge(gate, *args, **kwargs)
+    if not decision.allowed:
+        raise Denied(decision)
+
+
+@lru_cache(maxsize=1_024)
+def _stored_policy(canonical: str) -> Policy:
+    return load_policy(json.loads(canonical))

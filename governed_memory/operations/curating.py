@@ -1,0 +1,108 @@
+"""Lineage, quarantine, release and endorsement."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from governed_memory.errors import Conflict, NotFound
+from governed_memory.kernel.decisions import PERMITTED
+from governed_memory.kernel.lineage import Flow, FlowKind, descendants
+from governed_memory.ledger.conversations import StoredConversation
+from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.operations.core import Operation
+from governed_memory.operations.presenting import present
+from governed_memory.operations.versions import Slot
+from governed_memory.results import Lineage, Record
+
+
+@dataclass
+class _Reach:
+    root: StoredRecord
+    descendants: list[StoredRecord]
+    conversations: list[StoredConversation]
+
+
+def lineage(operation: Operation, id: str) -> Lineage:
+    return _audited(operation, _reach(operation, id, cascade=True))
+
+
+def quarantine(operation: Operation, id: str, reason: str | None, *, cascade: bool) -> Lineage:
+    reach = _reach(operation, id, cascade=cascade)
+    for record in (reach.root, *reach.descendants):
+        if id not in record.state.standing.quarantines:
+            _lapse_changes_to(operation, record)
+    reach.root.state = replace(reach.root.state, quarantine_reason=reason)
+    _mark(operation, reach, quarantined=True)
+    return _audited(operation, reach)
+
+
+def release(operation: Operation, id: str) -> Lineage:
+    reach = _reach(operation, id, cascade=True)
+    roots = reach.root.state.standing.quarantines
+    if id not in roots:
+        cure = f"It descends from a quarantined record: release {', '.join(sorted(roots))}." if roots else ""
+        raise Conflict(f"No quarantine began at this record. {cure}".strip())
+    reach.descendants = [record for record in reach.descendants if id in record.state.standing.quarantines]
+    reach.conversations = [each for each in reach.conversations if id in each.body.seen.quarantines]
+    reach.root.state = replace(reach.root.state, quarantine_reason=None)
+    _mark(operation, reach, quarantined=False)
+    return _audited(operation, reach)
+
+
+def endorse(operation: Operation, id: str) -> Record:
+    record = _find(operation, id)
+    if not record.state.standing.endorsed:
+        _lapse_changes_to(operation, record)
+    standing = replace(record.state.standing, endorsed=True)
+    operation.ledger.records.save(record, replace(record.state, standing=standing))
+    operation.audit(PERMITTED, records=[id], origins=sorted(standing.label.origins))
+    return present(operation, record)
+
+
+def _find(operation: Operation, id: str) -> StoredRecord:
+    record = operation.ledger.records.get(id)
+    if record is None:
+        raise NotFound("This tenant has no record with that id. Check the id and the tenant.")
+    return record
+
+
+def _reach(operation: Operation, id: str, *, cascade: bool) -> _Reach:
+    ledger = operation.ledger
+
+    def flows_from(sources: Collection[str]) -> list[Flow]:
+        flows = ledger.flows.out_of(sources)
+        return flows if cascade else [flow for flow in flows if flow.kind in (FlowKind.READ, FlowKind.SHARE)]
+
+    root = _find(operation, id)
+    records, conversations = descendants(id, flows_from)
+    return _Reach(root, ledger.records.get_many(records), list(ledger.conversations.get_many(conversations)))
+
+
+def _lapse_changes_to(operation: Operation, record: StoredRecord) -> None:
+    """Their reviewers would be deciding about a record that is no longer as it was."""
+    if record.state.pending:
+        Slot(operation, record.slot).lapse_reviews()
+
+
+def _mark(operation: Operation, reach: _Reach, *, quarantined: bool) -> None:
+    def marked(quarantines: frozenset[str]) -> frozenset[str]:
+        return quarantines | {reach.root.id} if quarantined else quarantines - {reach.root.id}
+
+    for record in (reach.root, *reach.descendants):
+        standing = replace(record.state.standing, quarantines=marked(record.state.standing.quarantines))
+        operation.ledger.records.save(record, replace(record.state, standing=standing))
+    for conversation in reach.conversations:
+        seen = replace(conversation.body.seen, quarantines=marked(conversation.body.seen.quarantines))
+        operation.ledger.conversations.save(conversation, replace(conversation.body, seen=seen))
+
+
+def _audited(operation: Operation, reach: _Reach) -> Lineage:
+    operation.audit(
+        PERMITTED,
+        records=[record.id for record in (reach.root, *reach.descendants)],
+        conversations=sorted(conversation.id for conversation in reach.conversations),
+    )
+    return Lineage(
+        present(operation, reach.root),
+        tuple(present(operation, record) for record in reach.descendants),
+        tuple(sorted(conversation.body.name for conversation in reach.conversations)),
+    )

@@ -1,0 +1,60 @@
+"""Text that reaches the model from outside this memory."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from governed_memory.detection.injection import find_injection
+from governed_memory.kernel.decisions import PERMITTED, Decision
+from governed_memory.kernel.gates.reading import Reader, Relation, may_read
+from governed_memory.kernel.labels import RatedLabel, Standing
+from governed_memory.kernel.policy import TOOL_PREFIX
+from governed_memory.ledger.flows import Observation
+from governed_memory.operations.core import Call, judge
+from governed_memory.operations.reading import withheld_counts
+from governed_memory.operations.visit import Caller, Visit, visiting
+
+
+def observe(
+    call: Call, caller: Caller, source: str | None, tool: str | None, ref: str | None, text: str | None
+) -> RatedLabel:
+    flagged = bool(text and judge(find_injection, text))
+    with visiting(call, caller) as visit:
+        policy = visit.operation.policy
+        source = source or policy.source_behind(f"{TOOL_PREFIX}{tool}")
+        observation = Observation(source, tool, ref, flagged and policy.scanners.injection)
+        _take_in(visit, observation)
+        visit.operation.audit(PERMITTED, source=source, tool=tool, flagged=observation.flagged)
+        return policy.rate(visit.seen.label)
+
+
+def screen(
+    call: Call, caller: Caller, texts: Sequence[str], source: str, *, include_untrusted: bool
+) -> list[Decision]:
+    """Pass outside texts through the read gate as if they were records, and observe those that pass."""
+    scanned = [bool(judge(find_injection, text)) for text in texts]
+    with visiting(call, caller) as visit:
+        operation, policy = visit.operation, visit.operation.policy
+        reader = Reader(policy, caller.principal.purpose, include_untrusted)
+        flags = [flagged and policy.scanners.injection for flagged in scanned]
+        verdicts: dict[bool, Decision] = {}
+        for flagged in set(flags):
+            standing = Standing(policy.exposure_to(source, flagged=flagged).label)
+            decision = judge(may_read, reader, standing, Relation())
+            assert decision is not None, "An active record is always there to be judged."
+            verdicts[flagged] = decision
+            if decision.allowed:
+                _take_in(visit, Observation(source, flagged=flagged))
+        decisions = [verdicts[flagged] for flagged in flags]
+        objections = Counter(decision for decision in decisions if decision.causes)
+        operation.notices += [("A read left out outside text", decision) for decision in objections]
+        operation.audit(
+            PERMITTED, source=source, passed=sum(map(bool, decisions)), **withheld_counts(objections)
+        )
+        return decisions
+
+
+def _take_in(visit: Visit, observation: Observation) -> None:
+    exposure = visit.operation.policy.exposure_to(observation.source, flagged=observation.flagged)
+    visit.seen = visit.seen.join(exposure)
+    if exposure.label.origins or exposure.label.flagged:
+        visit.ledger.flows.add_observation(visit.conversation, observation, visit.ledger.tenant.next_seq)

@@ -1,0 +1,45 @@
+"""Stored rows as callers see them."""
+
+from copy import deepcopy
+
+from governed_memory.kernel.decisions import Decision
+from governed_memory.kernel.labels import LIVE, Status
+from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.operations.core import Operation
+from governed_memory.results import Record
+
+
+def present(operation: Operation, record: StoredRecord, decision: Decision | None = None) -> Record:
+    content, state, standing = record.content, record.state, record.state.standing
+    status = standing.status
+    if status in LIVE and standing.quarantines:
+        status = Status.QUARANTINED
+    elif status is Status.ACTIVE and state.has_expired(operation.now):
+        status = Status.EXPIRED
+    return Record(
+        id=record.id,
+        text=content.text,
+        metadata=deepcopy(content.metadata) if content.metadata else {},
+        status=status,
+        label=operation.policy.rate(standing.label, operation.policy.trust(standing.inherited)),
+        source=content.source,
+        audience=content.audience,
+        namespace=content.namespace,
+        key=content.key,
+        version=state.version,
+        ref=content.ref,
+        kind=content.kind,
+        subjects=content.subjects,
+        parents=content.parents,
+        confidence=content.confidence,
+        at=content.at,
+        created_at=content.created_at,
+        updated_at=content.written_at,
+        retired_at=state.retired_at,
+        expires=state.deadline,
+        repeats=state.repeats,
+        endorsed=standing.endorsed,
+        quarantine_reason=state.quarantine_reason,
+        review_id=state.review,
+        decision=decision,
+    )

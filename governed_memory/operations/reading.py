@@ -1,0 +1,209 @@
+"""Reads. The index proposes; what is returned is fetched and gated in the transaction that audits it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from governed_memory.index.ranking import Query
+from governed_memory.index.space import Namespace, Selection, View
+from governed_memory.kernel.decisions import PERMITTED, Decision
+from governed_memory.kernel.gates.access import may_use_space
+from governed_memory.kernel.gates.reading import Reader, Relation, may_read
+from governed_memory.kernel.labels import Standing
+from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.operations.core import Call, Operation, judge, require
+from governed_memory.operations.presenting import present
+from governed_memory.operations.requests import Address
+from governed_memory.operations.versions import Slot
+from governed_memory.operations.visit import Caller, Visit, existing, spaces_of, visiting
+from governed_memory.results import Hit, Record, Results
+
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a read covers, and how."""
+
+    audiences: tuple[str, ...] = ()
+    namespace: Callable[[Namespace], bool] | None = None
+    metadata: Callable[[Mapping[str, Any]], bool] | None = None
+    include_untrusted: bool = False
+    include_history: bool = False
+    renew: bool = False
+
+    def reader(self, operation: Operation) -> Reader:
+        return Reader(
+            operation.policy, operation.principal.purpose, self.include_untrusted, self.include_history
+        )
+
+
+class _Stale(Exception):
+    """A proposed record changed before the transaction began."""
+
+
+def search(call: Call, caller: Caller, scope: Scope, query: Query) -> Results[Hit]:
+    scores: dict[str, float] = {}
+
+    def best(views: Sequence[View]) -> list[str]:
+        ranked = call.core.index.rank(views, query) if query.k else []
+        scores.update({each.id: each.score for each in ranked})
+        return [each.id for each in ranked]
+
+    records, objections = _read_proposed(call, caller, scope, best, query)
+    return Results((Hit(record, scores[record.id]) for record in records), objections)
+
+
+def listing(call: Call, caller: Caller, scope: Scope, page: slice, *, newest_first: bool) -> Results[Record]:
+    def paged(views: Sequence[View]) -> list[str]:
+        return [view.entry(at).id for view, at in _in_order(views, newest_first=newest_first)[page]]
+
+    return Results(*_read_proposed(call, caller, scope, paged))
+
+
+def namespaces(
+    call: Call, caller: Caller, scope: Scope, page: slice, depth: int | None
+) -> Results[Namespace]:
+    """A namespace is text too, so listing one counts as reading the oldest record in it."""
+
+    def founders(views: Sequence[View]) -> list[str]:
+        entries = (view.entry(at) for view, at in _in_order(views, newest_first=True))
+        oldest = {entry.namespace[:depth]: entry.id for entry in entries if entry.namespace}
+        return [oldest[namespace] for namespace in sorted(oldest)[page]]
+
+    records, objections = _read_proposed(call, caller, scope, founders)
+    return Results((record.namespace[:depth] for record in records), objections)
+
+
+def get(call: Call, caller: Caller, scope: Scope, addresses: Sequence[Address]) -> Results[Record | None]:
+    with visiting(call, caller) as visit:
+        visit.ledger.records.get_many(address.id for address in addresses if address.id)
+        objections: Counter[Decision] = Counter()
+        permitted = [
+            _permitted(visit, scope, _candidates(visit, address), objections) for address in addresses
+        ]
+        found = [next(iter(records), None) for records in permitted]
+        shown = {record.id: record for record in _hand_over(visit, scope, filter(None, found), objections)}
+        return Results((shown[record.id] if record else None for record in found), objections)
+
+
+def history(call: Call, caller: Caller, scope: Scope, address: Address) -> Results[Record]:
+    with visiting(call, caller) as visit:
+        objections: Counter[Decision] = Counter()
+        versions: list[StoredRecord] = []
+        for slot in _slots(visit, address):
+            versions = versions or list(
+                _permitted(visit, scope, visit.ledger.records.versions(slot), objections)
+            )
+        return Results(_hand_over(visit, scope, versions, objections), objections)
+
+
+def _read_proposed(
+    call: Call,
+    caller: Caller,
+    scope: Scope,
+    propose: Callable[[Sequence[View]], list[str]],
+    query: Query | None = None,
+) -> tuple[list[Record], Counter[Decision]]:
+    for audience in scope.audiences:
+        require(may_use_space, caller.principal, audience, writing=False)
+    attempts_left = _ATTEMPTS
+    while True:
+        attempts_left -= 1
+        views = _views(call, caller, scope, query)
+        proposed = propose(views)
+        objections = sum((view.objections for view in views), Counter[Decision]())
+        try:
+            with visiting(call, caller) as visit:
+                stored = filter(visit.reaches, visit.ledger.records.get_many(proposed))
+                records = list(_permitted(visit, scope, stored, Counter()))
+                if len(records) < len(proposed) and attempts_left:
+                    raise _Stale
+                return _hand_over(visit, scope, records, objections), objections
+        except _Stale:
+            continue
+
+
+def _views(call: Call, caller: Caller, scope: Scope, query: Query | None) -> list[View]:
+    with call.snapshot() as operation:
+        conversations = {conversation.id for conversation in existing(operation, caller).values()}
+        if query:
+            call.core.vectorizer.check(operation.ledger, len(query.vector))
+        reachable = spaces_of(operation)
+        ids = [reachable[audience] for audience in dict.fromkeys(scope.audiences or reachable)]
+        spaces = call.core.index.spaces(operation.ledger, ids)
+    reader = scope.reader(operation)
+
+    def gate(standing: Standing, relation: Relation) -> Decision | None:
+        return judge(may_read, reader, standing, relation)
+
+    selection = Selection(gate, conversations, operation.now, scope.namespace, scope.metadata)
+    return [space.view(selection, query.terms if query else None) for space in spaces if len(space)]
+
+
+def _in_order(views: Sequence[View], *, newest_first: bool) -> list[tuple[View, int]]:
+    places = {position: (view, at) for view in views for at, position in enumerate(view.positions.tolist())}
+    return [places[position] for position in sorted(places, reverse=newest_first)]
+
+
+def _slots(visit: Visit, address: Address) -> list[str]:
+    """Where an address may point, nearest space first."""
+    records = visit.ledger.records
+    if address.id:
+        return [record.slot for record in records.get_many([address.id]) if visit.reaches(record)]
+    if address.audience:
+        require(may_use_space, visit.caller.principal, address.audience, writing=False)
+    spaces = [visit.spaces[address.audience]] if address.audience else visit.spaces.values()
+    return [records.slot(space, address.namespace, "key", address.key) for space in spaces]
+
+
+def _candidates(visit: Visit, address: Address) -> list[StoredRecord]:
+    if address.id:
+        return list(filter(visit.reaches, visit.ledger.records.get_many([address.id])))
+    slots = _slots(visit, address)
+    visit.ledger.records.load_tips(slots)
+    return [record for slot in slots if (record := Slot(visit.operation, slot).seen_by(visit.ids))]
+
+
+def _permitted(
+    visit: Visit, scope: Scope, records: Iterable[StoredRecord], objections: Counter[Decision]
+) -> Iterable[StoredRecord]:
+    reader = scope.reader(visit.operation)
+    for record in records:
+        relation = record.state.relation_to(visit.ids, visit.operation.now)
+        decision = judge(may_read, reader, record.state.standing, relation)
+        if decision is not None and decision.causes:
+            objections[decision] += 1
+        if decision:
+            yield record
+
+
+def _hand_over(
+    visit: Visit, scope: Scope, permitted: Iterable[StoredRecord], objections: Counter[Decision]
+) -> list[Record]:
+    """Audit the read, and let the conversation take on the labels of what it gets."""
+    operation, records = visit.operation, list(permitted)
+    origins = {origin for record in records for origin in record.state.standing.inherited.origins}
+    decision = operation.audit(
+        PERMITTED,
+        records=[record.id for record in records],
+        origins=sorted(origins),
+        **withheld_counts(objections),
+    )
+    visit.read(records, decision.event or 0)
+    for record in records:
+        if scope.renew and record.state.ttl is not None:
+            visit.ledger.records.save(record, replace(record.state, renewed_at=operation.now))
+    operation.notices += [
+        ("A read left out a record", said) for said in objections if said.would or not records
+    ]
+    return [present(operation, record) for record in records]
+
+
+def withheld_counts(objections: Mapping[Decision, int]) -> dict[str, Any]:
+    counted: Results[None] = Results((), objections)
+    return {
+        "withheld": {rule.value: count for rule, count in counted.withheld.items()},
+        "would_withhold": {rule.value: count for rule, count in counted.would_withhold.items()},
+    }

@@ -1,0 +1,113 @@
+"""Deletes, which keep history, and purges, which destroy it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from governed_memory.kernel.decisions import Decision, Rule, Verdict
+from governed_memory.kernel.gates.access import may_use_space
+from governed_memory.kernel.gates.writing import may_change
+from governed_memory.kernel.labels import LIVE, Status
+from governed_memory.kernel.names import OWN
+from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.ledger.reviews import ReviewKind
+from governed_memory.operations.core import Call, judge, require
+from governed_memory.operations.holding import earlier_review, hold_change
+from governed_memory.operations.requests import Address
+from governed_memory.operations.versions import Slot
+from governed_memory.operations.visit import Caller, Visit, visiting
+
+_ABSENT = Decision(Verdict.ALLOW, Rule.RECORD_ABSENT, "There is nothing to remove.")
+_ONCE_CURRENT = frozenset({Status.ACTIVE, Status.SUPERSEDED, Status.RETRACTED})
+
+
+def remove(
+    call: Call, caller: Caller, addresses: Sequence[Address], kind: ReviewKind, source: str
+) -> list[Decision]:
+    if not addresses:
+        return []
+    with visiting(call, caller) as visit:
+        visit.ledger.records.get_many(address.id for address in addresses if address.id)
+        return [_remove(visit, _find(visit, address, kind), kind, source) for address in addresses]
+
+
+def remove_by_ref(
+    call: Call, caller: Caller, ref: str, audience: str, namespace: tuple[str, ...], source: str
+) -> list[Decision]:
+    require(may_use_space, caller.principal, audience, writing=True)
+    with visiting(call, caller) as visit:
+        records = visit.ledger.records
+        found = [
+            record
+            for record in records.get_many(records.tagged("ref", ref))
+            if record.space == visit.spaces[audience]
+            and record.content.namespace[: len(namespace)] == namespace
+            and _can_be_named(visit, record, ReviewKind.DELETE)
+        ]
+        # A repeat from elsewhere keeps a record alive: it only stops being this ref's.
+        kept = records.with_other_refs([record.id for record in found], ref)
+        kept |= {record.id for record in found if record.content.ref is None}
+        records.drop_ref(kept, ref)
+        doomed = {record.slot: record for record in found if record.id not in kept}
+        records.load_tips(doomed)
+        decisions = [_remove(visit, record, ReviewKind.DELETE, source) for record in doomed.values()]
+        if not decisions:
+            visit.operation.audit(_ABSENT)
+        return decisions
+
+
+def _find(visit: Visit, address: Address, kind: ReviewKind) -> StoredRecord | None:
+    """Any version of the key that is meant. Another space's record looks the same as none."""
+    records = visit.ledger.records
+    if address.id:
+        record = records.get(address.id)
+        return record if record and visit.reaches(record) and _can_be_named(visit, record, kind) else None
+    audience = address.audience or OWN
+    require(may_use_space, visit.caller.principal, audience, writing=True)
+    slot = Slot(visit.operation, records.slot(visit.spaces[audience], address.namespace, "key", address.key))
+    return slot.held_for(visit.ids) or (slot.anchor if kind is ReviewKind.PURGE else slot.current)
+
+
+def _can_be_named(visit: Visit, record: StoredRecord, kind: ReviewKind) -> bool:
+    status = record.state.standing.status
+    ever_seen = status in _ONCE_CURRENT or not visit.ids.isdisjoint(record.state.writers)
+    return ever_seen and (kind is ReviewKind.PURGE or status in LIVE)
+
+
+def _remove(visit: Visit, record: StoredRecord | None, kind: ReviewKind, source: str) -> Decision:
+    operation = visit.operation
+    if record is None:
+        return operation.audit(_ABSENT)
+    audience = record.content.audience
+    require(may_use_space, operation.principal, audience, writing=True)
+    slot = Slot(operation, record.slot)
+    versions = visit.ledger.records.versions(slot.id) if kind is ReviewKind.PURGE else [slot.current]
+    targets = [
+        version.state.standing
+        for version in versions
+        if version
+        and version.state.standing.status in _ONCE_CURRENT
+        and not version.state.has_expired(operation.now)
+    ]
+    author = operation.policy.exposure_to(source).join(visit.seen)
+    purpose = operation.principal.purpose
+    decision = judge(may_change, operation.policy, purpose, author, audience, targets, adds_text=False)
+    affected = [slot.current or record]
+    if not decision.allowed:
+        request = (slot.id, slot.next_version)
+        review = earlier_review(visit, decision, kind, *request)
+        decision = (
+            replace(decision, review_id=review.id)
+            if review
+            else hold_change(visit, slot, decision, kind, *request)
+        )
+    elif slot.anchor is None or (kind is ReviewKind.DELETE and slot.current is None):
+        # Only held writes are there, and other conversations' are not this one's to withdraw.
+        slot.lapse_reviews(visit.ids)
+        if kind is ReviewKind.PURGE:
+            visit.ledger.records.purge([record])
+    elif kind is ReviewKind.PURGE:
+        affected = slot.purge()
+    else:
+        slot.retract()
+    ids = [version.id for version in affected]
+    return operation.audit(decision, records=ids, audience=audience, origins=sorted(author.label.origins))

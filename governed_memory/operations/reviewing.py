@@ -1,0 +1,107 @@
+"""A reviewer's side of the queue."""
+
+import json
+from dataclasses import replace
+from datetime import timedelta
+
+from governed_memory.errors import Conflict, NotFound
+from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
+from governed_memory.kernel.gates.writing import approval_endorses
+from governed_memory.kernel.labels import Status
+from governed_memory.ledger.reviews import ReviewKind, ReviewStatus, StoredReview
+from governed_memory.operations.core import Operation
+from governed_memory.operations.presenting import present
+from governed_memory.operations.versions import Slot, close_review, restatus
+from governed_memory.results import Review
+
+
+def queue(operation: Operation, status: ReviewStatus) -> list[Review]:
+    return _shown(operation, operation.ledger.reviews.with_status(status))
+
+
+def one(operation: Operation, id: str) -> Review:
+    return _shown(operation, [_find(operation, id)])[0]
+
+
+def approve(operation: Operation, id: str) -> Review:
+    review = _find_open(operation, id)
+    if review.body.kind is ReviewKind.ACTION:
+        lifetime = timedelta(minutes=operation.policy.reviews.approval_minutes)
+        review.body = replace(review.body, expires=operation.now + lifetime)
+    close_review(operation, review, ReviewStatus.APPROVED)
+    changed = _carry_out(operation, review)
+    operation.audit(Decision(Verdict.ALLOW, Rule.REVIEW_APPROVED, review_id=id), records=changed)
+    return _present(operation, review)
+
+
+def reject(operation: Operation, id: str) -> Review:
+    review = _find_open(operation, id)
+    close_review(operation, review, ReviewStatus.REJECTED)
+    operation.audit(Decision(Verdict.DENY, Rule.REVIEW_REJECTED, review_id=id), records=_record_ids(review))
+    return _present(operation, review)
+
+
+def _carry_out(operation: Operation, review: StoredReview) -> list[str]:
+    found = operation.ledger.records.get_many(_record_ids(review))
+    if not found:
+        return []
+    record, slot = found[0], Slot(operation, found[0].slot)
+    if review.body.kind is ReviewKind.PURGE:
+        return [version.id for version in slot.purge()]
+    if review.body.kind is ReviewKind.DELETE:
+        slot.retract()
+        return [record.id]
+    slot.make_way()
+    standing = replace(record.state.standing, endorsed=approval_endorses(review.body.causes))
+    record.state = replace(record.state, standing=standing)
+    restatus(operation, record, Status.ACTIVE)
+    return [record.id]
+
+
+def _find(operation: Operation, id: str) -> StoredReview:
+    review = operation.ledger.reviews.get(id)
+    if review is None:
+        raise NotFound("This tenant has no review with that id. admin.reviews() lists the open ones.")
+    return review
+
+
+def _find_open(operation: Operation, id: str) -> StoredReview:
+    review = _find(operation, id)
+    if review.status is not ReviewStatus.OPEN:
+        raise Conflict(f"The review is {review.status} already, and only an open one can be decided.")
+    return review
+
+
+def _record_ids(review: StoredReview) -> list[str]:
+    return [id for id in (review.body.record, review.body.target) if id]
+
+
+def _shown(operation: Operation, reviews: list[StoredReview]) -> list[Review]:
+    """Reviewers read people's text, so that is audited too."""
+    records = [id for review in reviews for id in _record_ids(review)]
+    operation.audit(PERMITTED, reviews=[review.id for review in reviews], records=records)
+    return [_present(operation, review) for review in reviews]
+
+
+def _present(operation: Operation, review: StoredReview) -> Review:
+    ledger, body = operation.ledger, review.body
+    records = {
+        record.id: present(operation, record) for record in ledger.records.get_many(_record_ids(review))
+    }
+    conversation = next(ledger.conversations.get_many([review.conversation]), None)
+    return Review(
+        id=review.id,
+        kind=body.kind,
+        status=review.status,
+        causes=body.causes,
+        reason=body.reason,
+        user=ledger.people.name(body.person),
+        conversation=conversation.body.name if conversation else None,
+        event=review.seq,
+        opened_at=body.opened_at,
+        record=records.get(body.record or ""),
+        target=records.get(body.target or ""),
+        action=body.action,
+        arguments=json.loads(body.arguments) if body.arguments else None,
+        expires=body.expires,
+    )

@@ -1,0 +1,212 @@
+"""Writes: scan and embed outside the tenant's lock, then label, gate and store inside it."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from hashlib import sha256
+from json import dumps
+
+from governed_memory.detection.injection import find_injection
+from governed_memory.errors import Conflict, Denied, NotFound
+from governed_memory.kernel.decisions import Decision, Rule, Verdict
+from governed_memory.kernel.gates.access import may_use_space
+from governed_memory.kernel.gates.reading import may_be_recalled
+from governed_memory.kernel.gates.writing import Claim, label_write, may_change
+from governed_memory.kernel.labels import Exposure, Label, Standing, Status
+from governed_memory.kernel.lineage import FlowKind
+from governed_memory.ledger.record_rows import Content, RecordState, StoredRecord
+from governed_memory.ledger.reviews import ReviewKind
+from governed_memory.operations.core import Call, judge, require
+from governed_memory.operations.holding import earlier_review, hold_change
+from governed_memory.operations.presenting import present
+from governed_memory.operations.requests import Draft
+from governed_memory.operations.versions import Slot
+from governed_memory.operations.visit import Caller, Visit, visiting
+from governed_memory.results import Record
+
+_REMEMBERED_WRITERS = 32
+_REPEAT = Decision(Verdict.ALLOW, Rule.VERSION_REPEAT)
+
+
+def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
+    if not drafts:
+        return []
+    for audience in {draft.audience for draft in drafts}:
+        require(may_use_space, caller.principal, audience, writing=True)
+    for draft in drafts:
+        draft.flagged = bool(judge(find_injection, draft.everything_said))
+    unembedded = [draft for draft in drafts if draft.index and draft.vector is None]
+    vectors = call.core.vectorizer.documents([draft.searchable_text for draft in unembedded])
+    for draft, vector in zip(unembedded, vectors, strict=True):
+        draft.vector = vector
+    with visiting(call, caller) as visit:
+        call.core.vectorizer.claim(visit.ledger, {len(d.vector) for d in drafts if d.vector is not None})
+        writes = [_Write(visit, draft) for draft in drafts]
+        visit.ledger.records.load_tips(pending.slot.id for pending in writes)
+        outcomes = [pending.apply() for pending in writes]
+        for standing in {record.state.standing for record, _ in outcomes}:
+            if (recall := may_be_recalled(visit.operation.policy, standing)).causes:
+                visit.operation.notices.append(("A write was stored, but is kept from later reads", recall))
+        return [present(visit.operation, record, decision) for record, decision in outcomes]
+
+
+class _Write:
+    def __init__(self, visit: Visit, draft: Draft) -> None:
+        self._visit, self._draft = visit, draft
+        self._operation, self._records = visit.operation, visit.ledger.records
+        self._id = str(uuid.uuid4())
+        policy = self._operation.policy
+        flagged = draft.flagged and policy.scanners.injection
+        claim = Claim(draft.source, frozenset(draft.purposes), frozenset(draft.sensitivity), flagged)
+        purpose = self._operation.principal.purpose
+        self._author, self._labelling = judge(label_write, policy, purpose, claim, self._inherited())
+        if not self._labelling.allowed:
+            raise Denied(self._labelling)
+        self._space = visit.spaces[draft.audience]
+        self.slot = Slot(self._operation, self._records.slot(self._space, draft.namespace, *self._identity()))
+
+    def apply(self) -> tuple[StoredRecord, Decision]:
+        self._check_version()
+        target = self.slot.target
+        if target and self._draft.key is None:
+            self._reinforce(target)
+            return self._audited(target, _REPEAT)
+        decision = judge(
+            may_change,
+            self._operation.policy,
+            self._operation.principal.purpose,
+            self._author,
+            self._draft.audience,
+            [target.state.standing] if target else [],
+            adds_text=True,
+        )
+        if not decision.allowed:
+            return self._hold(decision)
+        version = self.slot.next_version
+        self.slot.make_way()
+        record = self._store(Status.ACTIVE, version, target)
+        return self._audited(record, decision if decision.would else self._labelling)
+
+    def _inherited(self) -> Exposure:
+        inherited = Exposure() if self._draft.independent else self._visit.seen
+        parents = [
+            parent for parent in self._records.get_many(self._draft.parents) if self._visit.reaches(parent)
+        ]
+        if len(parents) < len(set(self._draft.parents)):
+            raise NotFound("parents names a record that is not in the caller's spaces. Pass records' ids.")
+        for parent in parents:
+            inherited = inherited.join(Exposure.from_record(parent.state.standing, parent.content.audience))
+        return inherited
+
+    def _identity(self) -> tuple[str, ...]:
+        """Repeats share a slot as a key's versions do, so one look-up finds either."""
+        draft = self._draft
+        if draft.key is not None:
+            return ("key", draft.key)
+        if draft.at is not None:
+            return ("event", self._id)
+        return ("text", _digest(" ".join(draft.text.casefold().split()), draft, self._author.label))
+
+    def _check_version(self) -> None:
+        if self._draft.if_version is None:
+            return
+        seen = self.slot.seen_by(self._visit.ids)
+        version = seen.state.version if seen and not seen.state.has_expired(self._operation.now) else 0
+        if version != self._draft.if_version:
+            raise Conflict(f"The key is not at version {self._draft.if_version}. Read it again, then retry.")
+
+    def _hold(self, decision: Decision) -> tuple[StoredRecord, Decision]:
+        wording = self._draft.text if self._draft.key else ""
+        request = (self.slot.id, _digest(wording, self._draft, Label()))
+        review = earlier_review(self._visit, decision, ReviewKind.WRITE, *request)
+        held = self.slot.held_for(self._visit.ids)
+        if review and held and held.state.standing.label == self._author.label:
+            return self._audited(held, replace(decision, review_id=review.id))
+        decision = hold_change(self._visit, self.slot, decision, ReviewKind.WRITE, *request, record=self._id)
+        record = self._store(Status.HELD, self.slot.next_version, self.slot.target, decision.review_id)
+        return self._audited(record, decision)
+
+    def _store(
+        self, status: Status, version: int, earlier: StoredRecord | None, review: str | None = None
+    ) -> StoredRecord:
+        draft, now, conversation = self._draft, self._operation.now, self._visit.conversation.id
+        content = Content(
+            text=draft.text,
+            source=draft.source,
+            audience=draft.audience,
+            conversation=conversation,
+            author=self._operation.actor,
+            written_at=now,
+            created_at=earlier.content.created_at if earlier else now,
+            metadata=draft.metadata.value,
+            key=draft.key,
+            namespace=draft.namespace,
+            ref=draft.ref,
+            kind=draft.kind,
+            at=draft.at,
+            subjects=draft.subjects,
+            parents=draft.parents,
+            confidence=draft.confidence,
+            index=draft.index,
+        )
+        standing = Standing(self._author.label, status, quarantines=self._author.quarantines)
+        writers = (conversation, *sorted(self._visit.ids - {conversation}))
+        renewed_at = None if draft.ttl is None else now
+        state = RecordState(
+            standing, version, writers, 0, self._expires(), draft.ttl, renewed_at, review=review
+        )
+        vector = draft.vector.astype("<f4").tobytes() if draft.index and draft.vector is not None else None
+        record = self._records.add(self._id, self._space, self.slot.id, content, state, vector)
+        seq = self._visit.ledger.tenant.next_seq
+        if not draft.independent:
+            self._visit.ledger.flows.add(FlowKind.WRITE, conversation, record.id, seq)
+        for parent in draft.parents:
+            self._visit.ledger.flows.add(FlowKind.PARENT, parent, record.id, seq)
+        self._tag(record, draft.ref)
+        return record
+
+    def _reinforce(self, record: StoredRecord) -> None:
+        """The label never changes. It lives as long as either write asked, and has the tags of both."""
+        state, expires, ttl = record.state, self._expires(), self._draft.ttl
+        first, *others = dict.fromkeys((*state.writers, *sorted(self._visit.ids)))
+        self._records.save(
+            record,
+            replace(
+                state,
+                repeats=state.repeats + 1,
+                writers=(first, *others[-_REMEMBERED_WRITERS:]),
+                expires=max(state.expires, expires) if state.expires and expires else None,
+                ttl=max(state.ttl, ttl) if state.ttl and ttl else None,
+                renewed_at=self._operation.now,
+            ),
+        )
+        # The empty ref stands for a write that had none, which no re-crawl may take away.
+        self._tag(record, self._draft.ref or ("" if record.content.ref else None))
+
+    def _tag(self, record: StoredRecord, ref: str | None) -> None:
+        if ref is not None:
+            self._records.tag(record, "ref", ref)
+        for subject in self._draft.subjects:
+            self._records.tag(record, "subject", subject)
+
+    def _expires(self) -> datetime | None:
+        expires = self._draft.expires
+        return self._operation.now + expires if isinstance(expires, timedelta) else expires
+
+    def _audited(self, record: StoredRecord, decision: Decision) -> tuple[StoredRecord, Decision]:
+        label = self._author.label
+        return record, self._operation.audit(
+            decision,
+            records=[record.id],
+            audience=self._draft.audience,
+            source=self._draft.source,
+            origins=sorted(label.origins),
+            flagged=label.flagged,
+        )
+
+
+def _digest(text: str, draft: Draft, label: Label) -> str:
+    labelled = [sorted(label.origins), sorted(label.purposes), sorted(label.sensitivity), label.flagged]
+    facts = [text, draft.metadata.value, draft.kind, draft.index, labelled]
+    return sha256(dumps(facts, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,125 @@
+"""What calls return. Each is a copy: changing one changes nothing that is stored."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from governed_memory.kernel.decisions import Decision, Rule, Verdict
+from governed_memory.kernel.labels import RatedLabel, Status
+from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """One version of one memory.
+
+    Attributes:
+        created_at: When its key was first written, or first since a delete.
+        updated_at: When this version was written.
+        retired_at: When it was superseded or retracted.
+        repeats: How often it was reinforced.
+        decision: On a record that a write returns, what the gate decided.
+    """
+
+    id: str
+    text: str
+    metadata: dict[str, Any]
+    status: Status
+    label: RatedLabel
+    source: str
+    audience: str
+    namespace: tuple[str, ...]
+    key: str | None
+    version: int
+    ref: str | None
+    kind: str | None
+    subjects: tuple[str, ...]
+    parents: tuple[str, ...]
+    confidence: float | None
+    at: datetime | None
+    created_at: datetime
+    updated_at: datetime
+    retired_at: datetime | None
+    expires: datetime | None
+    repeats: int
+    endorsed: bool
+    quarantine_reason: str | None
+    review_id: str | None
+    decision: Decision | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A record and how well it answers the query, from 0 to 1."""
+
+    record: Record
+    score: float
+
+
+class Results(list[Item], Generic[Item]):
+    """A list that also says what was kept out of it.
+
+    Attributes:
+        withheld: How many records each rule withheld. For a search or a listing that is over all the
+            caller's spaces, whatever the query or filter: a count that followed them would reveal content.
+        would_withhold: The same for monitor mode, where the records are returned all the same.
+        decisions: The reasons behind both.
+    """
+
+    def __init__(self, items: Iterable[Item] = (), objections: Mapping[Decision, int] | None = None) -> None:
+        super().__init__(items)
+        self.decisions = tuple(objections or ())
+        self.withheld: dict[Rule, int] = {}
+        self.would_withhold: dict[Rule, int] = {}
+        for decision, count in (objections or {}).items():
+            counts = self.would_withhold if decision.allowed else self.withheld
+            counts[decision.rule] = counts.get(decision.rule, 0) + count
+
+
+@dataclass(frozen=True, kw_only=True)
+class Review:
+    """A held change or action. `record` is the held write, and `target` the record it would change."""
+
+    id: str
+    kind: ReviewKind
+    status: ReviewStatus
+    causes: tuple[Rule, ...]
+    reason: str
+    user: str | None
+    conversation: str | None
+    event: int
+    opened_at: datetime
+    record: Record | None
+    target: Record | None
+    action: str | None
+    arguments: dict[str, Any] | None
+    expires: datetime | None
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """The records that descend from `record`, and the ids of the conversations that it reached."""
+
+    record: Record
+    descendants: tuple[Record, ...]
+    conversations: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """One link of the audit chain. `actor` is a pseudonym, and `body` the whole signed event."""
+
+    seq: int
+    time: datetime
+    operation: str
+    verdict: Verdict
+    rule: str
+    actor: str
+    policy: str
+    records: tuple[str, ...]
+    hash: str
+    signature: str
+    body: dict[str, Any]

@@ -1,0 +1,138 @@
+"""`chat.state`: a conversation's own encrypted storage, for checkpoints and chat history."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from governed_memory.errors import InvalidInput
+from governed_memory.kernel.decisions import PERMITTED
+from governed_memory.kernel.names import checked_name, checked_names
+from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
+from governed_memory.limits import MAX_STATE_BYTES
+from governed_memory.operations.core import Core
+from governed_memory.operations.requests import Names
+from governed_memory.operations.versions import lapse
+from governed_memory.operations.visit import Caller, Visit, owned, visiting
+from governed_memory.twins import async_twin
+
+
+class StateTransaction:
+    """Reads and writes that commit together, under one audit event. Keys come in the order first written."""
+
+    def __init__(self, visit: Visit) -> None:
+        self._owner = visit.conversation
+        self._entries = visit.ledger.state
+        self._seq = visit.ledger.tenant.next_seq
+        self._tally = {"read": 0, "written": 0, "deleted": 0}
+
+    @property
+    def generation(self) -> int:
+        """How often this conversation has been cleared."""
+        return self._owner.body.generation
+
+    def get(self, key: str, *, namespace: Names = ()) -> bytes | None:
+        return self.get_many([key], namespace=namespace).get(key)
+
+    def get_many(self, keys: Iterable[str], *, namespace: Names = ()) -> dict[str, bytes]:
+        found = self._entries.get_many(self._owner, _namespace(namespace), _keys(keys))
+        self._tally["read"] += len(found)
+        return found
+
+    def items(self, *, namespace: Names = ()) -> dict[str, bytes]:
+        found = self._entries.items(self._owner, _namespace(namespace))
+        self._tally["read"] += len(found)
+        return found
+
+    def keys(self, *, namespace: Names = ()) -> list[str]:
+        return [key for _, key in self._entries.addresses(self._owner, _namespace(namespace))]
+
+    def namespaces(self) -> list[tuple[str, ...]]:
+        return list(dict.fromkeys(namespace for namespace, _ in self._entries.addresses(self._owner, None)))
+
+    def put(self, key: str, value: bytes, *, namespace: Names = ()) -> None:
+        self.put_many({key: value}, namespace=namespace)
+
+    def put_many(self, items: Mapping[str, bytes], *, namespace: Names = (), overwrite: bool = True) -> None:
+        """With `overwrite=False`, a key that is there keeps its value."""
+        within = _namespace(namespace)
+        entries = [((within, checked_name(key, "key")), _value(value)) for key, value in items.items()]
+        self._entries.put(self._owner, entries, self._seq, overwrite=overwrite)
+        self._tally["written"] += len(entries)
+
+    def delete(self, *keys: str, namespace: Names = ()) -> None:
+        self._entries.delete(self._owner, _namespace(namespace), _keys(keys))
+        self._tally["deleted"] += len(keys)
+
+
+class State:
+    """Bytes by key. It is not indexed, labelled or versioned, and only its own conversation reaches it."""
+
+    def __init__(self, core: Core, caller: Caller) -> None:
+        self._core = core
+        self._caller = caller
+
+    @contextmanager
+    def transaction(self) -> Iterator[StateTransaction]:
+        """It holds the tenant's lock, so keep it short, and make no other call to the memory inside it."""
+        caller = self._caller
+        with (
+            self._core.call("state", caller.principal, caller.adapter) as call,
+            visiting(call, caller) as visit,
+        ):
+            transaction = StateTransaction(visit)
+            yield transaction
+            visit.operation.audit(PERMITTED, "state", **transaction._tally)
+
+    def get(self, key: str, *, namespace: Names = ()) -> bytes | None:
+        with self.transaction() as state:
+            return state.get(key, namespace=namespace)
+
+    def items(self, *, namespace: Names = ()) -> dict[str, bytes]:
+        with self.transaction() as state:
+            return state.items(namespace=namespace)
+
+    def put(self, key: str, value: bytes, *, namespace: Names = ()) -> None:
+        with self.transaction() as state:
+            state.put(key, value, namespace=namespace)
+
+    def delete(self, *keys: str, namespace: Names = ()) -> None:
+        with self.transaction() as state:
+            state.delete(*keys, namespace=namespace)
+
+    def clear(self) -> None:
+        """Drop all of it and destroy its key. The conversation starts again, having seen nothing."""
+        caller = self._caller
+        with (
+            self._core.call("clear", caller.principal, caller.adapter) as call,
+            call.transaction() as operation,
+        ):
+            ledger = operation.ledger
+            if conversation := owned(operation, caller.conversation):
+                operation.conversation = conversation.id
+                for review in ledger.reviews.of_conversation(conversation.id):
+                    if review.body.kind is ReviewKind.ACTION and review.status is ReviewStatus.OPEN:
+                        lapse(operation, review)
+                ledger.state.clear(conversation)
+                ledger.conversations.restart(conversation, operation.now)
+            operation.audit(PERMITTED)
+
+    aget = async_twin(get)
+    aitems = async_twin(items)
+    aput = async_twin(put)
+    adelete = async_twin(delete)
+    aclear = async_twin(clear)
+
+
+def _namespace(namespace: Names) -> tuple[str, ...]:
+    return checked_names(namespace, "namespace")
+
+
+def _keys(keys: Iterable[str]) -> list[str]:
+    return [checked_name(key, "key") for key in keys]
+
+
+def _value(value: object) -> bytes:
+    if not isinstance(value, bytes):
+        raise InvalidInput(f"A state value must be bytes, not {type(value).__name__}; serialise it first.")
+    if len(value) > MAX_STATE_BYTES:
+        raise InvalidInput(f"A state value is over the limit of {MAX_STATE_BYTES:,} bytes; split it.")
+    return value

@@ -1,0 +1,125 @@
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+import pytest
+from hypothesis import settings
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from governed_memory import GovernedMemory
+from integrations_tests.support import DANA, JANE, KEY, Clock, hashed_words
+
+os.environ.update(
+    ANONYMIZED_TELEMETRY="False",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    LANGSMITH_TRACING="false",
+    MEM0_TELEMETRY="False",
+)
+os.environ.pop("GOVERNED_MEMORY_KEY", None)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    def find():
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            return probe.getsockname()[1]
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def postgres_server(free_port):
+    """A throwaway PostgreSQL on loopback."""
+    initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
+    if not initdb:
+        refuse = pytest.fail if os.environ.get("CI") else pytest.skip
+        refuse("PostgreSQL's server is not installed (on Debian: apt-get install postgresql)")
+    programs, port = Path(initdb).resolve().parent, free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        # PostgreSQL refuses to run as root.
+        user = "postgres" if os.geteuid() == 0 else None
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [programs / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync")
+        options = f"-c listen_addresses=127.0.0.1 -p {port} -k {folder} -c fsync=off"
+        run("pg_ctl", "-w", "-l", f"{folder}/log", "-o", options, "start")
+        yield f"postgresql://postgres@127.0.0.1:{port}/postgres"
+        run("pg_ctl", "-w", "-m", "immediate", "stop")
+
+
+@pytest.fixture
+def new_postgres_url(postgres_server):
+    """Each call gives an empty schema, which is much quicker to make than a database."""
+
+    def create():
+        schema = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(postgres_server, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {schema}")
+        return f"{postgres_server}?options=-csearch_path%3D{schema}"
+
+    return create
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("new_postgres_url")()
+    return str(tmp_path / "memory")
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def spans():
+    exporter = InMemorySpanExporter()
+    exporter.provider = TracerProvider(shutdown_on_exit=False)
+    exporter.provider.add_span_processor(SimpleSpanProcessor(exporter))
+    return exporter
+
+
+@pytest.fixture
+def open_memory(location, clock):
+    """Opens the same memory on each call, as another process or a restart would."""
+    opened = []
+
+    def open_(policy=None, **options):
+        defaults = {"embedder": hashed_words, "key": KEY, "clock": clock}
+        opened.append(GovernedMemory(location, policy=policy, **defaults | options))
+        return opened[-1]
+
+    yield open_
+    for memory in opened:
+        memory.close()
+
+
+@pytest.fixture
+def memory(open_memory):
+    return open_memory()
+
+
+@pytest.fixture
+def chat(memory):
+    return memory.conversation(JANE, id="ticket-1")
+
+
+@pytest.fixture
+def admin(memory):
+    return memory.admin(DANA)
