@@ -22,7 +22,7 @@ from governed_memory.ledger.ledger import Ledger
 from governed_memory.operations.arguments import checked_count
 from governed_memory.operations.core import Core
 from governed_memory.operations.vectors import Vectorizer
-from governed_memory.operations.visit import Caller, open_conversation, spaces_of
+from governed_memory.operations.visit import Caller, names_of_conversations, open_conversation, spaces_of
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.telemetry import Telemetry
 
@@ -64,6 +64,7 @@ class GovernedMemory:
         ledger = Ledger(location, key)
         clock = clock or partial(datetime.now, UTC)
         self._core = Core(ledger, index, vectorizer, rules, Telemetry(tracer_provider), clock)
+        self._embedder = embedder
         self._finders: dict[Callable[[], CallSite | None], None] = {}
         # Without embedder= the check waits for the first vector, so that auditing needs no model.
         if embedder is not None:
@@ -73,6 +74,11 @@ class GovernedMemory:
             except BaseException:
                 self.close()
                 raise
+
+    @property
+    def embedder(self) -> object:
+        """What was given as `embedder=`."""
+        return self._embedder
 
     def conversation(
         self,
@@ -104,6 +110,11 @@ class GovernedMemory:
             with self._core.call("open", principal) as call:
                 open_conversation(call, caller, earlier, None if within is None else within._caller)
         return Conversation(self._core, caller)
+
+    def conversations(self, principal: Principal) -> list[str]:
+        """The ids of the principal's conversations for their purpose, oldest first."""
+        with self._core.call("conversations", checked_principal(principal)) as call:
+            return names_of_conversations(call)
 
     def admin(self, principal: Principal) -> Admin:
         return Admin(self._core, checked_principal(principal))

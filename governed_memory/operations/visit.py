@@ -14,7 +14,7 @@ from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.conversations import ConversationBody, StoredConversation
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.ledger.reviews import ReviewStatus, StoredReview
-from governed_memory.operations.core import Call, Operation, require
+from governed_memory.operations.core import Call, Operation, judge, require
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,17 @@ def spaces_of(operation: Operation) -> dict[str, str]:
     return {
         audience: operation.ledger.records.space(audience, principal.user) for audience in principal.audiences
     }
+
+
+def names_of_conversations(call: Call) -> list[str]:
+    with call.transaction() as operation:
+        bodies = [each.body for each in operation.ledger.conversations.owned_by(operation.actor)]
+        operation.audit(PERMITTED)
+    return [
+        body.name
+        for body in sorted(bodies, key=lambda body: (body.created_at, body.name))
+        if judge(may_join_conversation, call.principal, is_owner=True, purpose=body.purpose)
+    ]
 
 
 def open_conversation(

@@ -17,6 +17,12 @@ def test_a_conversation_belongs_to_one_user_and_one_purpose(memory, chat, admin,
         assert admin.events()[-1].rule == "conversation.owner"
 
 
+def test_a_principal_lists_only_its_own_conversations(memory, chat):
+    for id, other in enumerate((BOB, replace(JANE, purpose="sales"), replace(JANE, tenant="globex"))):
+        memory.conversation(other, id=str(id))
+    assert memory.conversations(JANE) == [chat.id]
+
+
 def test_each_tenant_has_its_own_ids(memory, chat):
     chat.observe("email")
     assert memory.conversation(replace(BOB, tenant="globex"), id=chat.id).label.origins == set()

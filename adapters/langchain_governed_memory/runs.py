@@ -1,0 +1,160 @@
+"""Finding the LangChain run that a call belongs to.
+
+A config names only its immediate parent run, and a nested agent with a thread of its own starts from an
+empty `configurable`. So two inert callback handlers ride along with every run, through LangChain's configure
+hooks: one marks the top-level run, the other remembers the configs that a call is nested in.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar, cast
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tracers.context import register_configure_hook
+
+from governed_memory import CallSite, GovernedMemory, Principal, Run
+
+Handler = TypeVar("Handler", bound=BaseCallbackHandler)
+
+_RUNTIME = "__pregel_runtime"
+
+
+class _Inert(BaseCallbackHandler):
+    run_inline = True
+    ignore_llm = ignore_retry = ignore_chain = ignore_agent = True
+    ignore_retriever = ignore_chat_model = ignore_custom_event = True
+
+
+class RunMarker(_Inert):
+    def __init__(self) -> None:
+        self.run = Run()
+
+
+class _Enclosure(_Inert):
+    def __init__(self, config: RunnableConfig, outer: "_Enclosure | None") -> None:
+        self.config = config
+        self.outer = outer
+        self.depth: int = outer.depth + 1 if outer else 0
+
+
+@dataclass(frozen=True)
+class _Hook:
+    """LangChain only calls `get` on a hook's variable; this one works its answer out each time."""
+
+    get: Callable[[], BaseCallbackHandler | None]
+
+
+# A config passed straight to a retriever, and the ambient one that it overrides.
+_passed: ContextVar[tuple[RunnableConfig, RunnableConfig | None] | None] = ContextVar("passed", default=None)
+
+
+def connect(memory: GovernedMemory) -> None:
+    """Let every adapter of `memory` find the running LangChain or LangGraph conversation."""
+    _install_hooks()
+    memory.add_site_finder(current_site)
+
+
+def current_site() -> CallSite | None:
+    ambient, passed = var_child_runnable_config.get(), _passed.get()
+    if passed and passed[1] is ambient:
+        return site_of(passed[0])
+    return site_of(ambient) if ambient else None
+
+
+def site_of(config: RunnableConfig) -> CallSite:
+    """The place that `config` describes, within whatever is running."""
+    ambient = var_child_runnable_config.get()
+    marker = handler_of(config, RunMarker) or handler_of(ambient, RunMarker) or RunMarker()
+    configs = [config] if ambient is None or ambient is config else [config, ambient]
+    enclosure = _innermost(configs[-1]) or _innermost(config)
+    while enclosure:
+        configs.append(enclosure.config)
+        enclosure = enclosure.outer
+    site = _named_by_metadata(configs, marker.run)
+    for each in reversed(configs):
+        site = CallSite(
+            run=marker.run, principal=_principal(each), thread=thread_of(each), config=each, outer=site
+        )
+    return cast(CallSite, site)
+
+
+@contextmanager
+def passing(config: RunnableConfig | None) -> Iterator[None]:
+    """LangChain hands a retriever's config to none of its methods, so it is kept here for the call."""
+    token = _passed.set((ensure_config(config), var_child_runnable_config.get()))
+    try:
+        yield
+    finally:
+        _passed.reset(token)
+
+
+def handlers_of(config: RunnableConfig | None, kind: type[Handler]) -> list[Handler]:
+    callbacks = config.get("callbacks") if config else None
+    handlers = callbacks if isinstance(callbacks, list) else callbacks.handlers if callbacks else []
+    return [handler for handler in handlers if isinstance(handler, kind)]
+
+
+def handler_of(config: RunnableConfig | None, kind: type[Handler]) -> Handler | None:
+    return next(iter(handlers_of(config, kind)), None)
+
+
+def thread_of(config: RunnableConfig) -> str | None:
+    thread = config.get("configurable", {}).get("thread_id")
+    return None if thread is None else str(thread)
+
+
+def from_context(config: RunnableConfig, name: str) -> Any:
+    """A field of LangGraph's `context=`, which may be a dict or any object."""
+    context = _context(config)
+    return context.get(name) if isinstance(context, Mapping) else getattr(context, name, None)
+
+
+def _context(config: RunnableConfig) -> Any:
+    return getattr(config.get("configurable", {}).get(_RUNTIME), "context", None)
+
+
+def _principal(config: RunnableConfig) -> Principal | None:
+    stated: Principal | None = config.get("configurable", {}).get("principal")
+    on_context = (_context(config), from_context(config, "principal"))
+    return stated or next((each for each in on_context if isinstance(each, Principal)), None)
+
+
+def _named_by_metadata(configs: list[RunnableConfig], run: Run) -> CallSite | None:
+    """A config handed across a thread pool loses its enclosures, but its metadata keeps the outer thread."""
+    outer = configs[0].get("metadata", {}).get("thread_id")
+    threads = [thread_of(config) for config in configs]
+    if outer is None or threads[0] is None or str(outer) in threads:
+        return None
+    return CallSite(run=run, thread=str(outer), config={"configurable": {}})
+
+
+def _innermost(config: RunnableConfig | None) -> _Enclosure | None:
+    return max(handlers_of(config, _Enclosure), key=lambda enclosure: enclosure.depth, default=None)
+
+
+def _marker_for_new_run() -> RunMarker:
+    return handler_of(var_child_runnable_config.get(), RunMarker) or RunMarker()
+
+
+def _enclosure_for_new_run() -> _Enclosure | None:
+    ambient = var_child_runnable_config.get()
+    if not ambient:
+        return None
+    known = _innermost(ambient)
+    if known and (thread_of(known.config), _principal(known.config)) == (
+        thread_of(ambient),
+        _principal(ambient),
+    ):
+        return known
+    return _Enclosure(ambient, known)
+
+
+@cache
+def _install_hooks() -> None:
+    register_configure_hook(cast("ContextVar[Any]", _Hook(_marker_for_new_run)), True, RunMarker)
+    register_configure_hook(cast("ContextVar[Any]", _Hook(_enclosure_for_new_run)), True)

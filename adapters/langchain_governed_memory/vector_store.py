@@ -1,0 +1,216 @@
+"""A LangChain vector store over the governed index."""
+
+import os
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from langchain_core.documents import Document
+from langchain_core.embeddings import Embeddings
+from langchain_core.vectorstores import VectorStore, VectorStoreRetriever
+from pydantic import ConfigDict
+
+from governed_memory import Conversation, GovernedMemory, InvalidInput, PrincipalSource, Record
+from langchain_governed_memory.documents import as_document
+from langchain_governed_memory.retrievers import ADAPTER, ConfigAwareRetriever
+from langchain_governed_memory.runs import connect, current_site
+
+_RECORD_ID_LENGTH = 36
+
+
+class GovernedVectorStoreRetriever(ConfigAwareRetriever, VectorStoreRetriever):
+    model_config = ConfigDict(extra="forbid")
+
+
+class GovernedVectorStore(VectorStore):
+    """Writes go to one space, and searches cover all that the caller may read. Scores rise from 0 to 1.
+
+    Args:
+        source: What the documents count as. Without it they are the agent's, or `unguarded`.
+        audience: The space to write to. The default is the caller's own.
+        purposes: What the documents may be used for. The default is the caller's purpose.
+        principal: Who calls when neither `with chat:` nor the run's config says.
+        namespace: Confines both writes and searches, as a collection would.
+        ref_field: The metadata field that gives a document's `ref`. Loaders put the path or URL in "source".
+        include_labels: Add each record's label to its metadata, under "governed_memory".
+    """
+
+    def __init__(
+        self,
+        memory: GovernedMemory,
+        *,
+        source: str | None = None,
+        audience: str | None = None,
+        purposes: Iterable[str] | None = None,
+        principal: PrincipalSource | None = None,
+        namespace: str | Sequence[str] = (),
+        ref_field: str | None = "source",
+        include_labels: bool = False,
+    ) -> None:
+        connect(memory)
+        self.memory = memory
+        self._source = source
+        self._audience = audience or "user"
+        self._purposes = purposes if purposes is None or isinstance(purposes, str) else tuple(purposes)
+        self._principal = principal
+        self._namespace = (namespace,) if isinstance(namespace, str) else tuple(namespace)
+        self._ref_field = ref_field
+        self._include_labels = include_labels
+
+    @property
+    def embeddings(self) -> Embeddings | None:
+        return self.memory.embedder if isinstance(self.memory.embedder, Embeddings) else None
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: list[str],
+        embedding: Embeddings | None = None,
+        metadatas: list[dict[str, Any]] | None = None,
+        *,
+        ids: list[str] | None = None,
+        memory: GovernedMemory | str | os.PathLike[str] = ":memory:",
+        **kwargs: Any,
+    ) -> Self:
+        """`memory` is an open memory, or the location of one to open with `embedding`."""
+        if not isinstance(memory, GovernedMemory):
+            memory = GovernedMemory(memory, embedder=embedding)
+        elif embedding is not None and embedding != memory.embedder:
+            raise InvalidInput(
+                "The memory has its own embedder. Give GovernedMemory this one, or pass None here."
+            )
+        store = cls(memory, **kwargs)
+        store.add_texts(texts, metadatas, ids=ids)
+        return store
+
+    def add_texts(
+        self,
+        texts: Iterable[str],
+        metadatas: list[dict[str, Any]] | None = None,
+        *,
+        ids: Sequence[str | None] | None = None,
+        **kwargs: Any,
+    ) -> list[str]:
+        """An id that exists gets a new version. `kwargs` are a write's options, such as `ref`."""
+        if isinstance(texts, str):
+            raise InvalidInput("texts must be a list, not one str.")
+        texts = list(texts)
+        for name, values in (("metadatas", metadatas), ("ids", ids)):
+            if values and len(values) != len(texts):
+                raise InvalidInput(
+                    f"There are {len(texts)} texts but {len(values)} {name}. Give one for each."
+                )
+        if fixed := kwargs.keys() & {"key", "metadata", "audience", "namespace"}:
+            raise InvalidInput(
+                f"{min(fixed)} cannot be given here: use ids=, metadatas= or the store's arguments."
+            )
+        # The indexing API passes this, but a write is always one transaction.
+        kwargs.pop("batch_size", None)
+        keys = [uuid.uuid4().hex if id is None else id for id in ids or [None] * len(texts)]
+        items = [
+            {"text": text, "key": key, "metadata": metadata, "ref": kwargs.get("ref") or self._ref(metadata)}
+            for text, key, metadata in zip(texts, keys, metadatas or [{}] * len(texts), strict=True)
+        ]
+        options: dict[str, Any] = {
+            "source": self._source,
+            "purposes": self._purposes,
+            **self._place,
+            **kwargs,
+        }
+        self._conversation().write_many(items, **options)
+        return keys
+
+    def delete(self, ids: list[str] | None = None, *, ref: str | None = None, **kwargs: Any) -> bool:
+        """Retract documents by id, or all that came from `ref`. False if any of it is held for review."""
+        if kwargs or (ids is None) == (ref is None):
+            raise InvalidInput("delete takes either ids or ref=, and nothing else.")
+        chat = self._conversation()
+        if ref is not None:
+            return all(chat.delete_by_ref(ref, source=self._source, **self._place))
+        return all(chat.delete_many(self._addresses(ids or []), source=self._source))
+
+    def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
+        records = {
+            record.id: record for record in self._conversation().get_many(self._addresses(ids)) if record
+        }
+        return [self._document(record) for record in records.values()]
+
+    def similarity_search_with_score(
+        self, query: str | None, k: int = 4, *, score_threshold: float | None = None, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        """`kwargs` are `Conversation.search`'s, such as `filter`."""
+        options: dict[str, Any] = {"min_score": score_threshold, "namespace": self._namespace, **kwargs}
+        hits = self._conversation().search(query, k, **options)
+        return [(self._document(hit.record, hit.score), hit.score) for hit in hits]
+
+    def similarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        # The base class applies the threshold afterwards, when what it drops has tainted the conversation.
+        return self.similarity_search_with_score(query, k, **kwargs)
+
+    async def asimilarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        return await self.asimilarity_search_with_score(query, k, **kwargs)
+
+    def similarity_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
+        return self._search(query, k, **kwargs)
+
+    def similarity_search_by_vector(
+        self, embedding: list[float], k: int = 4, **kwargs: Any
+    ) -> list[Document]:
+        return self._search(None, k, vector=embedding, **kwargs)
+
+    def max_marginal_relevance_search(
+        self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
+    ) -> list[Document]:
+        return self._search(query, k, fetch_k=fetch_k, diversity=_diversity(lambda_mult), **kwargs)
+
+    def max_marginal_relevance_search_by_vector(
+        self, embedding: list[float], k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
+    ) -> list[Document]:
+        return self._search(
+            None, k, vector=embedding, fetch_k=fetch_k, diversity=_diversity(lambda_mult), **kwargs
+        )
+
+    def as_retriever(self, **kwargs: Any) -> VectorStoreRetriever:
+        """Search options such as `k` and `filter` count whether or not they are inside `search_kwargs`."""
+        fields = {
+            name: kwargs.pop(name) for name in GovernedVectorStoreRetriever.model_fields if name in kwargs
+        }
+        defaults = {"tags": self._get_retriever_tags(), "vectorstore": self}
+        search_kwargs = {**fields.get("search_kwargs", {}), **kwargs}
+        return GovernedVectorStoreRetriever(**{**defaults, **fields, "search_kwargs": search_kwargs})
+
+    @property
+    def _place(self) -> dict[str, Any]:
+        return {"audience": self._audience, "namespace": self._namespace}
+
+    def _conversation(self) -> Conversation:
+        return self.memory.current_conversation(self._principal, site=current_site(), adapter=ADAPTER)
+
+    def _search(self, query: str | None, k: int, **kwargs: Any) -> list[Document]:
+        return [document for document, _ in self.similarity_search_with_score(query, k, **kwargs)]
+
+    def _ref(self, metadata: object) -> str | None:
+        ref = metadata.get(self._ref_field) if isinstance(metadata, dict) else None
+        return ref if isinstance(ref, str) and ref.strip() else None
+
+    def _addresses(self, ids: Sequence[str]) -> list[dict[str, Any]]:
+        """A document's id is its key here, or, if it was written some other way, its record's id."""
+        if isinstance(ids, str):
+            raise InvalidInput("ids must be a list, not one str.")
+        by_key = [{"key": id, **self._place} for id in ids]
+        return by_key + [{"id": id} for id in ids if isinstance(id, str) and len(id) == _RECORD_ID_LENGTH]
+
+    def _document(self, record: Record, score: float | None = None) -> Document:
+        is_here = (record.audience, record.namespace) == (self._audience, self._namespace)
+        id = record.key if is_here and record.key else record.id
+        return as_document(record, id, include_labels=self._include_labels, score=score)
+
+
+def _diversity(lambda_mult: float) -> float:
+    if not 0 <= lambda_mult <= 1:
+        raise InvalidInput("lambda_mult must be a number from 0 to 1.")
+    return 1 - lambda_mult
