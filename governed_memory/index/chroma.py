@@ -3,9 +3,11 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,7 @@ logger = logging.getLogger("governed_memory")
 _BATCH = 500
 _ID_PAGE = 20_000
 _RETRY_SECONDS = 5.0
+_TIMEOUT_SECONDS = 5.0
 _SPACE = {"hnsw:space": "ip"}
 
 
@@ -32,26 +35,42 @@ class _Copy:
     removals: int = -1
 
 
-class _InProcess:
-    """A Chroma of our own. `EphemeralClient` is one for the process, and refuses a second set of settings."""
+class _Client:
+    """A client of our own, for a server's URL or a Chroma in this process.
 
-    def __init__(self) -> None:
+    `EphemeralClient` is one for the process, and refuses a second set of settings. `HttpClient` waits
+    for ever on a server that hangs.
+    """
+
+    def __init__(self, url: str | None) -> None:
         from chromadb.api import ServerAPI
         from chromadb.config import Settings, System
 
-        engine = "chromadb.api.rust.RustBindingsAPI"
-        self._system = System(
-            Settings(anonymized_telemetry=False, is_persistent=False, chroma_api_impl=engine)
-        )
-        self._api = self._system.instance(ServerAPI)  # type: ignore[type-abstract]
+        where: dict[str, Any] = {"chroma_api_impl": "chromadb.api.rust.RustBindingsAPI"}
+        if url:
+            where = {
+                "chroma_api_impl": "chromadb.api.fastapi.FastAPI",
+                "chroma_server_host": url.rstrip("/"),
+                "chroma_server_ssl_enabled": urlsplit(url).scheme == "https",
+                "chroma_server_http_port": 0,  # Required, though a URL's own is used.
+            }
+        self._system = System(Settings(anonymized_telemetry=False, is_persistent=False, **where))
+        self._api: Any = self._system.instance(ServerAPI)  # type: ignore[type-abstract]
         self._system.start()
-        self.delete_collection = self._api.delete_collection
+        if url:
+            self._api._session.timeout = _TIMEOUT_SECONDS
 
     def get_or_create_collection(self, name: str, metadata: dict[str, Any], embedding_function: None) -> Any:
         from chromadb.api.models.Collection import Collection
 
         model = self._api.get_or_create_collection(name, metadata=metadata)
         return Collection(self._api, model, embedding_function=embedding_function)
+
+    def discard(self, name: str) -> None:
+        from chromadb.errors import NotFoundError
+
+        with suppress(NotFoundError):
+            self._api.delete_collection(name)
 
     def close(self) -> None:
         self._system.stop()
@@ -62,11 +81,19 @@ class ChromaMirror:
         self._target = _checked_target(target)
         self._client: Any = None
         self._copies: dict[str, _Copy] = {}
-        self._queue: dict[Space, bool] = {}
+        # False once the cache has let a space go, so that a search in flight cannot bring it back.
+        self._wanted: WeakKeyDictionary[Space, bool] = WeakKeyDictionary()
+        self._queue: dict[Space, None] = {}
         self._lock = threading.Lock()
         self._worker: threading.Thread | None = None
         self._retry_at = 0.0
         self._closed = False
+        self._used = False
+
+    def for_child(self) -> "ChromaMirror | None":
+        """After a fork. Chroma's threads stay behind in the parent, and a child that needs them hangs."""
+        is_ours = self._target is None or isinstance(self._target, str)
+        return ChromaMirror(self._target) if is_ours and not self._used else None
 
     def nearest(self, space: Space, query: Vectors, count: int) -> tuple[NDArray[np.int64], int] | None:
         """The positions of the nearest records, and the watermark. None while Chroma cannot answer."""
@@ -77,11 +104,10 @@ class ChromaMirror:
         try:
             (ids,) = copy.collection.query(query_embeddings=[query], n_results=count, include=[])["ids"]
             positions = np.array([_position(id) for id in ids], np.int64)
+            if len(ids) < expected:
+                _require_whole(copy)
         except Exception as error:  # noqa: BLE001  Exact scoring gives the same answer.
-            self._give_up(space, type(error).__name__)
-            return None
-        if len(ids) < expected and copy.collection.count() < len(copy.ids):
-            self._give_up(space, "its collection lost vectors")
+            self._give_up(space, error)
             return None
         return positions, watermark
 
@@ -93,11 +119,22 @@ class ChromaMirror:
             if behind <= slack:
                 return
         if time.monotonic() >= self._retry_at:
-            self._enqueue(space, keep=True)
+            self.load(space)
+
+    def load(self, space: Space) -> None:
+        """Have the copy catch up in the background, even just after a failure."""
+        with self._lock:
+            if self._wanted.setdefault(space, True):
+                self._enqueue(space)
+
+    def follows(self, space: Space) -> bool:
+        return self._wanted.get(space, False)
 
     def forget(self, space: Space) -> None:
-        if space.id in self._copies or space in self._queue:
-            self._enqueue(space, keep=False)
+        with self._lock:
+            followed, self._wanted[space] = self.follows(space), False
+            if followed:
+                self._enqueue(space)
 
     def wait(self) -> None:
         while worker := self._worker:
@@ -111,14 +148,14 @@ class ChromaMirror:
             self._client.close()
         self._client = None
 
-    def _enqueue(self, space: Space, *, keep: bool) -> None:
-        with self._lock:
-            self._queue[space] = keep
-            if self._worker is None and self._should_go_on():
-                self._worker = threading.Thread(
-                    target=self._work, name="governed-memory-chroma", daemon=False
-                )
-                self._worker.start()
+    def _enqueue(self, space: Space) -> None:
+        """Hold the lock."""
+        self._queue[space] = None
+        if self._worker is None and self._should_go_on():
+            self._used = True
+            worker = threading.Thread(target=self._work, name="governed-memory-chroma", daemon=False)
+            worker.start()
+            self._worker = worker
 
     def _should_go_on(self) -> bool:
         # Not a daemon, which would be killed inside Chroma's native code; so it must notice the exit itself.
@@ -131,15 +168,14 @@ class ChromaMirror:
                     self._worker = None
                     return
                 space = next(iter(self._queue))
-                keep = self._queue.pop(space)
+                del self._queue[space]
             try:
-                if not keep:
+                if not self.follows(space):
                     self._drop(space)
                 elif self._advance(space):
-                    with self._lock:
-                        self._queue.setdefault(space, True)
+                    self.load(space)
             except Exception as error:  # noqa: BLE001  Reported, and tried again by a later search.
-                self._give_up(space, type(error).__name__)
+                self._give_up(space, error)
 
     def _advance(self, space: Space) -> bool:
         """Copy one batch, so that a huge space delays neither others nor the exit. True if more is left."""
@@ -157,13 +193,13 @@ class ChromaMirror:
             copy.collection.upsert(ids=[ids[at] for at in missing], embeddings=vectors[missing])
             copy.ids.update(ids)
         more = len(records) == _BATCH
-        copy.watermark = (
-            records[-1][0] if more else max(revision, copy.watermark, *(at for at, _ in records[-1:]))
-        )
+        if not more:
+            _require_whole(copy)
+        copy.watermark = records[-1][0] if more else revision
         return more
 
     def _attach(self, space: Space) -> _Copy:
-        self._client = self._client or _connect(self._target)
+        self._client = self._client or _connected(self._target)
         collection = self._client.get_or_create_collection(
             _name(space), metadata=_SPACE, embedding_function=None
         )
@@ -184,15 +220,28 @@ class ChromaMirror:
             copy.collection.delete(ids=dead[start : start + _BATCH])
 
     def _drop(self, space: Space) -> None:
-        if space.id in self._copies and self._copies[space.id].space is space:
-            del self._copies[space.id]
-            if self._target is None:
-                self._client.delete_collection(_name(space))
+        copy = self._copies.get(space.id)
+        if copy is None or copy.space is space:
+            self._copies.pop(space.id, None)
+            if self._target is None and self._client is not None:
+                self._client.discard(_name(space))
 
-    def _give_up(self, space: Space, cause: str) -> None:
+    def _give_up(self, space: Space, error: Exception) -> None:
         self._copies.pop(space.id, None)
         self._retry_at = time.monotonic() + _RETRY_SECONDS
+        cause = "its collection lost vectors" if isinstance(error, _LostVectors) else type(error).__name__
         logger.warning("Chroma failed (%s). Searches are scored exactly until it has caught up.", cause)
+
+
+class _LostVectors(Exception):
+    """Something else deleted from the collection."""
+
+
+def _require_whole(copy: _Copy) -> None:
+    # Ids join after their upsert and leave before their delete, so both counts bound a whole collection.
+    before = len(copy.ids)
+    if copy.collection.count() < min(before, len(copy.ids)):
+        raise _LostVectors
 
 
 def _checked_target(target: object) -> object:
@@ -203,16 +252,8 @@ def _checked_target(target: object) -> object:
     raise InvalidInput('chroma= takes a server\'s URL, such as "http://127.0.0.1:8000", or a Chroma client.')
 
 
-def _connect(target: object) -> Any:
-    if not isinstance(target, str):
-        return target or _InProcess()
-    import chromadb
-    from chromadb.config import Settings
-
-    url = urlsplit(target)
-    settings = Settings(anonymized_telemetry=False)
-    port = url.port or (443 if url.scheme == "https" else 80)
-    return chromadb.HttpClient(target, port=port, ssl=url.scheme == "https", settings=settings)
+def _connected(target: object) -> Any:
+    return _Client(target) if target is None or isinstance(target, str) else target
 
 
 def _name(space: Space) -> str:

@@ -51,8 +51,8 @@ class HybridIndex:
     def load_chroma(self, spaces: Sequence[Space]) -> None:
         if self._mirror:
             for space in spaces:
-                if len(space) >= max(self._exact_below, 1):
-                    self._mirror.follow(space, space.revision, slack=0)
+                if len(space) >= max(self._exact_below, 1) or self._mirror.follows(space):
+                    self._mirror.load(space)
             self._mirror.wait()
 
     def close(self) -> None:
@@ -63,8 +63,8 @@ class HybridIndex:
 
     def _notice_fork(self) -> None:
         if self._process != os.getpid():
-            # Chroma's threads stay behind in the parent, and a child that touches it hangs.
-            self._left_behind, self._mirror = self._mirror, None
+            # Kept, since even freeing the parent's Chroma would wait for its threads.
+            self._left_behind, self._mirror = self._mirror, self._mirror and self._mirror.for_child()
             self._start_empty()
 
     def _cached(self, id: str) -> Space:

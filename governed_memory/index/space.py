@@ -150,10 +150,11 @@ class Space:
             chosen, objections = self._judged(selection)
             if query_terms is not None:
                 chosen &= columns["indexed"]
-            if selection.namespace and size:
-                chosen &= np.array(list(map(selection.namespace, self._namespaces.values)))[
-                    columns["namespace"]
-                ]
+            if selection.namespace:
+                matching = np.zeros(len(self._namespaces.values), np.bool_)
+                for number in np.unique(columns["namespace"][chosen]).tolist():
+                    matching[number] = bool(selection.namespace(self._namespaces.values[number]))
+                chosen &= matching[columns["namespace"]]
             rows = chosen.nonzero()[0]
             if selection.metadata:
                 rows = rows[[selection.metadata(self._entries[row].metadata) for row in rows.tolist()]]
@@ -177,7 +178,9 @@ class Space:
     def indexed_after(self, position: int, limit: int | None = None) -> tuple[list[tuple[int, str]], Rows]:
         """The position and id of each searchable record after `position`, and its row. Hold the lock."""
         columns = self._columns[: len(self._entries)]
-        rows = (columns["live"] & columns["indexed"] & (columns["position"] > position)).nonzero()[0][:limit]
+        # Past the revision there may be gaps, if following the ledger failed half-way.
+        settled = (columns["position"] > position) & (columns["position"] <= self.revision)
+        rows = (columns["live"] & columns["indexed"] & settled).nonzero()[0][:limit]
         ids = [self._entries[row].id for row in rows.tolist()]
         return list(zip(columns["position"][rows].tolist(), ids, strict=True)), rows
 
