@@ -23,13 +23,18 @@ def folder_key(folder: Path | None, *, ledger_is_new: bool) -> MasterKey:
             f"PostgreSQL needs a master key: pass key= or set {KEY_VARIABLE}. {_HOW_TO_MAKE_ONE}"
         )
     path = folder / KEY_FILE
-    if not path.exists():
-        if not ledger_is_new:
-            raise MasterKeyError(
-                f"This memory has data but no master key. Restore {path}, pass key= or set {KEY_VARIABLE}."
-            )
-        _write_key(path)
-    return _checked(path.read_bytes().strip())
+    if not ledger_is_new and not path.exists():
+        raise MasterKeyError(
+            f"This memory has data but no master key. Restore {path}, pass key= or set {KEY_VARIABLE}."
+        )
+    try:
+        if not path.exists():
+            _write_key(path)
+        return _checked(path.read_bytes().strip())
+    except OSError as error:
+        raise MasterKeyError(
+            f"{path} cannot be used: {error.strerror}. Correct that, pass key= or set {KEY_VARIABLE}."
+        ) from error
 
 
 def _checked(secret: object) -> MasterKey:

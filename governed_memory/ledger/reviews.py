@@ -102,26 +102,25 @@ class Reviews:
             "seq": seq,
         }
         self._sql.flush_keys()
-        self._sql.run(_ADD, [fixed | _changing_columns(review)])
+        self._sql.run(_ADD, [fixed | self._changing_columns(review)])
         return review
 
     def save(self, review: StoredReview, status: ReviewStatus) -> None:
         review.status = status
-        self._sql.run(_SAVE, [{"of": review.id, **_changing_columns(review)}])
+        self._sql.run(_SAVE, [{"of": review.id, **self._changing_columns(review)}])
 
     def _open(self, row: AnyRow) -> StoredReview:
         key = self._sql.key_of(row)
-        body = _BODY.validate_json(key.open(row.body, _place(row.id, row.lookup, row.status)))
+        place = self._place(row.id, row.conversation, row.lookup, row.status)
+        body = _BODY.validate_json(key.open(row.body, place))
         return StoredReview(
             row.id, row.conversation, row.lookup, ReviewStatus(row.status), row.seq, key, body
         )
 
+    def _changing_columns(self, review: StoredReview) -> dict[str, object]:
+        place = self._place(review.id, review.conversation, review.lookup, review.status)
+        return {"status": review.status.value, "body": review.key.seal(_BODY.dump_json(review.body), place)}
 
-def _changing_columns(review: StoredReview) -> dict[str, object]:
-    place = _place(review.id, review.lookup, review.status)
-    return {"status": review.status.value, "body": review.key.seal(_BODY.dump_json(review.body), place)}
-
-
-def _place(id: str, lookup: str, status: str) -> str:
-    """Binds the status, so that nobody approves with an UPDATE."""
-    return f"review/{id}/{lookup}/{status}"
+    def _place(self, id: str, conversation: str, lookup: str, status: str) -> str:
+        """Binds the clear columns: an UPDATE neither approves a review nor hands it to another tenant."""
+        return f"review/{id}/{conversation}/{lookup}/{status}/{self._sql.tenant}"

@@ -1,11 +1,15 @@
 """Bringing a ledger to the current format."""
 
+import threading
 from pathlib import Path
 
 from sqlalchemy import Connection, column, inspect, select, table
 
 from governed_memory.errors import FormatError
 from governed_memory.ledger.schema import FORMAT, VERSION_TABLE
+
+# Alembic keeps the connection in a global, so two threads would migrate each other's databases.
+_ALEMBIC = threading.Lock()
 
 
 def stored_format(connection: Connection) -> str | None:
@@ -28,4 +32,5 @@ def migrate(connection: Connection) -> None:
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    command.upgrade(config, FORMAT)
+    with _ALEMBIC:
+        command.upgrade(config, FORMAT)
