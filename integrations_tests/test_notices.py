@@ -1,0 +1,65 @@
+import pytest
+
+from governed_memory import Denied
+from integrations_tests.support import JANE
+
+
+@pytest.fixture
+def location():
+    return ":memory:"
+
+
+def test_what_is_allowed_is_not_logged(chat, caplog):
+    chat.write("tea"), chat.search("tea"), chat.authorize("refund")
+    assert caplog.messages == []
+
+
+def test_a_denial_is_logged_once_for_each_cause(memory, chat, caplog):
+    for source in ("email", "email", "web"):
+        tainted = memory.conversation(JANE)
+        tainted.observe(source)
+        tainted.authorize("refund")
+        pytest.raises(Denied, chat.write, "news", audience="tenant")
+    email, membership, web = caplog.messages
+    assert "'refund': deny [action.tainted]" in email
+    assert '[sources] trusted = ["email"]' in email
+    assert '[actions.refund] otherwise = "review"' in email
+    assert '[sources] trusted = ["web"]' in web
+    assert "deny [space.membership]" in membership
+    assert 'roles=["publisher"]' in membership
+    assert {(record.name, record.levelname) for record in caplog.records} == {("governed_memory", "WARNING")}
+
+
+def test_a_hold_is_logged_once(chat, caplog):
+    for key in "ab":
+        chat.write("mine", key=key)
+        chat.delete(key=key, source="email")
+    (message,) = caplog.messages
+    assert "hold [version.less_trusted]" in message
+    assert '[sources] unverified = ["email"]' in message
+
+
+@pytest.mark.parametrize(
+    ("policy", "rule", "line"),
+    [
+        ({}, "withhold [trust.untrusted]", '[sources] unverified = ["web"]'),
+        ({"mode": "monitor"}, "would withhold [trust.untrusted]", '[sources] unverified = ["web"]'),
+        (
+            {"sources": {"trusted": ["web"]}, "purposes": {"support": {"sources": ["user"]}}},
+            "withhold [purpose.sources]",
+            '[purposes.support] sources = ["user", "web"]',
+        ),
+    ],
+)
+def test_a_write_that_nobody_could_read_is_logged_once(open_memory, caplog, policy, rule, line):
+    chat = open_memory(policy).conversation(JANE)
+    chat.write("one", source="web"), chat.write("two", source="web")
+    (message,) = caplog.messages
+    assert f"kept from later reads: {rule}" in message
+    assert message.endswith(line)
+
+
+def test_a_write_that_one_of_its_purposes_can_read_is_not_logged(open_memory, caplog):
+    chat = open_memory({"purposes": {"sales": {"sources": ["crm"]}}}).conversation(JANE)
+    chat.write("tea", purposes=["sales", "support"])
+    assert caplog.messages == []
