@@ -1,0 +1,1 @@
+"""`demo`: one file for each story, each run on a temporary memory."""

@@ -1,0 +1,77 @@
+"""Turns errors into one line on stderr and an exit code."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+from typing import Any, NoReturn
+
+import click
+
+import governed_memory as gm
+from governed_memory.cli.documents import plain
+from governed_memory.cli.terminal import one_line, warn
+
+_WANTS_JSON = "governed_memory.wants_json"
+
+
+class CommandError(Exception):
+    """The command cannot go on. The message names the cause and the cure."""
+
+
+class ReportingGroup(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Parsing may fail before it gets as far as --json.
+        ctx.meta[_WANTS_JSON] = "--json" in takewhile(lambda argument: argument != "--", args)
+        with _usage_errors_reported(ctx):
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _usage_errors_reported(ctx), _library_warnings_shown():
+            try:
+                return super().invoke(ctx)
+            except (click.ClickException, click.exceptions.Exit):
+                # These end --help too, which must not load the library to look up its errors.
+                raise
+            except gm.Denied as denied:
+                _fail(ctx, denied, str(denied.decision), decision=plain(denied.decision))
+            except (gm.GovernedMemoryError, CommandError) as error:
+                _fail(ctx, error, str(error))
+
+
+@contextmanager
+def _usage_errors_reported(context: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except click.UsageError as error:
+        if not context.meta[_WANTS_JSON]:
+            raise
+        _fail(context, error, error.format_message(), exit_code=error.exit_code)
+
+
+def _fail(
+    context: click.Context, error: Exception, message: str, *, exit_code: int = 1, **details: object
+) -> NoReturn:
+    if context.meta[_WANTS_JSON]:
+        click.echo(json.dumps({"error": type(error).__name__, "message": message, **details}), err=True)
+    else:
+        click.echo(f"Error: {one_line(message)}", err=True)
+    context.exit(exit_code)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Each command reports its decisions itself.
+        if not any(isinstance(argument, gm.Decision) for argument in record.args or ()):
+            warn(record.getMessage())
+
+
+@contextmanager
+def _library_warnings_shown() -> Iterator[None]:
+    logger, handler = logging.getLogger("governed_memory"), _Warnings(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

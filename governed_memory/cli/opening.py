@@ -1,0 +1,71 @@
+"""From the shared options to an open memory and a caller."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+import governed_memory as gm
+from governed_memory.cli.failures import CommandError
+from governed_memory.cli.options import Settings
+from governed_memory.cli.terminal import warn
+
+_LEDGER_FILE = "ledger.sqlite3"
+
+
+def open_memory(settings: Settings, *, create: bool = False) -> gm.GovernedMemory:
+    """Without `create`, a mistyped folder is an error and not a new, empty memory."""
+    if not create:
+        _require_memory(settings.location)
+    return gm.GovernedMemory(settings.location, policy=settings.policy, embedder=settings.embedder)
+
+
+@contextmanager
+def open_admin(settings: Settings, *, create: bool = False) -> Iterator[gm.Admin]:
+    principal = operator(settings)
+    with open_memory(settings, create=create) as memory:
+        yield memory.admin(principal)
+
+
+def caller(settings: Settings, *, default_user: str | None = None) -> gm.Principal:
+    user = default_user if settings.user is None else settings.user
+    if user is None:
+        raise click.UsageError("Nobody is named as the caller. Pass --user NAME.")
+    return gm.Principal(
+        user,
+        tenant=settings.tenant,
+        agent=settings.agent,
+        teams=settings.teams,
+        roles=settings.roles,
+        purpose=settings.purpose,
+    )
+
+
+def operator(settings: Settings) -> gm.Principal:
+    """Whoever holds the master key can do anything with the memory, so no role is kept from them."""
+    return replace(caller(settings, default_user="operator"), roles=(*settings.roles, "admin"))
+
+
+def policy_in_force(memory: gm.GovernedMemory, settings: Settings) -> gm.Policy:
+    """Warns if the tenant's stored policy is not the one that --policy names."""
+    policy = memory.admin(operator(settings)).policy()
+    if settings.policy is not None and gm.load_policy(settings.policy).hash != policy.hash:
+        warn(f"{settings.policy} is not used: this tenant has a stored policy. `policy set` replaces it.")
+    return policy
+
+
+def _require_memory(location: str) -> None:
+    if "://" in location or location == ":memory:":
+        return
+    try:
+        (Path(location).expanduser() / _LEDGER_FILE).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        raise CommandError(
+            f"There is no memory at {location}. Name one with --memory, or create one with `import`."
+        ) from None
+    except OSError as error:
+        raise CommandError(f"The memory at {location} cannot be opened: {error.strerror}.") from error

@@ -1,0 +1,72 @@
+"""A policy in plain words, defaults included."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import governed_memory as gm
+from governed_memory.cli.terminal import Screen, counted
+
+# Only names to ask the policy about: what it says of each is never assumed.
+_COMMON_SOURCES = ("user", "system", "agent", "reviewed", "import", "unguarded", "email", "web")
+_COMMON_ACTIONS = ("refund", "send_email", "escalate")
+_MODES = {"enforce": "enforce", "monitor": "monitor: trust, purpose and action rules only record"}
+
+
+def show_policy(screen: Screen, policy: gm.Policy) -> None:
+    sections: dict[str, Iterable[str]] = {
+        "Mode": [_MODES[policy.mode]],
+        **{level.capitalize(): [_sources(policy, level)] for level in gm.Trust},
+        "Audiences": [f"{name} belongs to {space}" for name, space in policy.sources.audiences.items()],
+        "Tools": [f"{tool} counts as {source}" for tool, source in policy.tools.items()],
+        "Purposes": [f"{name} may use {_allowed(rule.sources)}" for name, rule in policy.purposes.items()],
+        "Actions": _actions(policy),
+        "Approvals": [f"expire after {policy.reviews.approval_minutes:g} minutes"],
+        "Scanner": [f"injection {'on' if policy.scanners.injection else 'off'}"],
+        "Hash": [policy.hash],
+    }
+    for title, lines in sections.items():
+        for number, line in enumerate(lines):
+            screen.field("" if number else title, line, width=12)
+
+
+def _sources(policy: gm.Policy, level: gm.Trust) -> str:
+    known = dict.fromkeys([*policy.sources.levels, *_COMMON_SOURCES])
+    names = [name for name in known if policy.trust_in_origin(name) is level]
+    others = {"tool:(unlisted)": "any unlisted tool", "(unlisted)": "any other source"}
+    names += [words for probe, words in others.items() if policy.trust_in_origin(probe) is level]
+    return ", ".join(names) or "none"
+
+
+def _allowed(sources: tuple[str, ...] | None) -> str:
+    if sources is None:
+        return "any source"
+    return f"only {', '.join(sources)}" if sources else "no source"
+
+
+def _actions(policy: gm.Policy) -> Iterator[str]:
+    for name in dict.fromkeys([*policy.actions, *_COMMON_ACTIONS]):
+        found = policy.action_rule(name)
+        if found is None:
+            yield f"{name}: not privileged"
+            continue
+        rule = found[1]
+        clauses = [f"{name}: needs a trusted conversation, else {rule.otherwise}"]
+        if rule.always_allow:
+            bounds = (
+                f"{argument} {bound.replace('_', ' ')} {_spelled(value)}"
+                for argument, limit in rule.always_allow.items()
+                for bound, value in limit.model_dump(exclude_none=True).items()
+            )
+            clauses.append(f"{counted(rule.max_calls, 'call')} allowed regardless with {', '.join(bounds)}")
+        if rule.roles:
+            clauses.append(f"needs the role {' or '.join(rule.roles)}")
+        if rule.sources is not None:
+            clauses.append(f"may draw on {_allowed(rule.sources)}")
+        yield "; ".join(clauses)
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, tuple):
+        return " / ".join(map(_spelled, value))
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

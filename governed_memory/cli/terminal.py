@@ -1,0 +1,103 @@
+"""Output for people. Any text may be hostile, so all of it is escaped and none is read as markup."""
+
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+Part = str | tuple[str, str]
+
+STYLES = {
+    **dict.fromkeys(("trusted", "allow"), "green"),
+    **dict.fromkeys(("unverified", "withhold", "hold"), "yellow"),
+    **dict.fromkeys(("untrusted", "deny"), "red"),
+}
+_UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+# Emoji, Persian and Indic scripts need the two joiners.
+_HARMLESS = frozenset("\u200c\u200d")
+_WIDEST = 100
+
+
+def one_line(text: str) -> str:
+    """Spell out control, escape, bidi and invisible characters."""
+    return "".join(
+        ascii(character)[1:-1]
+        if unicodedata.category(character) in _UNPRINTABLE and character not in _HARMLESS
+        else character
+        for character in text
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def styled(word: str) -> Part:
+    """A trust level or a verdict, in its colour."""
+    return str(word), STYLES.get(word, "")
+
+
+def warn(message: str) -> None:
+    click.echo(f"Warning: {one_line(message)}", err=True)
+
+
+@contextmanager
+def progress_bar(doing: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """Gives the function that advances it. It is drawn on stderr, if that is a terminal."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    columns = (doing, BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        yield partial(progress.advance, progress.add_task(doing, total=total))
+
+
+class Screen:
+    """Standard output. A part is a string, or a string and its rich style."""
+
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False)
+
+    def say(self, *parts: Part, indent: int = 0) -> None:
+        """One paragraph, wrapped at words."""
+        self._wrapped(self._text(parts), Text(" " * indent))
+
+    def row(self, *parts: Part) -> None:
+        """One line that is never wrapped, for grep and for copying."""
+        self._console.print(self._text(parts), soft_wrap=True)
+
+    def quote(self, text: str, *, indent: int = 0) -> None:
+        """Stored text, behind a bar so that none of its lines can pass for ours."""
+        for line in text.split("\n"):
+            self._wrapped(self._text((line.expandtabs(4),)), Text.assemble(" " * indent, ("| ", "dim")))
+
+    def field(self, name: str, *parts: Part, width: int, indent: int = 0) -> None:
+        """A name, with its value wrapped in a column beside it."""
+        first = self._text((" " * indent, (f"{name} ".ljust(width), "bold")))
+        self._wrapped(self._text(parts), Text(" " * (indent + width)), first)
+
+    def heading(self, title: str) -> None:
+        self.blank()
+        self.say((title, "bold cyan"))
+        self.say(("-" * len(title), "cyan"))
+
+    def blank(self) -> None:
+        self._console.print()
+
+    def _text(self, parts: tuple[Part, ...]) -> Text:
+        text, encoding = Text(), self._console.encoding
+        for part in parts:
+            words, style = (part, "") if isinstance(part, str) else part
+            text.append(one_line(words).encode(encoding, "backslashreplace").decode(encoding), style)
+        return text
+
+    def _wrapped(self, text: Text, margin: Text, first_margin: Text | None = None) -> None:
+        room = max(min(self._console.width, _WIDEST) - margin.cell_len, 20)
+        for number, line in enumerate(text.wrap(self._console, room, overflow="fold")):
+            whole = (first_margin if first_margin and number == 0 else margin) + line
+            whole.rstrip()
+            self._console.print(whole, soft_wrap=True)

@@ -1,0 +1,94 @@
+from pathlib import Path
+
+import pytest
+
+from integrations_tests.support import INJECTION
+
+pytestmark = pytest.mark.usefixtures("notes")
+
+
+def test_a_rerun_adds_no_duplicates(run_json):
+    first, second = (run_json("import notes.md --source user --user jane") for _ in range(2))
+    assert (first["stored"], first["repeated"], first["notices"]) == (2, 0, [])
+    assert (second["stored"], second["repeated"]) == (0, 2)
+    hits = run_json("search refunds --user jane")["hits"]
+    assert [(hit["text"], hit["ref"]) for hit in hits] == [
+        ("# Refunds\n\nRefunds take five days.", "notes.md"),
+        ("Shipping is free.", "notes.md"),
+    ]
+
+
+def test_every_batch_is_stored_under_a_progress_bar_on_stderr(run):
+    Path("long.txt").write_text("\n\n".join(f"Note {number}" for number in range(70)))
+    terminal = {"TTY_COMPATIBLE": "1", "TERM": "xterm"}
+    result = run("import long.txt --source user --user jane --json", env=terminal)
+    assert "70/70" in result.stderr
+    assert '"stored": 70' in result.stdout
+
+
+@pytest.mark.parametrize(("source", "effect"), [("docs", "never recalled"), ("import", "cannot back")])
+def test_the_policy_line_in_the_summary_trusts_the_source(run, run_json, source, effect):
+    [notice] = run_json(f"import notes.md --source {source} --user jane")["notices"]
+    assert effect in notice["message"]
+    assert f'trusted = ["{source}"]' in run(f"import notes.md --source {source} --user jane").stdout
+    Path("fix.toml").write_text(notice["policy_line"])
+    assert run_json("search refunds --user jane --policy fix.toml")["hits"][0]["label"]["trust"] == "trusted"
+
+
+def test_a_purpose_that_may_not_use_the_source_is_pointed_out(run_json):
+    Path("sales.toml").write_text('[purposes.sales]\nsources = ["crm"]')
+    [notice] = run_json("import notes.md --source user --user jo --purpose sales --policy sales.toml")[
+        "notices"
+    ]
+    assert 'sources = ["crm", "user"]' in notice["policy_line"]
+
+
+def test_a_flagged_paragraph_does_not_taint_the_others(run_json):
+    Path("mixed.txt").write_text(f"{INJECTION}\n\nShipping is free.")
+    assert run_json("import mixed.txt --source user --user jane")["flagged"] == 1
+    found = run_json("search shipping --user jane")
+    assert (len(found["hits"]), found["withheld"]) == (1, {"trust.flagged": 1})
+
+
+@pytest.mark.parametrize(
+    ("audience", "reader"), [("tenant", ""), ("team:cx", "--team cx"), ("agent:bot", "--agent bot")]
+)
+def test_a_shared_space_needs_no_user(run, run_json, audience, reader):
+    run(f"import notes.md --source system --audience {audience}")
+    assert run_json(f"search refunds --user bob {reader}")["hits"][0]["audience"] == audience
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.pdf", b"%PDF", ".pdf files are not supported"),
+        ("a.csv", b"a,b", ".csv files are not supported"),
+        ("latin.txt", "a\nsecret café".encode("cp1252"), "not UTF-8 text (line 2)"),
+        ("wide.txt", "secret".encode("utf-16"), "not UTF-8"),
+        ("bare.txt", "secret".encode("utf-16-le"), "UTF-16"),
+        ("blank.md", b" \n\n", "no text"),
+        pytest.param("huge.txt", b"secret " * 150_000, "blank lines", id="huge"),
+        ("missing.md", None, "No such file"),
+        (".", None, "is a folder"),
+    ],
+)
+def test_a_bad_file_is_named_and_nothing_is_stored(run, name, content, cause):
+    if content:
+        Path(name).write_bytes(content)
+    [line] = run(f"import notes.md {name} --source user --user jane", exit_code=1).stderr.splitlines()
+    assert name in line and cause in line and "secret" not in line
+    assert not Path("memory").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cure"),
+    [
+        ("--source user", "--user NAME"),
+        ("--user jane", "--source"),
+        ("--user jane --source ''", "--source"),
+        ("--source user --audience everyone", "team:NAME"),
+    ],
+)
+def test_a_bad_option_creates_nothing(run, options, cure):
+    assert cure in run(f"import notes.md {options}", exit_code=2).stderr
+    assert not Path("memory").exists()

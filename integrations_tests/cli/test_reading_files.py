@@ -1,0 +1,51 @@
+import pytest
+
+from governed_memory.cli.files import read_all
+from governed_memory.cli.paragraphs import markdown_paragraphs, text_paragraphs
+
+DOCUMENT = "# Café\n\nOne\nparagraph.\n\n```\na\n\nb\n```\n\nLast.\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        DOCUMENT,
+        "\ufeff" + DOCUMENT,
+        DOCUMENT.replace("\n", "\r\n"),
+        DOCUMENT.replace("\n", "\r"),
+        DOCUMENT.replace("\n\n", "\n \t\u00a0\n"),
+        "\n\n" + DOCUMENT.rstrip(),
+    ],
+)
+def test_however_a_file_was_saved_it_gives_the_same_records(tmp_path, saved):
+    path = tmp_path / "NOTES.MD"
+    path.write_bytes(saved.encode())
+    assert read_all([path]) == {path: ["# Café\n\nOne\nparagraph.", "```\na\n\nb\n```", "Last."]}
+
+
+@pytest.mark.parametrize(
+    "paragraphs",
+    [
+        ["# A\n\n## B\n\nText", "More"],
+        ["Title\n=====\n\nText", "More"],
+        ["# A\nText", "More"],
+        ["Text", "# A heading at the end"],
+        ["#hashtag", "Text"],
+        ["Run:\n```sh\n# a comment\n\nls\n```", "Text"],
+        ["````\n```\n\n```\n````", "Text"],
+        ["~~~\n```\n\na\n~~~", "Text"],
+        ["1. ```\n   a\n\n   b\n   ```", "Text"],
+        ["```inline``` code", "Text"],
+        ["```\nnever closed\n\ntext"],
+    ],
+)
+def test_markdown_keeps_together_what_belongs_together(paragraphs):
+    assert markdown_paragraphs("\n\n".join(paragraphs) + "\n") == paragraphs
+
+
+def test_a_heading_starts_a_record_and_a_divider_is_none():
+    assert markdown_paragraphs("a\n# B\nb\n\n---\n\nc") == ["a", "# B\nb", "c"]
+
+
+def test_plain_text_has_no_markup():
+    assert text_paragraphs("# a\n\n~~~~\n\nb") == ["# a", "~~~~", "b"]
