@@ -53,8 +53,17 @@ class StateTransaction:
 
     def put_many(self, items: Mapping[str, bytes], *, namespace: Names = (), overwrite: bool = True) -> None:
         """With `overwrite=False`, a key that is there keeps its value."""
-        within = _namespace(namespace)
-        entries = [((within, checked_name(key, "key")), _value(value)) for key, value in items.items()]
+        self.put_across({_namespace(namespace): items}, overwrite=overwrite)
+
+    def put_across(
+        self, items: Mapping[tuple[str, ...], Mapping[str, bytes]], *, overwrite: bool = True
+    ) -> None:
+        """`put_many` for several namespaces, in one statement."""
+        entries = [
+            ((_namespace(namespace), checked_name(key, "key")), _value(value))
+            for namespace, values in items.items()
+            for key, value in values.items()
+        ]
         self._entries.put(self._owner, entries, self._seq, overwrite=overwrite)
         self._tally["written"] += len(entries)
 
