@@ -19,7 +19,8 @@ def test_a_denial_is_logged_once_for_each_cause(memory, chat, caplog):
         tainted = memory.conversation(JANE)
         tainted.observe(source)
         tainted.authorize("refund")
-        pytest.raises(Denied, chat.write, "news", audience="tenant")
+        with pytest.raises(Denied):
+            chat.write("news", audience="tenant")
     email, membership, web = caplog.messages
     assert "'refund': deny [action.tainted]" in email
     assert '[sources] trusted = ["email"]' in email

@@ -82,14 +82,18 @@ def test_each_kind_of_decision_is_a_child_with_its_count(memory, chat, traced):
     assert span.attributes["gen_ai.memory.record.count"] == 1
 
 
-def test_failures_mark_the_span_and_only_a_denial_is_a_decision(chat, traced):
-    for error, audience, expected in [
-        (Denied, "tenant", {"deny space.membership": 1}),
-        (InvalidInput, "", {}),
-    ]:
-        span, decisions = traced(lambda e=error, a=audience: pytest.raises(e, chat.write, "x", audience=a))
-        assert (span.status.status_code, span.attributes["error.type"]) == (StatusCode.ERROR, error.__name__)
-        assert decisions == expected
+@pytest.mark.parametrize(
+    ("audience", "error", "expected"),
+    [("tenant", Denied, {"deny space.membership": 1}), ("", InvalidInput, {})],
+)
+def test_failures_mark_the_span_and_only_a_denial_is_a_decision(chat, traced, audience, error, expected):
+    def failing():
+        with pytest.raises(error):
+            chat.write("news", audience=audience)
+
+    span, decisions = traced(failing)
+    assert (span.status.status_code, span.attributes["error.type"]) == (StatusCode.ERROR, error.__name__)
+    assert decisions == expected
 
 
 async def test_spans_nest_under_the_applications_and_events_name_its_trace(chat, admin, spans):

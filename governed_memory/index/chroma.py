@@ -55,10 +55,10 @@ class _Client:
                 "chroma_server_http_port": 0,  # Required, though a URL's own is used.
             }
         self._system = System(Settings(anonymized_telemetry=False, is_persistent=False, **where))
-        self._api: Any = self._system.instance(ServerAPI)  # type: ignore[type-abstract]
+        self._api = self._system.instance(ServerAPI)  # type: ignore[type-abstract]
         self._system.start()
         if url:
-            self._api._session.timeout = _TIMEOUT_SECONDS
+            self._api._session.timeout = _TIMEOUT_SECONDS  # type: ignore[attr-defined]
 
     def get_or_create_collection(self, name: str, metadata: dict[str, Any], embedding_function: None) -> Any:
         from chromadb.api.models.Collection import Collection
