@@ -24,9 +24,10 @@ from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
 from governed_memory.memory import GovernedMemory
+from governed_memory.operations.acting import ParallelCalls
 from governed_memory.operations.requests import WriteOptions
 from governed_memory.policies import load_policy
-from governed_memory.results import Event, Hit, Lineage, Record, Results, Review
+from governed_memory.results import Event, Explanation, Hit, Lineage, Record, Results, Review
 from governed_memory.state import State, StateTransaction
 from governed_memory.twins import async_twin
 
@@ -39,6 +40,7 @@ __all__ = [
     "Denied",
     "EmbedderError",
     "Event",
+    "Explanation",
     "FormatError",
     "GovernedMemory",
     "GovernedMemoryError",
@@ -48,6 +50,7 @@ __all__ = [
     "Lineage",
     "MasterKeyError",
     "NotFound",
+    "ParallelCalls",
     "Policy",
     "PolicyError",
     "Principal",

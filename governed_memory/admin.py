@@ -1,25 +1,24 @@
 """`Admin`: reviews, quarantine, policy and the audit chain of one tenant."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from itertools import islice
 
-from governed_memory.errors import InvalidInput, TamperedError
+from governed_memory.errors import InvalidInput
 from governed_memory.kernel import chain
-from governed_memory.kernel.chain import Link, Verification
-from governed_memory.kernel.decisions import PERMITTED, Verdict
+from governed_memory.kernel.chain import Verification
+from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.gates.access import AUDITOR, REVIEWER, may_administer
 from governed_memory.kernel.names import checked_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.reviews import ReviewStatus
-from governed_memory.operations import curating, reviewing
+from governed_memory.operations import curating, explaining, reviewing
 from governed_memory.operations.arguments import checked_count, checked_flag, checked_text
 from governed_memory.operations.core import Call, Core, Operation, require
+from governed_memory.operations.presenting import present_event
 from governed_memory.policies import PolicySource, load_policy
-from governed_memory.results import Event, Lineage, Record, Review
+from governed_memory.results import Event, Explanation, Lineage, Record, Review
 
 
 class Admin:
@@ -102,7 +101,12 @@ class Admin:
             links = islice(
                 ledger.tenant.links(after), None if limit is None else checked_count(limit, "limit", 2**62)
             )
-            return [_event(link) for link in links]
+            return [present_event(link) for link in links]
+
+    def explain(self, event: int) -> Explanation:
+        """In plain words, why the decision of that sequence number fell as it did, and what led to it."""
+        with self._changing("explain", REVIEWER) as operation:
+            return explaining.explain(operation, checked_count(event, "event", 2**62))
 
     def verify(self) -> Verification:
         """Check every hash and signature. The result names the first event that is missing or altered."""
@@ -125,25 +129,3 @@ class Admin:
     def _changing(self, name: str, *roles: str) -> Iterator[Operation]:
         with self._call(name, *roles) as call, call.transaction() as operation:
             yield operation
-
-
-def _event(link: Link) -> Event:
-    try:
-        body = json.loads(link.body)
-        return Event(
-            seq=link.seq,
-            time=datetime.fromisoformat(body["time"]),
-            operation=body["operation"],
-            verdict=Verdict(body["verdict"]),
-            rule=body["rule"],
-            actor=body["actor"],
-            policy=body["policy"],
-            records=tuple(body.get("records", ())),
-            hash=link.head.hash,
-            signature=link.signature.hex(),
-            body=body,
-        )
-    except (ValueError, KeyError, TypeError):
-        raise TamperedError(
-            f"Audit event {link.seq} is unreadable. Run `governed-memory audit verify`."
-        ) from None

@@ -277,13 +277,17 @@ class Conversation:
 
     def authorize(self, action: str, arguments: Mapping[str, Any] | None = None) -> Decision:
         """Whether the action may run now. Allowing it spends the approval or allowance that it needed."""
-        try:
-            with self._call("authorize") as call:
-                if not isinstance(arguments, Mapping | None):
-                    raise InvalidInput(f"arguments must be a dict, not {type(arguments).__name__}.")
-                return acting.authorize(call, self._caller, checked_name(action, "action"), arguments or {})
-        except Denied as denied:
-            return denied.decision
+        return self._authorize(action, arguments, is_tool=False)
+
+    def authorize_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        among: acting.ParallelCalls | None = None,
+    ) -> Decision:
+        """For guards: `authorize` a tool call and, if it may run, `observe` its output before it does."""
+        return self._authorize(name, arguments, is_tool=True, among=among)
 
     awrite = async_twin(write)
     awrite_many = async_twin(write_many)
@@ -300,9 +304,33 @@ class Conversation:
     aobserve = async_twin(observe)
     ascreen = async_twin(screen)
     aauthorize = async_twin(authorize)
+    aauthorize_tool = async_twin(authorize_tool)
 
     def _call(self, name: str) -> AbstractContextManager[Call]:
         return self._core.call(name, self._caller.principal, self._caller.adapter)
+
+    def _authorize(
+        self,
+        action: str,
+        arguments: Mapping[str, Any] | None,
+        *,
+        is_tool: bool,
+        among: acting.ParallelCalls | None = None,
+    ) -> Decision:
+        try:
+            with self._call("authorize") as call:
+                if not isinstance(arguments, Mapping | None):
+                    raise InvalidInput(f"arguments must be a dict, not {type(arguments).__name__}.")
+                return acting.authorize(
+                    call,
+                    self._caller,
+                    checked_name(action, "action"),
+                    arguments or {},
+                    is_tool=is_tool,
+                    among=among,
+                )
+        except Denied as denied:
+            return denied.decision
 
     def _source(self, source: str | None) -> str:
         return optional_name(source, "source") or self._caller.default_source

@@ -1,7 +1,7 @@
 """Who is calling, worked out once for every adapter."""
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,7 +33,7 @@ class CallSite:
 
     Attributes:
         config: Handed to a `principal=` that is a function.
-        guarded: A guard observes this run's tools, so the conversation's label can be relied on.
+        guarded_by: The memories whose guards see the tools here, so that their labels can be relied on.
         outer: The agent that this one is nested in.
     """
 
@@ -41,7 +41,7 @@ class CallSite:
     principal: Principal | None = None
     thread: str | None = None
     config: Any = None
-    guarded: bool = False
+    guarded_by: Collection[object] = ()
     outer: "CallSite | None" = None
 
     def _outwards(self) -> Iterator["CallSite"]:
@@ -60,6 +60,7 @@ def checked_principal(principal: object) -> Principal:
 
 
 def identify(
+    memory: object,
     current: Caller | None,
     site: CallSite | None,
     source: PrincipalSource | None,
@@ -83,7 +84,7 @@ def identify(
         within=tuple(names[1:]),
         home=threads[-1] if threads else current.home or current.conversation if current else None,
         adapter=adapter,
-        default_source="agent" if current or any(each.guarded for each in sites) else UNGUARDED,
+        default_source="agent" if current or any(memory in each.guarded_by for each in sites) else UNGUARDED,
         generations=sites[0].run._generations,
     )
 

@@ -80,6 +80,11 @@ class GovernedMemory:
         """What was given as `embedder=`."""
         return self._embedder
 
+    @property
+    def policy(self) -> Policy:
+        """What was given as `policy=`. `Admin.policy` gives the one in force for a tenant."""
+        return self._core.policy
+
     def conversation(
         self,
         principal: Principal,
@@ -140,7 +145,9 @@ class GovernedMemory:
         """
         current = next((chat._caller for chat in reversed(entered.get()) if chat._core is self._core), None)
         site = site or next(filter(None, (find() for find in list(self._finders))), None)
-        return Conversation(self._core, identify(current, site, principal, thread=thread, adapter=adapter))
+        return Conversation(
+            self._core, identify(self, current, site, principal, thread=thread, adapter=adapter)
+        )
 
     def add_site_finder(self, finder: Callable[[], CallSite | None]) -> None:
         """For adapters: teach this memory to find a framework's run, so that other adapters join it too."""

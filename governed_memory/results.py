@@ -123,3 +123,17 @@ class Event:
     hash: str
     signature: str
     body: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why an event's decision fell as it did. Each trail leads from the decision back to one cause."""
+
+    event: Event
+    summary: str
+    trails: tuple[tuple[str, ...], ...]
+    remedy: str
+
+    def __str__(self) -> str:
+        trails = ["\n".join(f"  {step}" for step in trail) for trail in self.trails]
+        return "\n\n".join(filter(None, [self.summary, *trails, self.remedy]))

@@ -42,6 +42,7 @@ class Rule(StrEnum):
     ACTION_QUARANTINED = "action.quarantined"
     ACTION_SOURCES = "action.sources"
     ACTION_ROLES = "action.roles"
+    REVIEW_OPEN = "review.open"
     REVIEW_APPROVED = "review.approved"
     REVIEW_REJECTED = "review.rejected"
     REVIEW_LAPSED = "review.lapsed"
@@ -62,6 +63,7 @@ _MONITORABLE = frozenset(
         Rule.ACTION_TAINTED,
         Rule.ACTION_SOURCES,
         Rule.ACTION_ROLES,
+        Rule.REVIEW_OPEN,
     }
 )
 

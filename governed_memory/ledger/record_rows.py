@@ -34,6 +34,7 @@ class Content:
     parents: tuple[str, ...] = ()
     confidence: float | None = None
     index: bool | str = True
+    flagged: bool = False
 
 
 @dataclass(frozen=True)

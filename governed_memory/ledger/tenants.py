@@ -17,6 +17,7 @@ _READ = select(tenants).where(tenants.c.name == bindparam("name"))
 _LOCK = _READ.with_for_update()
 _SAVE = update(tenants).where(tenants.c.name == bindparam("of"))
 _APPEND = insert(events)
+_EVENT = select(events).where(events.c.tenant == bindparam("tenant"), events.c.seq == bindparam("seq"))
 _EVENTS = (
     select(events.c.seq, events.c.body, events.c.signature)
     .where(events.c.tenant == bindparam("tenant"), events.c.seq > bindparam("after"))
@@ -41,7 +42,7 @@ class Tenant:
             row = sql.first(_LOCK, name=sql.tenant)
         if row is not None:
             self.head, self.revision, self.policy = Head(row.seq, row.hash), row.revision, row.policy
-            self.is_authentic = hmac.compare_digest(row.mac.encode(), self._mac().encode())
+            self.is_authentic = hmac.compare_digest(_as_bytes(row.mac), self._mac().encode())
 
     def require_authentic(self) -> None:
         if not self.is_authentic:
@@ -69,6 +70,10 @@ class Tenant:
             for seq, body, signature in rows:
                 yield Link(seq, _as_bytes(body), _as_bytes(signature))
             after = rows[-1].seq
+
+    def link(self, seq: int) -> Link | None:
+        row = self._sql.first(_EVENT, tenant=self._sql.tenant, seq=seq)
+        return None if row is None else Link(seq, _as_bytes(row.body), _as_bytes(row.signature))
 
     def links_to_verify(self) -> Iterator[Link]:
         """Up to the head that was read; and beyond it only if no writer has moved it since."""

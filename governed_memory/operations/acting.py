@@ -8,27 +8,66 @@ from pydantic_core import to_jsonable_python
 
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.gates.acting import Attempt, may_act
+from governed_memory.kernel.labels import Exposure, Label
+from governed_memory.kernel.policy import TOOL_PREFIX
+from governed_memory.ledger.flows import Observation
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus, StoredReview
 from governed_memory.operations.core import Call, judge
 from governed_memory.operations.holding import is_open_for, open_review
+from governed_memory.operations.observing import take_in
 from governed_memory.operations.versions import lapse
 from governed_memory.operations.visit import Caller, Visit, visiting
 
 
-def authorize(call: Call, caller: Caller, action: str, arguments: Mapping[str, object]) -> Decision:
+class ParallelCalls:
+    """Stands for tool calls that were all chosen before any of them ran.
+
+    None can have been influenced by another's output, so all are judged by the label that the conversation
+    had when the first of them started, in whatever order they do.
+    """
+
+    def __init__(self) -> None:
+        self._labels: dict[str, Label] = {}
+
+
+def authorize(
+    call: Call,
+    caller: Caller,
+    action: str,
+    arguments: Mapping[str, object],
+    *,
+    is_tool: bool,
+    among: ParallelCalls | None,
+) -> Decision:
     call.refusal_details["action"] = action
     with visiting(call, caller) as visit:
-        return decide_action(visit, action, arguments)
+        operation, seen = visit.operation, visit.seen
+        if among is not None:
+            # Quarantines are not part of the label, and hold at once.
+            seen = replace(seen, label=among._labels.setdefault(visit.conversation.id, seen.label))
+        decision = _decide(visit, seen, action, arguments, is_tool=is_tool)
+        source = operation.policy.source_behind(TOOL_PREFIX + action) if is_tool and decision else None
+        if source:
+            take_in(visit, Observation(source, tool=action))
+        origins = sorted(seen.label.origins)
+        return operation.audit(
+            decision, action=action, source=source, origins=origins, flagged=seen.label.flagged
+        )
 
 
-def decide_action(visit: Visit, action: str, arguments: Mapping[str, object]) -> Decision:
+def _decide(
+    visit: Visit, seen: Exposure, action: str, arguments: Mapping[str, object], *, is_tool: bool
+) -> Decision:
     operation = visit.operation
     rule = judge(operation.policy.action_rule, action)
     canonical = judge(_canonical, arguments) if rule else ""
     review = visit.review_of(ReviewKind.ACTION, action, canonical) if rule else None
-    rejected = review is not None and review.status is ReviewStatus.REJECTED
-    attempt = Attempt(action, arguments, visit.calls_within_limits, rejected, _cleared(visit, review))
-    decision = judge(may_act, operation.policy, operation.principal, visit.seen, attempt)
+    status = review and review.status
+    waiting, rejected = is_tool and status is ReviewStatus.OPEN, status is ReviewStatus.REJECTED
+    attempt = Attempt(
+        action, arguments, visit.calls_within_limits, waiting, rejected, _cleared(visit, review)
+    )
+    decision = judge(may_act, operation.policy, operation.principal, seen, attempt)
     if rule and decision.rule is Rule.ACTION_WITHIN_LIMITS:
         visit.calls_within_limits[rule[0]] = visit.calls_within_limits.get(rule[0], 0) + 1
     if review and decision.rule is Rule.REVIEW_APPROVED:
@@ -43,8 +82,7 @@ def decide_action(visit: Visit, action: str, arguments: Mapping[str, object]) ->
         decision = open_review(
             visit, decision, ReviewKind.ACTION, request, action=action, arguments=canonical
         )
-    label = visit.seen.label
-    return operation.audit(decision, action=action, origins=sorted(label.origins), flagged=label.flagged)
+    return decision
 
 
 def _cleared(visit: Visit, review: StoredReview | None) -> frozenset[Rule]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from governed_memory.errors import Denied
-from governed_memory.kernel.decisions import Decision
+from governed_memory.kernel.decisions import Decision, Rule
 from governed_memory.kernel.gates.writing import may_ask_again
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.ledger.reviews import ReviewBody, ReviewKind, ReviewStatus, StoredReview
@@ -38,7 +38,7 @@ def earlier_review(
 
 
 def is_open_for(review: StoredReview, decision: Decision) -> bool:
-    return review.status is ReviewStatus.OPEN and review.body.causes == decision.causes
+    return review.status is ReviewStatus.OPEN and decision.causes in (review.body.causes, (Rule.REVIEW_OPEN,))
 
 
 def hold_change(

@@ -22,7 +22,7 @@ def observe(
         policy = visit.operation.policy
         source = source or policy.source_behind(f"{TOOL_PREFIX}{tool}")
         observation = Observation(source, tool, ref, flagged and policy.scanners.injection)
-        _take_in(visit, observation)
+        take_in(visit, observation)
         visit.operation.audit(PERMITTED, source=source, tool=tool, flagged=observation.flagged)
         return policy.rate(visit.seen.label)
 
@@ -43,17 +43,21 @@ def screen(
             assert decision is not None, "An active record is always there to be judged."
             verdicts[flagged] = decision
             if decision.allowed:
-                _take_in(visit, Observation(source, flagged=flagged))
+                take_in(visit, Observation(source, flagged=flagged))
         decisions = [verdicts[flagged] for flagged in flags]
         objections = Counter(decision for decision in decisions if decision.causes)
         operation.notices += [("A read left out outside text", decision) for decision in objections]
         operation.audit(
-            PERMITTED, source=source, passed=sum(map(bool, decisions)), **withheld_counts(objections)
+            PERMITTED,
+            source=source,
+            flagged=bool(verdicts.get(True)),
+            passed=sum(map(bool, decisions)),
+            **withheld_counts(objections),
         )
         return decisions
 
 
-def _take_in(visit: Visit, observation: Observation) -> None:
+def take_in(visit: Visit, observation: Observation) -> None:
     exposure = visit.operation.policy.exposure_to(observation.source, flagged=observation.flagged)
     visit.seen = visit.seen.join(exposure)
     if exposure.label.origins or exposure.label.flagged:

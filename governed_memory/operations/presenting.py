@@ -1,12 +1,16 @@
 """Stored rows as callers see them."""
 
+import json
 from copy import deepcopy
+from datetime import datetime
 
-from governed_memory.kernel.decisions import Decision
+from governed_memory.errors import TamperedError
+from governed_memory.kernel.chain import Link
+from governed_memory.kernel.decisions import Decision, Verdict
 from governed_memory.kernel.labels import LIVE, Status
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.operations.core import Operation
-from governed_memory.results import Record
+from governed_memory.results import Event, Record
 
 
 def present(operation: Operation, record: StoredRecord, decision: Decision | None = None) -> Record:
@@ -43,3 +47,25 @@ def present(operation: Operation, record: StoredRecord, decision: Decision | Non
         review_id=state.review,
         decision=decision,
     )
+
+
+def present_event(link: Link) -> Event:
+    try:
+        body = json.loads(link.body)
+        return Event(
+            seq=link.seq,
+            time=datetime.fromisoformat(body["time"]),
+            operation=body["operation"],
+            verdict=Verdict(body["verdict"]),
+            rule=body["rule"],
+            actor=body["actor"],
+            policy=body["policy"],
+            records=tuple(body.get("records", ())),
+            hash=link.head.hash,
+            signature=link.signature.hex(),
+            body=body,
+        )
+    except (ValueError, KeyError, TypeError):
+        raise TamperedError(
+            f"Audit event {link.seq} is unreadable. Run `governed-memory audit verify`."
+        ) from None

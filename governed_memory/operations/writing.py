@@ -149,6 +149,7 @@ class _Write:
             parents=draft.parents,
             confidence=draft.confidence,
             index=draft.index,
+            flagged=draft.flagged,
         )
         standing = Standing(self._author.label, status, quarantines=self._author.quarantines)
         writers = (conversation, *sorted(self._visit.ids - {conversation}))

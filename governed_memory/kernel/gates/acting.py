@@ -17,6 +17,7 @@ class Attempt:
 
     Attributes:
         calls_within_limits: For each rule, how often `always_allow` has let it run.
+        waiting: This is a tool call that was paused for a review, which is still open.
         rejected: A reviewer refused these very arguments.
         cleared: The causes that an unspent, unexpired approval of these arguments clears.
     """
@@ -24,6 +25,7 @@ class Attempt:
     action: str
     arguments: Mapping[str, object]
     calls_within_limits: Mapping[str, int]
+    waiting: bool = False
     rejected: bool = False
     cleared: frozenset[Rule] = frozenset()
 
@@ -38,6 +40,10 @@ def may_act(policy: Policy, principal: Principal, seen: Exposure, attempt: Attem
     section = f"[actions.{toml_key(pattern)}]"
     binding = _role_causes(principal, rule, section) + _source_causes(policy, seen, rule, section)
     taint = _taint_causes(policy, seen, rule, section)
+    if not binding and not taint and attempt.waiting:
+        # Or the resume that rejects it would run it.
+        cause = Cause(Rule.REVIEW_OPEN, "Its cause is gone, but its review is still open.")
+        return decide(Verdict.HOLD, [cause], monitor=policy.monitor)
     if not binding and not taint:
         return Decision(Verdict.ALLOW, Rule.ACTION_TRUSTED, "The conversation has seen only trusted text.")
     if attempt.cleared.issuperset(cause.rule for cause in binding + taint):
