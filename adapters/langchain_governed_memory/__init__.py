@@ -1,12 +1,21 @@
 """governed-memory for LangChain."""
 
 try:
-    import langchain_core  # noqa: F401
+    import langchain  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("This adapter needs LangChain: install governed-memory[langchain].") from error
 
+from langchain_governed_memory.guard.callback import GuardCallback
+from langchain_governed_memory.guard.middleware import GuardMiddleware
 from langchain_governed_memory.principals import principal_from
 from langchain_governed_memory.retrievers import GovernedRetriever, guard_retriever
 from langchain_governed_memory.vector_store import GovernedVectorStore
 
-__all__ = ["GovernedRetriever", "GovernedVectorStore", "guard_retriever", "principal_from"]
+__all__ = [
+    "GovernedRetriever",
+    "GovernedVectorStore",
+    "GuardCallback",
+    "GuardMiddleware",
+    "guard_retriever",
+    "principal_from",
+]

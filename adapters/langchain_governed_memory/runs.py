@@ -5,7 +5,7 @@ empty `configurable`. So two inert callback handlers ride along with every run, 
 hooks: one marks the top-level run, the other remembers the configs that a call is nested in.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
+from langgraph.types import Command
 
 from governed_memory import CallSite, GovernedMemory, Principal, Run
 
@@ -31,8 +32,30 @@ class _Inert(BaseCallbackHandler):
 
 
 class RunMarker(_Inert):
+    """Lives as long as one top-level run. `notes` is the guard's, and `guarded` the graphs it watches."""
+
+    ignore_chain = False
+
     def __init__(self) -> None:
         self.run = Run()
+        self.notes: dict[Hashable, Any] = {}
+        self.guarded: set[tuple[GovernedMemory, Hashable]] = set()
+        self._answers: list[object] = []
+
+    def on_chain_start(self, serialized: dict[str, Any], inputs: object, **kwargs: Any) -> None:
+        if isinstance(inputs, Command) and inputs.resume is not None:
+            by_interrupt = inputs.resume.values() if isinstance(inputs.resume, Mapping) else ()
+            self._answers += [inputs.resume, *by_interrupt]
+
+    def was_resumed_with(self, answer: object) -> bool:
+        """False for an earlier run's answer, which LangGraph loads from the checkpoint and delivers again."""
+        return any(answer is given for given in self._answers)
+
+
+class Guarding(BaseCallbackHandler):
+    """A handler that guards tools on behalf of `memory`."""
+
+    memory: GovernedMemory
 
 
 class _Enclosure(_Inert):
@@ -53,6 +76,10 @@ class _Hook:
 _passed: ContextVar[tuple[RunnableConfig, RunnableConfig | None] | None] = ContextVar("passed", default=None)
 
 
+# The guard that middleware lends to whatever its tool calls.
+lent_guard: ContextVar[Guarding | None] = ContextVar("lent_guard", default=None)
+
+
 def connect(memory: GovernedMemory) -> None:
     """Let every adapter of `memory` find the running LangChain or LangGraph conversation."""
     _install_hooks()
@@ -69,7 +96,7 @@ def current_site() -> CallSite | None:
 def site_of(config: RunnableConfig) -> CallSite:
     """The place that `config` describes, within whatever is running."""
     ambient = var_child_runnable_config.get()
-    marker = handler_of(config, RunMarker) or handler_of(ambient, RunMarker) or RunMarker()
+    marker = marker_of(config)
     configs = [config] if ambient is None or ambient is config else [config, ambient]
     enclosure = _innermost(configs[-1]) or _innermost(config)
     while enclosure:
@@ -78,7 +105,12 @@ def site_of(config: RunnableConfig) -> CallSite:
     site = _named_by_metadata(configs, marker.run)
     for each in reversed(configs):
         site = CallSite(
-            run=marker.run, principal=_principal(each), thread=thread_of(each), config=each, outer=site
+            run=marker.run,
+            principal=_principal(each),
+            thread=thread_of(each),
+            config=each,
+            guarded_by=_guards(each, marker),
+            outer=site,
         )
     return cast(CallSite, site)
 
@@ -103,6 +135,20 @@ def handler_of(config: RunnableConfig | None, kind: type[Handler]) -> Handler | 
     return next(iter(handlers_of(config, kind)), None)
 
 
+def marker_of(config: RunnableConfig | None) -> RunMarker:
+    return handler_of(config, RunMarker) or _marker_for_new_run()
+
+
+def task_of(config: RunnableConfig) -> tuple[str | None, str]:
+    """Names one execution of one LangGraph node, the same after a resume."""
+    return thread_of(config), config.get("configurable", {}).get("checkpoint_ns", "")
+
+
+def graph_of(config: RunnableConfig) -> tuple[str | None, str]:
+    thread, task = task_of(config)
+    return thread, task.rpartition("|")[0]
+
+
 def thread_of(config: RunnableConfig) -> str | None:
     thread = config.get("configurable", {}).get("thread_id")
     return None if thread is None else str(thread)
@@ -112,6 +158,12 @@ def from_context(config: RunnableConfig, name: str) -> Any:
     """A field of LangGraph's `context=`, which may be a dict or any object."""
     context = _context(config)
     return context.get(name) if isinstance(context, Mapping) else getattr(context, name, None)
+
+
+def _guards(config: RunnableConfig, marker: RunMarker) -> list[GovernedMemory]:
+    graph = graph_of(config)
+    watching = [memory for memory, watched in tuple(marker.guarded) if watched == graph]
+    return watching + [guard.memory for guard in (*handlers_of(config, Guarding), lent_guard.get()) if guard]
 
 
 def _context(config: RunnableConfig) -> Any:
@@ -154,7 +206,13 @@ def _enclosure_for_new_run() -> _Enclosure | None:
     return _Enclosure(ambient, known)
 
 
+def _guard_for_new_run() -> Guarding | None:
+    """A nested call that passes callbacks of its own must not shake off the guard."""
+    return lent_guard.get() or handler_of(var_child_runnable_config.get(), Guarding)
+
+
 @cache
 def _install_hooks() -> None:
     register_configure_hook(cast("ContextVar[Any]", _Hook(_marker_for_new_run)), True, RunMarker)
     register_configure_hook(cast("ContextVar[Any]", _Hook(_enclosure_for_new_run)), True)
+    register_configure_hook(cast("ContextVar[Any]", _Hook(_guard_for_new_run)), True)

@@ -1,0 +1,1 @@
+"""The guard: it observes what tools return, and authorises privileged ones before they run."""
