@@ -1,0 +1,142 @@
+"""LangMem's tools, store manager and background executor, unchanged, on the governed store."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from langchain.agents import create_agent
+from langgraph.graph import START, MessagesState, StateGraph
+from langmem import (
+    ReflectionExecutor,
+    create_manage_memory_tool,
+    create_memory_store_manager,
+    create_search_memory_tool,
+)
+from pydantic import BaseModel
+
+from governed_memory import IdentityError, Trust
+from integrations_tests.scripted import ScriptedModel, calls
+from integrations_tests.support import BOB, JANE, texts
+from langgraph_governed_memory.store import GovernedStore
+
+MEMORIES = ("memories", "{user_id}")
+
+
+class Profile(BaseModel):
+    """What is known about the user."""
+
+    name: str | None = None
+    drink: str | None = None
+
+
+def config_of(principal, thread=None):
+    thread = {"thread_id": thread} if thread else {}
+    return {"configurable": {"principal": principal, "user_id": principal.user, **thread}}
+
+
+def said(text):
+    return {"messages": [{"role": "user", "content": text}]}
+
+
+def agent_calling(store, tool, **arguments):
+    model = ScriptedModel(script=[calls((tool, arguments)), lambda messages: messages[-1].content])
+    tools = [create_manage_memory_tool(MEMORIES), create_search_memory_tool(MEMORIES)]
+    return create_agent(model, tools, store=store)
+
+
+def note_the_drink(messages):
+    drink = re.search(r"I drink (\w+)", messages[-1].content)[1]
+    return calls(("Memory", {"content": f"Drinks {drink}"}))(messages)
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+async def test_the_tools_create_search_update_and_delete(memory, chat, is_async):
+    store = GovernedStore(memory)
+
+    async def use(tool, user=JANE, **arguments):
+        agent, inputs = agent_calling(store, tool, **arguments), (said("go"), config_of(user))
+        state = await agent.ainvoke(*inputs) if is_async else agent.invoke(*inputs)
+        return state["messages"][-1].content
+
+    await use("manage_memory", content="Lives in Oslo")
+    await use("manage_memory", content="Likes tea")
+    tea, oslo = json.loads(await use("search_memory", query="tea"))
+    assert (tea["namespace"], tea["value"]) == (["memories", "jane"], {"content": "Likes tea"})
+    assert await use("search_memory", BOB, query="tea") == "[]"
+
+    await use("manage_memory", action="update", id=tea["key"], content="Likes coffee")
+    await use("manage_memory", action="delete", id=oslo["key"])
+    assert texts(chat.list()) == ["Likes coffee"]
+
+
+def test_the_tools_find_and_correct_a_fact_from_another_adapter(memory, chat):
+    chat.write("Likes tea", source="user")
+    store = GovernedStore(memory, unfiled_under="memories")
+    state = agent_calling(store, "search_memory", query="tea").invoke(said("go"), config_of(JANE))
+    [found] = json.loads(state["messages"][-1].content)
+    assert found["value"] == {"content": "Likes tea"}
+
+    correction = {"action": "update", "id": found["key"], "content": "Likes coffee"}
+    agent_calling(store, "manage_memory", **correction).invoke(said("go"), config_of(JANE))
+    assert texts(chat.list()) == ["Likes coffee"]
+
+
+@pytest.mark.parametrize("unfiled_under", [None, "memories"])
+async def test_the_manager_keeps_one_profile_and_leaves_other_records_alone(memory, chat, unfiled_under):
+    def patch(messages):
+        id = re.search(r"\b[0-9a-f]{32}\b", str([message.content for message in messages]))[0]
+        patches = [{"op": "replace", "path": "/drink", "value": "coffee"}]
+        return calls(("PatchDoc", {"json_doc_id": id, "planned_edits": "drink", "patches": patches}))(
+            messages
+        )
+
+    def manager(reply):
+        return create_memory_store_manager(
+            ScriptedModel(reply=reply),
+            schemas=[Profile],
+            namespace=("profiles", "{user_id}"),
+            enable_inserts=False,
+            store=GovernedStore(memory, unfiled_under=unfiled_under),
+        )
+
+    chat.write("Jane drinks tea", source="user")
+    with chat:
+        first = manager(calls(("Profile", {"name": "Jane", "drink": "tea"})))
+        first.invoke(said("I am Jane and I drink tea"), config_of(JANE))
+        await manager(patch).ainvoke(said("I drink coffee now"), config_of(JANE))
+        [item] = first.search(config=config_of(JANE))
+
+    assert item.value == Profile(name="Jane", drink="coffee")
+    assert texts(chat.list()) == ["Jane drinks tea", "name: Jane\ndrink: coffee"]
+
+
+def test_background_reflection_writes_as_each_user_in_their_thread(memory):
+    store = GovernedStore(memory, source="agent")
+    manager = create_memory_store_manager(
+        ScriptedModel(reply=note_the_drink), namespace=MEMORIES, store=store
+    )
+    jane, bob = memory.conversation(JANE, id="jane-1"), memory.conversation(BOB, id="bob-1")
+    reflections = []
+    # The executor is made inside one user's conversation, which must not become everyone's.
+    with bob:
+        executor = ReflectionExecutor(manager, store=store)
+
+    def node(state):
+        reflections.append(executor.submit(state))
+
+    graph = StateGraph(MessagesState).add_node("node", node).add_edge(START, "node").compile(store=store)
+    jane.observe("email")
+    with executor, ThreadPoolExecutor() as pool:
+        inputs = [said("I drink tea"), said("I drink coffee")]
+        list(pool.map(graph.invoke, inputs, [config_of(JANE, "jane-1"), config_of(BOB, "bob-1")]))
+        for reflection in reflections:
+            reflection.result()
+        with pytest.raises(IdentityError):
+            executor.submit(said("I drink water"), {"configurable": {"user_id": "jane"}}).result()
+
+    [tea], [coffee] = jane.list(), bob.list()
+    assert (tea.text, tea.namespace, tea.label.trust) == ("Drinks tea", ("memories", "jane"), Trust.UNTRUSTED)
+    assert "email" in tea.label.origins
+    assert (coffee.text, coffee.label.trust) == ("Drinks coffee", Trust.TRUSTED)
+    assert memory.conversation(JANE).list() == []
