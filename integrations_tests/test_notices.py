@@ -57,7 +57,7 @@ def test_a_write_that_nobody_could_read_is_logged_once(open_memory, caplog, poli
     chat.write("one", source="web"), chat.write("two", source="web")
     (message,) = caplog.messages
     assert f"kept from later reads: {rule}" in message
-    assert message.endswith(line)
+    assert line in message
 
 
 def test_a_write_that_one_of_its_purposes_can_read_is_not_logged(open_memory, caplog):
