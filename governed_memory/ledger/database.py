@@ -4,11 +4,12 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from sqlalchemy.pool import StaticPool
 
@@ -30,7 +31,8 @@ class Database:
         else:
             self.folder = None if self.in_memory else _prepared_folder(name)
             self._engine = _sqlite_engine(self.folder)
-        self.is_sqlite = self._engine.dialect.name == "sqlite"
+        self.backend = self._engine.dialect.name
+        self.is_sqlite = self.backend == "sqlite"
         self._closed = False
         self._adopt()
 
@@ -41,36 +43,37 @@ class Database:
         self._connected_threads: set[int] = set()
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        with self._connected(exclusive=self.in_memory) as connection:
-            yield connection
-
-    @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        with self._connected(exclusive=self.is_sqlite) as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
-            connection.commit()
+    def cursor(self, *, writing: bool) -> Iterator[DBAPICursor]:
+        """A write commits at the end. Handing the connection back undoes whatever did not."""
+        with self._connecting(exclusive=self.in_memory or (writing and self.is_sqlite)):
+            with closing(self._engine.raw_connection()) as connection, closing(connection.cursor()) as cursor:
+                if writing and self.is_sqlite:
+                    cursor.execute("BEGIN IMMEDIATE")
+                yield cursor
+                if writing:
+                    connection.commit()
 
     @contextmanager
     def setting_up(self) -> Iterator[Connection]:
         """A transaction that no other process's set-up runs beside."""
-        with FileLock(self.folder / "set-up.lock") if self.folder else nullcontext():
-            if self.folder:
-                with self.reading() as connection:
-                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-            with self.writing() as connection:
-                if not self.is_sqlite:
-                    connection.execute(select(func.pg_advisory_xact_lock(_SET_UP_LOCK)))
-                yield connection
+        with (
+            FileLock(self.folder / "set-up.lock") if self.folder else nullcontext(),
+            self._connecting(exclusive=True),
+            self._engine.begin() as connection,
+        ):
+            if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execute(select(func.pg_advisory_xact_lock(_SET_UP_LOCK)))
+            yield connection
 
     def close(self) -> None:
         self._closed = True
         self._engine.dispose(close=self._process == os.getpid())
 
     @contextmanager
-    def _connected(self, *, exclusive: bool) -> Iterator[Connection]:
+    def _connecting(self, *, exclusive: bool) -> Iterator[None]:
         if self._closed:
             raise StorageError("This memory is closed. Open it again with GovernedMemory(...).")
         if self._process != os.getpid():
@@ -83,9 +86,9 @@ class Database:
             raise StorageError("This call would wait for its own thread. End the state transaction first.")
         self._connected_threads.add(thread)
         try:
-            with turn, self._engine.connect() as connection:
-                yield connection
-        except SQLAlchemyError as error:
+            with turn:
+                yield
+        except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             summary = str(cause).partition("\n")[0]
             raise StorageError(f"The ledger's database failed: {summary}") from error

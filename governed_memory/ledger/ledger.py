@@ -32,14 +32,14 @@ class Ledger:
     @contextmanager
     def snapshot(self, tenant: str) -> Iterator[Transaction]:
         """For reading without the tenant's lock. What it finds may be stale by the time it is used."""
-        with self._database.reading() as connection:
-            yield Transaction(Sql(connection, self.keyring, tenant), lock=False)
+        with self._database.cursor(writing=False) as cursor:
+            yield Transaction(Sql(cursor, self._database.backend, self.keyring, tenant), lock=False)
 
     @contextmanager
     def transaction(self, tenant: str) -> Iterator[Transaction]:
         """Holds the tenant's lock, and commits its changes with their audit events or not at all."""
-        with self._database.writing() as connection:
-            transaction = Transaction(Sql(connection, self.keyring, tenant), lock=True)
+        with self._database.cursor(writing=True) as cursor:
+            transaction = Transaction(Sql(cursor, self._database.backend, self.keyring, tenant), lock=True)
             yield transaction
             transaction.flush()
 

@@ -5,17 +5,20 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row, Select, Table, bindparam, insert, select, update
+from sqlalchemy import ClauseElement, Select, Table, bindparam, insert, select, update
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine.interfaces import DBAPICursor
 
 from governed_memory.ledger.crypto import DESTROYED, DataKey, Keyring
 from governed_memory.ledger.schema import keys
+from governed_memory.ledger.statements import Prepared, prepared
 
-AnyRow = Row[*tuple[Any, ...]]
+# A named tuple of the statement's columns.
+AnyRow = Any
 AnySelect = Select[*tuple[Any, ...]]
 
 # Well below the number of parameters that either database accepts.
-_IN_LIST = 500
+_IN_LIST = 512
 _ADD_KEY = insert(keys)
 _DESTROY_KEY = update(keys).where(keys.c.owner == bindparam("of")).values(wrapped=DESTROYED)
 
@@ -31,33 +34,45 @@ def with_key(table: Table, *without: str) -> AnySelect:
 
 
 class Sql:
-    def __init__(self, connection: Connection, keyring: Keyring, tenant: str) -> None:
-        self._connection = connection
+    def __init__(self, cursor: DBAPICursor, backend: str, keyring: Keyring, tenant: str) -> None:
+        self._cursor = cursor
+        self._backend = backend
         self.keyring = keyring
         self.tenant = tenant
         self._new_keys: list[dict[str, object]] = []
 
-    def rows(self, statement: Executable, **parameters: object) -> Sequence[AnyRow]:
-        return self._connection.execute(statement, parameters).all()
+    def rows(self, statement: ClauseElement, **parameters: object) -> list[AnyRow]:
+        return self._fetch(prepared(statement, self._backend, tuple(parameters)), parameters)
 
-    def first(self, statement: Executable, **parameters: object) -> AnyRow | None:
-        return self._connection.execute(statement, parameters).first()
+    def first(self, statement: ClauseElement, **parameters: object) -> AnyRow | None:
+        return next(iter(self.rows(statement, **parameters)), None)
 
     def rows_among(
-        self, statement: Executable, among: Collection[str], **parameters: object
+        self, statement: ClauseElement, among: Collection[str], **parameters: object
     ) -> Iterator[AnyRow]:
         """For a statement with an expanding parameter called `among`, of any length."""
         values = list(among)
         for start in range(0, len(values), _IN_LIST):
-            yield from self.rows(statement, among=values[start : start + _IN_LIST], **parameters)
+            part = values[start : start + _IN_LIST]
+            # Padded to a power of two, so that few statements need preparing.
+            size = 1 << (len(part) - 1).bit_length()
+            listed = {f"among_{at}": value for at, value in enumerate(part, start=1)}
+            yield from self._fetch(
+                prepared(statement, self._backend, tuple(parameters), size), parameters | listed
+            )
 
-    def run(self, statement: Executable, rows: Sequence[Mapping[str, object]]) -> None:
+    def run(self, statement: ClauseElement, rows: Sequence[Mapping[str, object]]) -> None:
         if rows:
-            self._connection.execute(statement, rows)
+            sql, constants, _ = prepared(statement, self._backend, tuple(rows[0]))
+            self._cursor.executemany(sql, [{**constants, **row} for row in rows])
+
+    def _fetch(self, query: Prepared, parameters: Mapping[str, object]) -> list[AnyRow]:
+        self._cursor.execute(query.sql, {**query.constants, **parameters})
+        return list(map(query.row, self._cursor.fetchall()))
 
     def upsert(self, table: Table, rows: Sequence[Mapping[str, object]], *overwrite: str) -> None:
         """Insert rows; where one exists, change only its `overwrite` columns."""
-        self.run(_upsert(self._connection.dialect.name, table, overwrite), rows)
+        self.run(_upsert(self._backend, table, overwrite), rows)
 
     def blind(self, *parts: object) -> str:
         return self.keyring.blind(self.tenant, *parts)
@@ -80,7 +95,7 @@ class Sql:
 
 
 @cache
-def _upsert(dialect: str, table: Table, overwrite: tuple[str, ...]) -> Executable:
+def _upsert(dialect: str, table: Table, overwrite: tuple[str, ...]) -> ClauseElement:
     statement = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
     if not overwrite:
         return statement.on_conflict_do_nothing()
