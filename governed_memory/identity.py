@@ -1,8 +1,9 @@
 """Who is calling, worked out once for every adapter."""
 
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 from governed_memory.errors import IdentityError
@@ -32,16 +33,18 @@ class CallSite:
     """What a framework knows about the place a call comes from.
 
     Attributes:
+        run: None for a call that is not part of anything longer.
         config: Handed to a `principal=` that is a function.
-        guarded_by: The memories whose guards see the tools here, so that their labels can be relied on.
+        guarded_by: The memories whose guards see the tools here, each with that guard's `principal=`.
+            It comes before any other adapter's, so that all of them are in the conversation that it watches.
         outer: The agent that this one is nested in.
     """
 
-    run: Run = field(default_factory=Run)
+    run: Run | None = None
     principal: Principal | None = None
     thread: str | None = None
     config: Any = None
-    guarded_by: Collection[object] = ()
+    guarded_by: Mapping[Any, PrincipalSource | None] = field(default_factory=dict)
     outer: "CallSite | None" = None
 
     def _outwards(self) -> Iterator["CallSite"]:
@@ -65,52 +68,64 @@ def identify(
     site: CallSite | None,
     source: PrincipalSource | None,
     *,
+    user: str | None,
     thread: str | None,
     adapter: str | None,
 ) -> Caller:
     """The current conversation, else the framework's run, else the adapter's own principal."""
     sites = list((site or CallSite(config={"configurable": {}}))._outwards())
-    principal = _principal(current, sites, source)
+    guards = [each.guarded_by[memory] for each in sites if memory in each.guarded_by]
+    principal = _principal(current, sites, [*guards[:1], source], user)
+    run = sites[0].run or Run()
     threads = [checked_name(each.thread, "thread_id") for each in sites if each.thread is not None]
-    entered = current.names if current else []
-    unthreaded = any(each.thread is None for each in sites) and not current and (site or not thread)
-    # Each user and purpose in a run has a conversation of its own, as when one step serves many people.
-    run = [f"run:{uuid.uuid5(uuid.NAMESPACE_OID, repr((sites[0].run.id, *_identity(principal))))}"]
-    named = [] if thread is None else [checked_name(thread, "thread_id")]
-    names = list(dict.fromkeys([*named, *entered, *threads, *(run if unthreaded else [])]))
+    names = [] if thread is None else [checked_name(thread, "thread_id")]
+    names += [*(current.names if current else ()), *threads]
+    # Also inside `with chat:`, since work that a run hands to another thread finds only the run.
+    if not names or (sites[0].run and len(threads) < len(sites)):
+        # Each user and purpose in a run has a conversation of its own, as when one step serves many people.
+        names.append(f"run:{uuid.uuid5(uuid.NAMESPACE_OID, repr((run.id, *_identity(principal))))}")
+    conversation, *within = dict.fromkeys(names)
     return Caller(
         principal,
-        names[0],
-        within=tuple(names[1:]),
-        home=threads[-1] if threads else current.home or current.conversation if current else None,
+        conversation,
+        within=tuple(within),
+        home=threads[-1] if threads else (current.home or current.conversation) if current else None,
         adapter=adapter,
-        default_source="agent" if current or any(memory in each.guarded_by for each in sites) else UNGUARDED,
-        generations=sites[0].run._generations,
+        default_source="agent" if current or guards else UNGUARDED,
+        generations=run._generations,
     )
 
 
-def _principal(current: Caller | None, sites: list[CallSite], source: PrincipalSource | None) -> Principal:
+def _principal(
+    current: Caller | None, sites: list[CallSite], sources: list[PrincipalSource | None], user: str | None
+) -> Principal:
     named = [current.principal] if current else []
+    named += [checked_principal(site.principal) for site in sites if site.principal is not None]
+    stated = list(named)
     silence: Exception | None = None
-    for site in sites:
+    for source, site in product(
+        filter(callable, sources), (site for site in sites if site.principal is None)
+    ):
         try:
-            answer = site.principal or (source(site.config) if callable(source) else None)
+            if (answer := source(site.config)) is not None:
+                named.append(checked_principal(answer))
         except (KeyError, IdentityError) as error:
             # This config names nobody, which matters only if nothing else does.
-            answer, silence = None, silence or error
-        if answer is not None:
-            named.append(checked_principal(answer))
-    if len({_identity(each)[:2] for each in named}) > 1:
+            silence = silence or error
+    named = (
+        named or [checked_principal(each) for each in sources if each is not None and not callable(each)][:1]
+    )
+    if not named:
+        detail = str(silence) if isinstance(silence, IdentityError) else "Nobody said who is calling."
+        raise IdentityError(f"{detail} {_HOW_TO_PASS_ONE}") from silence
+    if any(each.user != named[0].user for each in named) or user not in (None, named[0].user):
         raise IdentityError(
             "This call names a user other than the current conversation's. "
             "Make it outside that conversation, or as its user."
         )
-    if named:
-        return named[0]
-    if source is not None and not callable(source):
-        return checked_principal(source)
-    detail = str(silence) if isinstance(silence, IdentityError) else "Nobody said who is calling."
-    raise IdentityError(f"{detail} {_HOW_TO_PASS_ONE}") from silence
+    if any(each.tenant != named[0].tenant for each in stated):
+        raise IdentityError("This call names a tenant other than the current conversation's.")
+    return named[0]
 
 
 def _identity(principal: Principal) -> tuple[str, str, str | None]:

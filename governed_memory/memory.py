@@ -129,6 +129,7 @@ class GovernedMemory:
         principal: PrincipalSource | None = None,
         *,
         site: CallSite | None = None,
+        user: str | None = None,
         thread: str | None = None,
         adapter: str | None = None,
     ) -> Conversation:
@@ -137,6 +138,7 @@ class GovernedMemory:
         Args:
             principal: The adapter's `principal=`, used if neither `with chat:` nor the run names a caller.
             site: Where the call comes from. The default asks the functions given to `add_site_finder`.
+            user: The user that the call itself names, who must be the caller.
             thread: Open this conversation, nested in whichever is running.
             adapter: The name that audit events and spans give the adapter.
 
@@ -146,7 +148,7 @@ class GovernedMemory:
         current = next((chat._caller for chat in reversed(entered.get()) if chat._core is self._core), None)
         site = site or next(filter(None, (find() for find in list(self._finders))), None)
         return Conversation(
-            self._core, identify(self, current, site, principal, thread=thread, adapter=adapter)
+            self._core, identify(self, current, site, principal, user=user, thread=thread, adapter=adapter)
         )
 
     def add_site_finder(self, finder: Callable[[], CallSite | None]) -> None:

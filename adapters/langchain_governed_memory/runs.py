@@ -18,10 +18,13 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.types import Command
 
-from governed_memory import CallSite, GovernedMemory, Principal, Run
+from governed_memory import CallSite, GovernedMemory, Principal, PrincipalSource, Run
 
 Handler = TypeVar("Handler", bound=BaseCallbackHandler)
 
+# Where a checkpointer, which is called before any handler exists, leaves the run that it saw begin.
+# With this prefix LangGraph keeps the key out of metadata, traces and streams.
+RUN_KEY = "__pregel_governed_run"
 _RUNTIME = "__pregel_runtime"
 
 
@@ -39,7 +42,7 @@ class RunMarker(_Inert):
     def __init__(self) -> None:
         self.run = Run()
         self.notes: dict[Hashable, Any] = {}
-        self.guarded: set[tuple[GovernedMemory, Hashable]] = set()
+        self.guarded: dict[Hashable, set[Guarding]] = {}
         self._answers: list[object] = []
 
     def on_chain_start(self, serialized: dict[str, Any], inputs: object, **kwargs: Any) -> None:
@@ -56,6 +59,7 @@ class Guarding(BaseCallbackHandler):
     """A handler that guards tools on behalf of `memory`."""
 
     memory: GovernedMemory
+    principal: PrincipalSource | None
 
 
 class _Enclosure(_Inert):
@@ -96,16 +100,22 @@ def current_site() -> CallSite | None:
 def site_of(config: RunnableConfig) -> CallSite:
     """The place that `config` describes, within whatever is running."""
     ambient = var_child_runnable_config.get()
-    marker = marker_of(config)
+    marker = handler_of(config, RunMarker) or handler_of(ambient, RunMarker)
+    started = (
+        each["configurable"][RUN_KEY]
+        for each in (config, ambient)
+        if each and RUN_KEY in each.get("configurable", {})
+    )
+    run = next(started, marker.run if marker else None)
     configs = [config] if ambient is None or ambient is config else [config, ambient]
     enclosure = _innermost(configs[-1]) or _innermost(config)
     while enclosure:
         configs.append(enclosure.config)
         enclosure = enclosure.outer
-    site = _named_by_metadata(configs, marker.run)
+    site = _named_by_metadata(configs, run)
     for each in reversed(configs):
         site = CallSite(
-            run=marker.run,
+            run=run,
             principal=_principal(each),
             thread=thread_of(each),
             config=each,
@@ -160,10 +170,13 @@ def from_context(config: RunnableConfig, name: str) -> Any:
     return context.get(name) if isinstance(context, Mapping) else getattr(context, name, None)
 
 
-def _guards(config: RunnableConfig, marker: RunMarker) -> list[GovernedMemory]:
-    graph = graph_of(config)
-    watching = [memory for memory, watched in tuple(marker.guarded) if watched == graph]
-    return watching + [guard.memory for guard in (*handlers_of(config, Guarding), lent_guard.get()) if guard]
+def _guards(config: RunnableConfig, marker: RunMarker | None) -> dict[GovernedMemory, PrincipalSource | None]:
+    watching = tuple(marker.guarded.get(graph_of(config), ())) if marker else ()
+    guards = filter(None, (lent_guard.get(), *watching, *handlers_of(config, Guarding)))
+    # Where one memory has several guards here, one that knows the caller counts.
+    return {
+        guard.memory: guard.principal for guard in sorted(guards, key=lambda guard: bool(guard.principal))
+    }
 
 
 def _context(config: RunnableConfig) -> Any:
@@ -176,7 +189,7 @@ def _principal(config: RunnableConfig) -> Principal | None:
     return stated or next((each for each in on_context if isinstance(each, Principal)), None)
 
 
-def _named_by_metadata(configs: list[RunnableConfig], run: Run) -> CallSite | None:
+def _named_by_metadata(configs: list[RunnableConfig], run: Run | None) -> CallSite | None:
     """A config handed across a thread pool loses its enclosures, but its metadata keeps the outer thread."""
     outer = configs[0].get("metadata", {}).get("thread_id")
     threads = [thread_of(config) for config in configs]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence, Set
 
-from governed_memory.errors import EmbedderError
+from governed_memory.errors import EmbedderError, InvalidInput
 from governed_memory.index.embedders import Embedder, unit_vectors
 from governed_memory.index.space import Vectors
 from governed_memory.ledger.transaction import Transaction
@@ -56,7 +56,10 @@ class Vectorizer:
 
 
 def given_vector(vector: object) -> Vectors:
-    unit: Vectors = unit_vectors([vector], 1)[0]
+    try:
+        unit: Vectors = unit_vectors([vector], 1)[0]
+    except EmbedderError:
+        raise InvalidInput("vector must be one flat, non-empty list of finite numbers.") from None
     return unit
 
 

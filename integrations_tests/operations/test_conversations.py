@@ -119,4 +119,14 @@ def test_an_adapters_principal_is_only_a_fallback(memory, chat):
         assert memory.current_conversation().write("Guarded").source == "agent"
         with pytest.raises(IdentityError, match="other than"):
             memory.current_conversation(lambda _: BOB)
+        with pytest.raises(IdentityError, match="other than"):
+            memory.current_conversation(BOB, user="bob")
     assert memory.current_conversation(BOB).write("Unguarded").label.origins == {"unguarded"}
+
+
+def test_a_state_transaction_cannot_be_used_after_its_audit_event(chat):
+    with chat.state.transaction() as state:
+        state.put("during", b"1")
+    with pytest.raises(Exception, match="closed"):
+        state.put("after", b"2")
+    assert list(chat.state.items()) == ["during"]

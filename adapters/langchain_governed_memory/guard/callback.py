@@ -41,6 +41,7 @@ class GuardCallback(Guarding):
     def __init__(self, memory: GovernedMemory, *, principal: PrincipalSource | None = None) -> None:
         connect(memory)
         self.memory = memory
+        self.principal = principal
         self._guard = ToolGuard(memory, principal)
         # Forgetting a task is safe: its calls are then judged by the label as it is, which is no cleaner.
         self._chosen: TTLCache[object, list[tuple[Any, Any, Any]]] = TTLCache(maxsize=10_000, ttl=60)

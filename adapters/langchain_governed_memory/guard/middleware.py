@@ -78,7 +78,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
     @contextmanager
     def _watching(self, admitted: Ticket | None = None) -> Iterator[None]:
         config = ensure_config()
-        marker_of(config).guarded.add((self._memory, graph_of(config)))
+        marker_of(config).guarded.setdefault(graph_of(config), set()).add(self._callback)
         lending, admitting = lent_guard.set(self._callback), ticket.set(admitted)
         try:
             yield

@@ -9,15 +9,21 @@ from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 
-from governed_memory import CallSite, Conversation, GovernedMemory, InvalidInput, Principal, PrincipalSource
-from langchain_governed_memory.runs import site_of
+from governed_memory import (
+    CallSite,
+    Conversation,
+    GovernedMemory,
+    InvalidInput,
+    Principal,
+    PrincipalSource,
+    Run,
+)
+from langchain_governed_memory.runs import RUN_KEY, site_of
 from langgraph_governed_memory.checkpoints.layout import Place
 
 ADAPTER = "langgraph"
 
 _RUNTIME = "__pregel_runtime"
-# With this prefix LangGraph leaves the key out of metadata, traces and streams.
-_RUN = "__pregel_governed_run"
 _HANDED_BACK = {"thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map", "principal"}
 
 
@@ -66,7 +72,7 @@ class Callers:
         site = _site(config)
         if in_run := _RUNTIME in configurable:
             # A run's later calls copy this dict, which is LangGraph's own. Nothing else in it marks the run.
-            site = replace(site, run=configurable.setdefault(_RUN, site.run))
+            site = replace(site, run=configurable.setdefault(RUN_KEY, site.run or Run()))
         name = str.__str__(str(configurable["thread_id"]))
         chat = self._memory.current_conversation(self._source, site=site, thread=name, adapter=ADAPTER)
         return Thread(chat, in_run, {"thread_id": name} if in_run else self._identity(chat, config))

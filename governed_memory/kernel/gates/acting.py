@@ -67,7 +67,7 @@ def _role_causes(principal: Principal, rule: ActionRule, section: str) -> list[C
     if rule.roles is None or not set(rule.roles).isdisjoint(principal.roles):
         return []
     reason = f"It needs one of the roles {listed(rule.roles)}."
-    return [Cause(Rule.ACTION_ROLES, reason, f"Give the Principal one, or change {section} roles")]
+    return [Cause(Rule.ACTION_ROLES, reason, f"Give the Principal one, or change {section} roles.")]
 
 
 def _source_causes(policy: Policy, seen: Exposure, rule: ActionRule, section: str) -> list[Cause]:
@@ -75,7 +75,7 @@ def _source_causes(policy: Policy, seen: Exposure, rule: ActionRule, section: st
         return []
     line = f"{section} sources = {listed({*rule.sources, *outside})}"
     reason = f"Text from {listed(outside)} may not back this action."
-    return [Cause(Rule.ACTION_SOURCES, reason, f"Policy that would change this: {line}")]
+    return [Cause(Rule.ACTION_SOURCES, reason, f"Policy that would change this: {line}.")]
 
 
 def _taint_causes(policy: Policy, seen: Exposure, rule: ActionRule, section: str) -> list[Cause]:
@@ -84,7 +84,7 @@ def _taint_causes(policy: Policy, seen: Exposure, rule: ActionRule, section: str
         reason = f"The conversation has seen text {describe_doubt(policy, seen.label, Trust.TRUSTED)}."
         remedy = to_reach(policy, seen.label, Trust.TRUSTED)
         if rule.otherwise == "deny":
-            remedy += f' To ask a person instead: {section} otherwise = "review"'
+            remedy += f' To ask a person instead: {section} otherwise = "review".'
         causes.append(Cause(Rule.ACTION_TAINTED, reason, remedy))
     if seen.quarantines:
         reason = "The conversation read a record that is now quarantined."

@@ -65,7 +65,7 @@ def purpose_causes(policy: Policy, purpose: str | None, label: Label) -> list[Ca
     if outside := policy.origins_outside(label, permitted):
         line = f"[purposes.{toml_key(purpose)}] sources = {listed({*permitted, *outside})}"
         reason = f"Text from {listed(outside)} may not serve this purpose."
-        return [Cause(Rule.PURPOSE_SOURCES, reason, f"Policy that would change this: {line}")]
+        return [Cause(Rule.PURPOSE_SOURCES, reason, f"Policy that would change this: {line}.")]
     return []
 
 

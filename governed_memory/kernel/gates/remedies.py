@@ -24,8 +24,8 @@ def origins_below(policy: Policy, label: Label, level: Trust) -> list[str]:
 def describe_doubt(policy: Policy, label: Label, level: Trust) -> str:
     """Why `label` falls short of `level`, to follow the words "text"."""
     origins = origins_below(policy, label, level)
-    doubts = [f"from {listed(origins)}"] if origins else []
-    return " and ".join(doubts + ["that the injection scanner flagged"] * label.flagged)
+    doubts = ["flagged by the injection scanner"] if label.flagged else []
+    return " and ".join([*doubts, f"from {listed(origins)}"] if origins else doubts)
 
 
 def to_reach(policy: Policy, label: Label, level: Trust) -> str:
@@ -35,9 +35,9 @@ def to_reach(policy: Policy, label: Label, level: Trust) -> str:
     lines = [f'[tools] {toml_key(name.removeprefix(TOOL_PREFIX))} = "system"' for name in tools]
     if others := sources - {*tools, UNGUARDED}:
         lines.append(f"[sources] {level} = {listed(others)}")
-    advice = [f"Policy that would change this: {'; '.join(lines)}"] if lines else []
+    advice = [f"Policy that would change this: {'; '.join(lines)}."] if lines else []
     if UNGUARDED in sources:
         advice.append("Write with source=, inside `with chat:` or under the guard, to state an origin.")
     if label.flagged:
-        advice.append("For a false alarm, use admin.endorse, or [scanners] injection = false")
+        advice.append("For a false alarm, use admin.endorse, or [scanners] injection = false.")
     return " ".join(advice)

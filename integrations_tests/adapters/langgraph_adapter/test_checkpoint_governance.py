@@ -220,7 +220,6 @@ def test_a_run_in_flight_cannot_bring_back_a_deleted_thread(janes, durability, f
     assert talk(janes, "t", "afresh") == ["afresh", "noted"]
 
 
-@pytest.mark.xfail(strict=True, reason="The run's marker does not adopt the Run that loaded the checkpoint.")
 def test_a_run_in_flight_cannot_act_on_the_taint_that_deletion_shed(memory, janes):
     verdicts = []
 

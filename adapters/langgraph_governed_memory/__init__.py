@@ -1,0 +1,13 @@
+"""governed-memory for LangGraph."""
+
+try:
+    import langchain  # noqa: F401
+    import langgraph  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("This adapter needs LangGraph: install governed-memory[langgraph].") from error
+
+from langgraph_governed_memory.checkpointer import GovernedCheckpointer
+from langgraph_governed_memory.governing import govern
+from langgraph_governed_memory.store import GovernedStore
+
+__all__ = ["GovernedCheckpointer", "GovernedStore", "govern"]
