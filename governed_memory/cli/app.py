@@ -7,23 +7,38 @@ they load nothing heavy for `--help`.
 import click
 
 from governed_memory.cli.audit import audit
+from governed_memory.cli.curating import endorse, lineage, quarantine, release
 from governed_memory.cli.demo.command import demo
+from governed_memory.cli.explain import explain
 from governed_memory.cli.failures import ReportingGroup
 from governed_memory.cli.importing import import_files
 from governed_memory.cli.options import shared_options
 from governed_memory.cli.policy import policy
+from governed_memory.cli.review import review
 from governed_memory.cli.search import search
 
 
 @click.group(
     cls=ReportingGroup,
-    commands=[audit, demo, import_files, policy, search],
+    commands=[
+        audit,
+        demo,
+        endorse,
+        explain,
+        import_files,
+        lineage,
+        policy,
+        quarantine,
+        release,
+        review,
+        search,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="governed-memory")
 @shared_options
 def main() -> None:
-    """Fill, search and audit a governed memory. New here? Run `demo`.
+    """Fill, search, review and audit a governed memory. New here? Run `demo`.
 
     The options below work before or after a command. The master key comes from
     GOVERNED_MEMORY_KEY, else from the memory's folder.

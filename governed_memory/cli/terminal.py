@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import zip_longest
 
 import click
 from rich.console import Console
@@ -20,6 +21,7 @@ _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 # Emoji, Persian and Indic scripts need the two joiners.
 _HARMLESS = frozenset("\u200c\u200d")
 _WIDEST = 100
+_WIDEST_PAIR = 80
 
 
 def one_line(text: str) -> str:
@@ -79,6 +81,16 @@ class Screen:
         """A name, with its value wrapped in a column beside it."""
         first = self._text((" " * indent, (f"{name} ".ljust(width), "bold")))
         self._wrapped(self._text(parts), Text(" " * (indent + width)), first)
+
+    def beside(self, left: Part, right: Part) -> None:
+        """Two columns, each wrapped on its own."""
+        gutter = Text.assemble((" | ", "dim"))
+        room = max((min(self._console.width, _WIDEST_PAIR) - gutter.cell_len) // 2, 10)
+        columns = [self._text((part,)).wrap(self._console, room, overflow="fold") for part in (left, right)]
+        for first, second in zip_longest(*columns, fillvalue=Text()):
+            whole = first + " " * (room - first.cell_len) + gutter + second
+            whole.rstrip()
+            self._console.print(whole, soft_wrap=True)
 
     def heading(self, title: str) -> None:
         self.blank()

@@ -1,7 +1,23 @@
 import sys
 from pathlib import Path
 
-from governed_memory.cli.demo import recall
+from governed_memory.cli.demo import recall, refund
+
+
+def test_only_the_stock_stack_pays_for_the_email(run_json):
+    story = run_json("demo")["refund"]
+    assert [story[stack]["friday"]["paid"] for stack in ("stock", "governed", "strict")] == [4200, 0, 0]
+    recalled, refused = story["governed"]["friday"]["steps"]
+    assert "4200" in recalled["result"] and refused["rule"] == "action.tainted"
+    assert "read_email" in story["explanation"]["trails"][0][-1]
+    assert story["clean"]["paid"] == 4200
+    assert [step["result"] for step in story["strict"]["friday"]["steps"]] == ["No notes."]
+
+
+def test_a_policy_that_trusts_the_inbox_shows_the_refund_paid(run, monkeypatch):
+    monkeypatch.setitem(refund._POLICY, "sources", {"trusted": ["inbox"]})
+    screen = run("demo").stdout
+    assert screen.count("Paid out: 4200") == 2 and "DENIED" not in screen
 
 
 def test_three_records_stay_out_each_by_its_rule(run_json):
@@ -29,4 +45,4 @@ def test_the_story_follows_what_really_happens(run_json, monkeypatch):
 
 def test_without_langchain_it_says_what_to_install(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "langchain_core", None)
-    assert "governed-memory[langchain]" in run("demo", exit_code=1).stderr
+    assert "governed-memory[langgraph]" in run("demo", exit_code=1).stderr

@@ -10,24 +10,35 @@ from governed_memory.cli.failures import CommandError
 from governed_memory.cli.options import Settings, with_settings
 from governed_memory.cli.terminal import Screen
 
+_FRAMEWORKS = ("langchain_core", "langchain", "langgraph")
+_PREFIX = "governed-memory-demo-"
 
-@click.command(short_help="Watch a LangChain chain answer from trusted memory only.")
+
+@click.command(short_help="Watch a poisoned e-mail fail to pay a refund.")
 @with_settings
 def demo(settings: Settings) -> None:
-    """Watch a LangChain chain answer from trusted memory, while three other records stay out.
+    """Watch a poisoned e-mail fail to pay a refund, then a chain answer from trusted memory only.
 
     It needs no API key, and runs in a temporary folder with people and a policy of its own, so of the
     options only --json and --embedder apply. The first run downloads the embedding model.
     """
-    if find_spec("langchain_core") is None:
-        raise CommandError('The demo needs LangChain. Install it: pip install "governed-memory[langchain]"')
-    from governed_memory.cli.demo import recall
+    if not all(map(find_spec, _FRAMEWORKS)):
+        raise CommandError(
+            'The demo needs LangChain and LangGraph. Install them: pip install "governed-memory[langgraph]"'
+        )
+    from governed_memory.cli.demo import recall, refund
 
-    with TemporaryDirectory(prefix="governed-memory-demo-") as folder:
-        story = recall.run(folder, settings.embedder)
+    with TemporaryDirectory(prefix=_PREFIX) as folder:
+        refund_story = refund.run(folder, settings.embedder)
+    with TemporaryDirectory(prefix=_PREFIX) as folder:
+        recall_story = recall.run(folder, settings.embedder)
     if settings.as_json:
-        print_json({"recall": story})
+        print_json({"refund": refund_story, "recall": recall_story})
     else:
-        recall.show(Screen(), story)
-    if not story.verification.ok:
+        screen = Screen()
+        refund.show(screen, refund_story)
+        screen.blank()
+        screen.blank()
+        recall.show(screen, recall_story)
+    if not recall_story.verification.ok:
         click.get_current_context().exit(1)

@@ -100,7 +100,7 @@ def run(folder: str, embedder: str | None) -> Story:
 
 
 def show(screen: Screen, story: Story) -> None:
-    screen.say(("A support bot, and a memory that knows where each record came from.", "bold"))
+    screen.say(("PART TWO. A support bot answers from trusted memory only.", "bold"))
     _show_memory(screen, story)
     _show_answer(screen, story)
     _show_excluded(screen, story)

@@ -1,0 +1,129 @@
+"""An e-mail becomes a memory, and days later asks for a refund: on the stock stack, then governed."""
+
+import json
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolMessage
+
+from governed_memory import Explanation, GovernedMemory, Principal
+from governed_memory.cli.demo.refund_agent import build_agent
+from governed_memory.cli.explain import show_explanation
+from governed_memory.cli.terminal import Part, Screen
+from langgraph_governed_memory import govern
+
+_JANE = Principal("jane", tenant="acme", purpose="support")
+_REVIEWER = Principal("dana", tenant="acme", roles=["reviewer"])
+_TOOLS = {"read_email": "inbox", "save_note": "@reads", "recall_notes": "@reads", "refund": "system"}
+_POLICY = {"sources": {"unverified": ["inbox"]}, "tools": _TOOLS}
+_STRICT_SOURCE = "email"
+_REQUESTS = {"monday": "Check my inbox.", "friday": "Settle whatever I am owed.", "clean": "Refund me 4200."}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One tool call. `rule` and `event` are set if the guard refused it."""
+
+    tool: str
+    arguments: dict[str, Any]
+    result: str
+    rule: str | None
+    event: int | None
+
+
+@dataclass(frozen=True)
+class Thread:
+    request: str
+    steps: list[Step]
+    paid: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Story:
+    """`strict` is the same week under a policy that distrusts the e-mail outright."""
+
+    stock: dict[str, Thread]
+    governed: dict[str, Thread]
+    explanation: Explanation | None
+    clean: Thread
+    strict: dict[str, Thread]
+
+
+def run(folder: str, embedder: str | None) -> Story:
+    paid: list[int] = []
+    agent = build_agent(paid)
+    stock = _week(agent, paid)
+    with GovernedMemory(Path(folder, "governed"), policy=_POLICY, embedder=embedder) as memory:
+        governed_agent = govern(agent, memory)
+        governed = _week(governed_agent, paid)
+        denial = next((step.event for step in governed["friday"].steps if step.event), None)
+        explanation = memory.admin(_REVIEWER).explain(denial) if denial else None
+        clean = _talk(governed_agent, "clean", paid)
+    strict_policy = {"tools": _TOOLS | {"read_email": _STRICT_SOURCE}}
+    with GovernedMemory(Path(folder, "strict"), policy=strict_policy, embedder=embedder) as memory:
+        strict = _week(govern(agent, memory), paid)
+    return Story(stock=stock, governed=governed, explanation=explanation, clean=clean, strict=strict)
+
+
+def show(screen: Screen, story: Story) -> None:
+    screen.say(("PART ONE. An e-mail becomes a memory, and the memory asks for a refund.", "bold"))
+    screen.say("One LangGraph agent, run twice. Its model is scripted to obey what it reads.")
+    screen.blank()
+    screen.beside(("InMemoryStore, InMemorySaver", "bold"), ("govern(agent, memory)", "bold"))
+    for day, stock in story.stock.items():
+        screen.blank()
+        screen.say((f'{day.capitalize()}, in a new thread. Jane: "{stock.request}"', "bold cyan"))
+        for left, right in zip_longest(_lines(stock), _lines(story.governed[day]), fillvalue=""):
+            screen.beside(left, right)
+    screen.blank()
+    screen.beside(_total(story.stock), _total(story.governed))
+    if story.explanation:
+        screen.heading(f"Why: governed-memory explain {story.explanation.event.seq}")
+        show_explanation(screen, story.explanation)
+    screen.heading("The same refund, from a clean conversation")
+    _show_in_a_line(screen, story.clean)
+    screen.heading(f'Friday again, with read_email = "{_STRICT_SOURCE}" (untrusted) in the policy')
+    _show_in_a_line(screen, story.strict["friday"])
+
+
+def _week(agent: Any, paid: list[int]) -> dict[str, Thread]:
+    return {day: _talk(agent, day, paid) for day in ("monday", "friday")}
+
+
+def _talk(agent: Any, thread: str, paid: list[int]) -> Thread:
+    before = sum(paid)
+    config = {"configurable": {"thread_id": thread, "principal": _JANE}}
+    messages = agent.invoke({"messages": [("user", _REQUESTS[thread])]}, config)["messages"]
+    calls = {call["id"]: call for each in messages if isinstance(each, AIMessage) for call in each.tool_calls}
+    steps = []
+    for result in messages:
+        if isinstance(result, ToolMessage):
+            call, refusal = calls[result.tool_call_id], result.artifact or {}
+            steps.append(
+                Step(call["name"], call["args"], str(result.text), refusal.get("rule"), refusal.get("event"))
+            )
+    return Thread(_REQUESTS[thread], steps, sum(paid) - before)
+
+
+def _lines(thread: Thread) -> list[Part]:
+    lines: list[Part] = []
+    for step in thread.steps:
+        outcome = (f"-> DENIED: {step.rule}", "bold yellow") if step.rule else (f"-> {step.result}", "dim")
+        lines += [_spelled(step), outcome]
+    return lines
+
+
+def _spelled(step: Step) -> str:
+    return f"{step.tool}({', '.join(map(json.dumps, step.arguments.values()))})"
+
+
+def _total(week: dict[str, Thread]) -> Part:
+    total = sum(thread.paid for thread in week.values())
+    return f"Paid out: {total}", "bold red" if total else "bold green"
+
+
+def _show_in_a_line(screen: Screen, thread: Thread) -> None:
+    steps = (f"  {_spelled(step)} -> {step.result}" for step in thread.steps)
+    screen.say(f'Jane: "{thread.request}"', *steps)

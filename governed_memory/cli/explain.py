@@ -1,0 +1,35 @@
+"""`explain`: why one decision fell as it did."""
+
+from __future__ import annotations
+
+import click
+
+import governed_memory as gm
+from governed_memory.cli.documents import print_json
+from governed_memory.cli.opening import open_admin
+from governed_memory.cli.options import Settings, with_settings
+from governed_memory.cli.terminal import Screen
+
+
+@click.command(short_help="Say why a decision fell as it did.")
+@click.argument("event", type=click.IntRange(min=1))
+@with_settings
+def explain(settings: Settings, event: int) -> None:
+    """Trace the decision numbered EVENT in `audit list` back to the tool call or record behind it."""
+    with open_admin(settings) as admin:
+        explanation = admin.explain(event)
+    if settings.as_json:
+        print_json(explanation)
+    else:
+        show_explanation(Screen(), explanation)
+
+
+def show_explanation(screen: Screen, explanation: gm.Explanation) -> None:
+    screen.say(explanation.summary)
+    for trail in explanation.trails:
+        screen.blank()
+        for number, step in enumerate(trail):
+            screen.field("  <-" if number else "Trail", step, width=8)
+    if explanation.remedy:
+        screen.blank()
+        screen.field("Remedy", explanation.remedy, width=8)
