@@ -1,7 +1,6 @@
 """Keys: the master key wraps every other one, and nothing else is derived from it."""
 
 import hashlib
-import hmac
 import json
 import os
 
@@ -69,4 +68,4 @@ class Keyring:
 
     def blind(self, *parts: object) -> str:
         """A name that can be looked up but not read."""
-        return hmac.digest(self._blinding, json.dumps(parts).encode(), hashlib.sha256)[:16].hex()
+        return hashlib.blake2b(json.dumps(parts).encode(), key=self._blinding, digest_size=16).hexdigest()

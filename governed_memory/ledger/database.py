@@ -45,13 +45,16 @@ class Database:
     @contextmanager
     def cursor(self, *, writing: bool) -> Iterator[DBAPICursor]:
         """A write commits at the end. Handing the connection back undoes whatever did not."""
-        with self._connecting(exclusive=self.in_memory or (writing and self.is_sqlite)):
-            with closing(self._engine.raw_connection()) as connection, closing(connection.cursor()) as cursor:
-                if writing and self.is_sqlite:
-                    cursor.execute("BEGIN IMMEDIATE")
-                yield cursor
-                if writing:
-                    connection.commit()
+        with (
+            self._connecting(exclusive=self.in_memory or (writing and self.is_sqlite)),
+            closing(self._engine.raw_connection()) as connection,
+            closing(connection.cursor()) as cursor,
+        ):
+            if writing and self.is_sqlite:
+                cursor.execute("BEGIN IMMEDIATE")
+            yield cursor
+            if writing:
+                connection.commit()
 
     @contextmanager
     def setting_up(self) -> Iterator[Connection]:

@@ -1,4 +1,4 @@
-"""The tables. Whatever a user wrote is in a sealed column; `lookup`, `slot`, `space` and `tag` are HMACs."""
+"""The tables. What a user wrote is sealed; `lookup`, `slot`, `space` and `tag` are keyed hashes."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text
 

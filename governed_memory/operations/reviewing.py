@@ -61,7 +61,7 @@ def _carry_out(operation: Operation, review: StoredReview) -> list[str]:
 def _find(operation: Operation, id: str) -> StoredReview:
     review = operation.ledger.reviews.get(id)
     if review is None:
-        raise NotFound("This tenant has no review with that id. admin.reviews() lists the open ones.")
+        raise NotFound("This tenant has no review with that id. Check the id and the tenant.")
     return review
 
 

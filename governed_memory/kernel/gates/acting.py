@@ -84,7 +84,7 @@ def _taint_causes(policy: Policy, seen: Exposure, rule: ActionRule, section: str
         reason = f"The conversation has seen text {describe_doubt(policy, seen.label, Trust.TRUSTED)}."
         remedy = to_reach(policy, seen.label, Trust.TRUSTED)
         if rule.otherwise == "deny":
-            remedy += f' To ask a person instead: {section} otherwise = "review".'
+            remedy = f'To ask a person instead: {section} otherwise = "review". {remedy}'
         causes.append(Cause(Rule.ACTION_TAINTED, reason, remedy))
     if seen.quarantines:
         reason = "The conversation read a record that is now quarantined."

@@ -35,7 +35,7 @@ def to_reach(policy: Policy, label: Label, level: Trust) -> str:
     lines = [f'[tools] {toml_key(name.removeprefix(TOOL_PREFIX))} = "system"' for name in tools]
     if others := sources - {*tools, UNGUARDED}:
         lines.append(f"[sources] {level} = {listed(others)}")
-    advice = [f"Policy that would change this: {'; '.join(lines)}."] if lines else []
+    advice = [f"If you vouch for that text, the policy is: {'; '.join(lines)}."] if lines else []
     if UNGUARDED in sources:
         advice.append("Write with source=, inside `with chat:` or under the guard, to state an origin.")
     if label.flagged:
