@@ -1,0 +1,14 @@
+"""governed-memory for LlamaIndex."""
+
+try:
+    import llama_index.core  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "This adapter needs LlamaIndex: install governed-memory[llama-index]."
+    ) from error
+
+from llama_index_governed_memory.chat_memory import GovernedChatMemory
+from llama_index_governed_memory.retrievers import GovernedRetriever, guard_retriever
+from llama_index_governed_memory.tools import guard_tools
+
+__all__ = ["GovernedChatMemory", "GovernedRetriever", "guard_retriever", "guard_tools"]

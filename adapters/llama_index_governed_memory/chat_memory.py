@@ -1,0 +1,227 @@
+"""`GovernedChatMemory`: one session's history, and recall from all that its user may read."""
+
+import asyncio
+import secrets
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+from weakref import WeakValueDictionary
+
+from llama_index.core.llms import ChatMessage, MessageRole
+from llama_index.core.memory import BaseMemory, BaseMemoryBlock, StaticMemoryBlock
+from llama_index.core.utils import get_tokenizer
+from pydantic import Field, PrivateAttr
+
+from governed_memory import Conversation, GovernedMemory, InvalidInput, NotFound, PrincipalSource
+from governed_memory.facts import extract_facts
+from governed_memory.limits import MAX_K
+from llama_index_governed_memory.history import History, encoded
+from llama_index_governed_memory.recall import recall_block, without_recall
+from llama_index_governed_memory.runs import UNGUARDED, Session, catch_up, connect, current_frame
+from llama_index_governed_memory.tool_messages import call_id, is_tool_result, observe_result
+from llama_index_governed_memory.window import Tokenizer, latest_turns, tokens_in
+
+Result = TypeVar("Result")
+
+_RECALL_SHARE = 0.3
+_by_handle: "WeakValueDictionary[str, GovernedChatMemory]" = WeakValueDictionary()
+
+
+class GovernedChatMemory(BaseMemory):
+    """Make one with `from_defaults`, and pass it as `memory=` to an agent's `run` or to a chat engine."""
+
+    token_limit: int
+    tokenizer_fn: Tokenizer = Field(exclude=True, repr=False)
+
+    _session: Session = PrivateAttr()
+    _handle: str = PrivateAttr()
+    _extract: Any = PrivateAttr()
+    _static: list[ChatMessage] = PrivateAttr()
+    _recall_k: int = PrivateAttr()
+    _min_score: float | None = PrivateAttr()
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "GovernedChatMemory"
+
+    @classmethod
+    def from_defaults(  # type: ignore[override]
+        cls,
+        memory: GovernedMemory,
+        *,
+        session_id: str | None = None,
+        principal: PrincipalSource | None = None,
+        token_limit: int = 30_000,
+        tokenizer_fn: Tokenizer | None = None,
+        extract: object = None,
+        memory_blocks: Sequence[BaseMemoryBlock[Any]] | None = None,
+        recall_k: int = 5,
+        min_score: float | None = None,
+    ) -> Self:
+        """Open a session, or start one.
+
+        Args:
+            session_id: The conversation's id. The default is a fresh one.
+            token_limit: For all that `get` returns.
+            extract: An LLM. The facts that it finds in each user message are remembered in its place.
+            memory_blocks: `StaticMemoryBlock`s, shown as one system message.
+            recall_k: How many records `get` recalls at most; 0 recalls none.
+            min_score: As in `Conversation.search`.
+        """
+        for name, value, least in (("token_limit", token_limit, 1), ("recall_k", recall_k, 0)):
+            if type(value) is not int or value < least:
+                raise InvalidInput(f"{name} must be a whole number, {least} or more.")
+        self = cls(token_limit=token_limit, tokenizer_fn=tokenizer_fn or get_tokenizer())
+        self._session = Session(memory, str(uuid.uuid4()) if session_id is None else session_id, principal)
+        self._static = _static_messages(memory_blocks or ())
+        self._extract, self._recall_k, self._min_score = extract, recall_k, min_score
+        self._handle = secrets.token_urlsafe()
+        _by_handle[self._handle] = self
+        connect(memory)
+        return self
+
+    @property
+    def session_id(self) -> str:
+        return self._session.id
+
+    def get(self, input: str | None = None, **kwargs: Any) -> list[ChatMessage]:
+        """The latest whole turns, with what is recalled for `input`, or else for the last user message."""
+        chat, tokenizer = self._conversation(), self.tokenizer_fn
+        system, newest_first = History(chat.state).latest()
+        budget = self.token_limit - kwargs.get("initial_token_count", 0)
+        budget -= tokens_in([*self._static, *(message for _, message in system)], tokenizer)
+        share = int(budget * _RECALL_SHARE) if self._recall_k else 0
+        turns = latest_turns(newest_first, budget - share, tokenizer)
+        room = budget - tokens_in((message for _, message in turns), tokenizer)
+        messages = [message for _, message in sorted(system + turns, key=lambda each: each[0])]
+        said = [message for message in messages if message.role == MessageRole.USER]
+        if block := recall_block(self._recall(chat, input, said) if room > 0 else (), room, tokenizer):
+            if said:
+                # First, since agents wrap the last text block in their state prompt.
+                said[-1].blocks.insert(0, block)
+            else:
+                messages.append(ChatMessage(role=MessageRole.USER, blocks=[block]))
+        return [*(message.model_copy(deep=True) for message in self._static), *messages]
+
+    def get_all(self) -> list[ChatMessage]:
+        """Every stored message, untrimmed and with nothing recalled."""
+        return History(self._conversation().state).all()
+
+    def put(self, message: ChatMessage) -> None:
+        self.put_messages([message])
+
+    def put_messages(self, messages: list[ChatMessage]) -> None:
+        """Append to the history, and remember what the user said."""
+        chat, messages, frame = self._conversation(), self._storable(messages), current_frame()
+        history = History(chat.state)
+        in_own_turn = frame is not None and frame.turn.session == self._session
+        observed = [result.tool_id for result in frame.turn.results] if frame and in_own_turn else []
+        for position, message in enumerate(messages):
+            if is_tool_result(message) and call_id(message) not in observed:
+                observe_result(chat, messages, position, (stored for _, stored in history.latest()[1]))
+        self._remember(chat, [message for message in messages if message.role == MessageRole.USER])
+        history.append(messages)
+
+    def set(self, messages: list[ChatMessage]) -> None:
+        """Replace the history. The conversation keeps its label, and nothing is remembered long-term."""
+        chat, messages = self._conversation(), self._storable(messages)
+        history = History(chat.state)
+        if results := [position for position, message in enumerate(messages) if is_tool_result(message)]:
+            observed = {encoded(message) for message in history.all() if is_tool_result(message)}
+            for position in results:
+                if encoded(messages[position]) not in observed:
+                    observe_result(chat, messages, position)
+        history.replace(messages)
+
+    def reset(self) -> None:
+        """Destroy the history, and with it the conversation's label. Long-term records stay."""
+        self._conversation().state.clear()
+
+    async def aget(self, input: str | None = None, **kwargs: Any) -> list[ChatMessage]:
+        return await _in_thread(self.get, input, **kwargs)
+
+    async def aput(self, message: ChatMessage) -> None:
+        await _in_thread(self.put, message)
+
+    async def aput_messages(self, messages: list[ChatMessage]) -> None:
+        await _in_thread(self.put_messages, messages)
+
+    async def aset(self, messages: list[ChatMessage]) -> None:
+        await _in_thread(self.set, messages)
+
+    def to_dict(self, **kwargs: Any) -> dict[str, Any]:
+        """A Context is serialised each time it is reused. It gets a handle that says nothing of the user."""
+        return {"class_name": self.class_name(), "handle": self._handle}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], **kwargs: Any) -> Self:
+        found = _by_handle.get(data.get("handle", ""))
+        if not isinstance(found, cls):
+            raise NotFound(
+                "This Context's GovernedChatMemory is no longer in this process. Its history is stored: "
+                "make one with the same session_id, and run with it and a new Context."
+            )
+        return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_dict, (self.to_dict(),)
+
+    def __deepcopy__(self, memo: object = None) -> Self:
+        return self
+
+    def _conversation(self) -> Conversation:
+        chat, frame = self._session.conversation(), current_frame()
+        if frame and frame.turn.session == self._session:
+            frame.turn.observe_unguarded_results(self._session.memory, chat)
+        return chat
+
+    def _storable(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+        """Without what `get` added."""
+        return [kept for each in messages if each not in self._static and (kept := without_recall(each))]
+
+    def _recall(self, chat: Conversation, input: str | None, said: Sequence[ChatMessage]) -> list[str]:
+        query = input or (said[-1].content if said else None)
+        if not (self._recall_k and query and query.strip()):
+            return []
+        # The messages in the prompt are records too, and must not crowd the others out.
+        shown = {message.content for message in said}
+        k = self._recall_k + (len(shown) if self._extract is None else 0)
+        hits = chat.search(query, min(k, MAX_K), min_score=self._min_score)
+        return [hit.record.text for hit in hits if hit.record.text not in shown][: self._recall_k]
+
+    def _remember(self, chat: Conversation, said: Sequence[ChatMessage]) -> None:
+        texts = [text for message in said if (text := message.content) and text.strip()]
+        if texts and self._extract is not None:
+            texts = extract_facts(self._extract, [{"role": "user", "content": text} for text in texts])
+        if texts and self._session.hears_the_user(chat.principal):
+            chat.write_many(texts, source="user", independent=True)
+        elif texts and chat.write_many(texts, source=_relayed_source())[0].source == UNGUARDED:
+            chat.observe(UNGUARDED)
+
+
+def _relayed_source() -> str | None:
+    """An outer agent that nothing watches may have read anything. None leaves it to the conversation."""
+    frame, source = current_frame(), None
+    while frame := frame and frame.outer:
+        if not (frame.turn.chats or frame.turn.guarded_tools):
+            return UNGUARDED
+        source = "agent"
+    return source
+
+
+async def _in_thread(method: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
+    await catch_up()
+    return await asyncio.to_thread(method, *args, **kwargs)
+
+
+def _static_messages(blocks: Sequence[BaseMemoryBlock[Any]]) -> list[ChatMessage]:
+    content = []
+    for block in blocks:
+        # A subclass may keep or fetch anything.
+        if type(block) is not StaticMemoryBlock:
+            raise InvalidInput(
+                f"{type(block).__name__} would keep text where no gate or erasure reaches it; only "
+                "StaticMemoryBlock is supported. Recall is built in, and extract=llm extracts facts."
+            )
+        content += block.static_content
+    return [ChatMessage(role=MessageRole.SYSTEM, blocks=content)] if content else []

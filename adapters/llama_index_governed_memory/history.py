@@ -1,0 +1,118 @@
+"""Chat history in `chat.state`: an entry for each message, and a head that counts them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from llama_index.core.base.llms.types import AudioBlock, ImageBlock, VideoBlock
+from llama_index.core.llms import ChatMessage, MessageRole
+from pydantic import BaseModel, ValidationError
+
+from governed_memory import FormatError, State, StateTransaction
+
+_NAMESPACE = ("llama_index", "history")
+_HEAD = "head"
+_FORMAT = 1
+_PAGE = 64
+
+Numbered = tuple[int, ChatMessage]
+
+
+class _Head(BaseModel):
+    """Messages have the keys "0" to `count - 1`. `system` lists those that trimming keeps."""
+
+    format: int = _FORMAT
+    count: int = 0
+    system: list[int] = []
+
+
+class History:
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def append(self, messages: Sequence[ChatMessage]) -> None:
+        values = [encoded(message) for message in messages]
+        with self._state.transaction() as state:
+            head = _head(state)
+            entries = {str(number): value for number, value in enumerate(values, head.count)}
+            state.put_many(entries | _head_entry(head, messages), namespace=_NAMESPACE)
+
+    def replace(self, messages: Sequence[ChatMessage]) -> None:
+        entries = {str(number): encoded(message) for number, message in enumerate(messages)}
+        entries |= _head_entry(_Head(), messages)
+        with self._state.transaction() as state:
+            _head(state)
+            stored = state.items(namespace=_NAMESPACE)
+            state.delete(*(stored.keys() - entries.keys()), namespace=_NAMESPACE)
+            changed = {key: value for key, value in entries.items() if stored.get(key) != value}
+            state.put_many(changed, namespace=_NAMESPACE)
+
+    def all(self) -> list[ChatMessage]:
+        with self._state.transaction() as state:
+            values = _read(state, range(_head(state).count))
+        return [message for _, message in _decoded(values)]
+
+    def latest(self) -> tuple[list[Numbered], Iterator[Numbered]]:
+        """The system messages, and the others from the newest back, read only as far as they are wanted."""
+        with self._state.transaction() as state:
+            head = _head(state)
+            pinned = set(head.system)
+            others = [number for number in reversed(range(head.count)) if number not in pinned]
+            system, first_page = _read(state, head.system), _read(state, others[:_PAGE])
+
+        def newest_first() -> Iterator[Numbered]:
+            yield from _decoded(first_page)
+            for start in range(_PAGE, len(others), _PAGE):
+                with self._state.transaction() as state:
+                    page = _read(state, others[start : start + _PAGE])
+                yield from _decoded(page)
+
+        return list(_decoded(system)), newest_first()
+
+
+def encoded(message: ChatMessage) -> bytes:
+    """LlamaIndex refuses to load a block whose file has gone, so the file's bytes are stored instead."""
+    blocks = list(message.blocks)
+    for position, block in enumerate(blocks):
+        if isinstance(block, ImageBlock | AudioBlock | VideoBlock) and block.path:
+            fields: dict[str, Any] = dict(block) | {"path": None}
+            fields[block.block_type] = fields[block.block_type] or Path(block.path).read_bytes()
+            blocks[position] = type(block)(**fields)
+    # Legacy "images" are among the blocks already, and would be added again on each load.
+    extras = {name: value for name, value in message.additional_kwargs.items() if name != "images"}
+    stored = message.model_copy(update={"blocks": blocks, "additional_kwargs": extras})
+    return stored.model_dump_json().encode()
+
+
+def _decoded(values: dict[int, bytes]) -> Iterator[Numbered]:
+    for number, value in values.items():
+        try:
+            message = ChatMessage.model_validate_json(value)
+        except ValidationError:
+            # Pydantic's error quotes the message.
+            raise FormatError(f"This release of LlamaIndex cannot load stored message {number}.") from None
+        yield number, message
+
+
+def _read(state: StateTransaction, numbers: Iterable[int]) -> dict[int, bytes]:
+    keys = [str(number) for number in numbers]
+    found = state.get_many(keys, namespace=_NAMESPACE)
+    return {int(key): found[key] for key in keys if key in found}
+
+
+def _head(state: StateTransaction) -> _Head:
+    stored = state.get(_HEAD, namespace=_NAMESPACE)
+    head = _Head() if stored is None else _Head.model_validate_json(stored)
+    if head.format != _FORMAT:
+        raise FormatError("This chat history was written by a newer release of governed-memory. Upgrade it.")
+    return head
+
+
+def _head_entry(before: _Head, added: Sequence[ChatMessage]) -> dict[str, bytes]:
+    system = [
+        number
+        for number, message in enumerate(added, before.count)
+        if message.role in (MessageRole.SYSTEM, MessageRole.DEVELOPER)
+    ]
+    head = _Head(count=before.count + len(added), system=before.system + system)
+    return {_HEAD: head.model_dump_json().encode()}

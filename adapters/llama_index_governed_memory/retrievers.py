@@ -1,0 +1,107 @@
+"""Retrievers: over the governed index, and around one whose data stays where it is."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from llama_index.core.retrievers import BaseRetriever
+from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, TextNode
+
+from governed_memory import Conversation, GovernedMemory, PrincipalSource
+from llama_index_governed_memory.runs import ADAPTER, catch_up, connect
+
+
+class _MemoryRetriever(BaseRetriever):
+    def __init__(self, memory: GovernedMemory, principal: PrincipalSource | None) -> None:
+        super().__init__()
+        connect(memory)
+        self._memory = memory
+        self._principal = principal
+
+    def _conversation(self) -> Conversation:
+        return self._memory.current_conversation(self._principal, adapter=ADAPTER)
+
+
+class GovernedRetriever(_MemoryRetriever):
+    """Searches what the caller may read. The options from `k` on are `Conversation.search`'s.
+
+    A node holds a record's id, text and metadata. Its label stays out, since engines show metadata to models.
+    """
+
+    def __init__(
+        self,
+        memory: GovernedMemory,
+        *,
+        principal: PrincipalSource | None = None,
+        k: int = 4,
+        filter: Mapping[str, Any] | None = None,
+        min_score: float | None = None,
+        namespace: str | Sequence[str] | None = None,
+        audience: str | Sequence[str] | None = None,
+        include_untrusted: bool = False,
+    ) -> None:
+        super().__init__(memory, principal)
+        self._options: dict[str, Any] = {
+            "k": k,
+            "filter": filter,
+            "min_score": min_score,
+            "namespace": namespace,
+            "audience": audience,
+            "include_untrusted": include_untrusted,
+        }
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return [
+            NodeWithScore(
+                node=TextNode(id_=hit.record.id, text=hit.record.text, metadata=hit.record.metadata),
+                score=hit.score,
+            )
+            for hit in self._conversation().search(query_bundle.query_str, **self._options)
+        ]
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        await catch_up()
+        return await asyncio.to_thread(self._retrieve, query_bundle)
+
+
+class _GuardedRetriever(_MemoryRetriever):
+    def __init__(
+        self,
+        inner: BaseRetriever,
+        memory: GovernedMemory,
+        principal: PrincipalSource | None,
+        source: str,
+        include_untrusted: bool,
+    ) -> None:
+        super().__init__(memory, principal)
+        self._inner = inner
+        self._source = source
+        self._include_untrusted = include_untrusted
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return self._permitted(self._conversation(), self._inner.retrieve(query_bundle))
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        await catch_up()
+        chat = self._conversation()
+        return await asyncio.to_thread(self._permitted, chat, await self._inner.aretrieve(query_bundle))
+
+    def _permitted(self, chat: Conversation, nodes: list[NodeWithScore]) -> list[NodeWithScore]:
+        texts = [node.get_content(MetadataMode.ALL) for node in nodes]
+        decisions = chat.screen(texts, source=self._source, include_untrusted=self._include_untrusted)
+        return [node for node, decision in zip(nodes, decisions, strict=True) if decision.allowed]
+
+
+def guard_retriever(
+    inner: BaseRetriever,
+    memory: GovernedMemory,
+    *,
+    source: str,
+    principal: PrincipalSource | None = None,
+    include_untrusted: bool = False,
+) -> BaseRetriever:
+    """Gate and audit another retriever's results as text from `source`, and taint the conversation with it.
+
+    The data stays where it is, so keeping one user's documents from another is still `inner`'s job.
+    """
+    return _GuardedRetriever(inner, memory, principal, source, include_untrusted)

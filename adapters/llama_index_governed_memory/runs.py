@@ -1,0 +1,232 @@
+"""Finding the agent or chat engine that a call comes from, and the conversation that it is in.
+
+LlamaIndex tells a tool or a retriever nothing about its caller, and a nested agent hides the outer one. So a
+span handler notes, in a context variable, each agent step and chat engine call that is entered.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from inspect import BoundArguments
+from threading import Lock
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from llama_index.core.agent.workflow import AgentInput, AgentOutput, AgentSetup, ToolCall, ToolCallResult
+from llama_index.core.agent.workflow.workflow_events import AgentWorkflowStartEvent
+from llama_index.core.chat_engine.types import BaseChatEngine
+from llama_index.core.instrumentation.span_handlers import NullSpanHandler
+from llama_index.core.llms import MessageRole
+from llama_index.core.workflow import Context
+from llama_index_instrumentation import get_dispatcher
+
+from governed_memory import (
+    CallSite,
+    Conversation,
+    GovernedMemory,
+    IdentityError,
+    ParallelCalls,
+    Principal,
+    PrincipalSource,
+    Run,
+)
+
+ADAPTER = "llama_index"
+UNGUARDED = "unguarded"
+_AGENT_EVENTS = (AgentWorkflowStartEvent, AgentInput, AgentSetup, AgentOutput, ToolCall, ToolCallResult)
+
+
+@dataclass(frozen=True)
+class Session:
+    """What a `GovernedChatMemory` stands for."""
+
+    memory: GovernedMemory
+    id: str
+    principal: PrincipalSource | None
+
+    def conversation(self) -> Conversation:
+        frame = current_frame()
+        if frame and frame.turn.session == self and (chat := frame.conversation(self.memory)):
+            return chat
+        return self.open()
+
+    def open(self) -> Conversation:
+        return self.memory.current_conversation(self.principal, thread=self.id, adapter=ADAPTER)
+
+    def hears_the_user(self, principal: Principal) -> bool:
+        """False wherever a "user" message may be a model's words."""
+        frame = current_frame()
+        if frame and (frame.turn.session != self or frame.outer or isinstance(frame.event, ToolCall)):
+            return False
+        with _at(None):
+            return running_conversation(self.memory, principal) is None
+
+
+@dataclass
+class Turn:
+    """One run of an agent, or one call of a chat engine."""
+
+    session: Session | None = None
+    run: Run = field(default_factory=Run)
+    chats: dict[GovernedMemory, Conversation] = field(default_factory=dict)
+    latest_calls: ParallelCalls | None = None
+    guarded_tools: set[str] = field(default_factory=set)
+    has_ungoverned_history: bool = False
+    results: Sequence[ToolCallResult] = ()
+    _observed: dict[GovernedMemory, int] = field(default_factory=dict)
+    _lock: Lock = field(default_factory=Lock)
+
+    def observe_unguarded_results(self, memory: GovernedMemory, chat: Conversation) -> None:
+        """The model sees a tool's output long before the agent puts it in its memory, if it ever does."""
+        with self._lock:
+            results = self.results
+            for result in results[self._observed.get(memory, 0) :]:
+                if result.tool_name not in self.guarded_tools and not _is_the_agents_own(result):
+                    chat.observe(tool=result.tool_name, text=result.tool_output.content)
+            self._observed[memory] = len(results)
+
+
+@dataclass
+class Frame:
+    """One step of a turn. `outer` is the step of another turn that this one is nested in."""
+
+    span: str
+    turn: Turn
+    previous: "Frame | None"
+    event: object = None
+    store: Any = None
+    _is_claimed: bool = False
+
+    @property
+    def outer(self) -> "Frame | None":
+        frame = self.previous
+        while frame and frame.turn is self.turn:
+            frame = frame.previous
+        return frame
+
+    def conversation(self, memory: GovernedMemory) -> Conversation | None:
+        """Opened once for the turn, so that a reset in the middle of it cannot clean what the model saw."""
+        turn = self.turn
+        if memory not in turn.chats and turn.session and turn.session.memory is memory:
+            with _at(self.outer):
+                turn.chats.setdefault(memory, turn.session.open())
+        return turn.chats.get(memory)
+
+    def claim_parallel_calls(self, tool: str) -> ParallelCalls | None:
+        """Only for the very call that the model chose, and not for any that its tool goes on to make."""
+        if self._is_claimed or not isinstance(self.event, ToolCall) or self.event.tool_name != tool:
+            return None
+        self._is_claimed = True
+        self.turn.guarded_tools.add(tool)
+        return self.turn.latest_calls
+
+
+_frame: ContextVar[Frame | None] = ContextVar("governed_memory_llama_index_frame", default=None)
+_turns_by_store: WeakKeyDictionary[Any, Turn] = WeakKeyDictionary()
+
+
+def connect(memory: GovernedMemory) -> None:
+    """Let every adapter of `memory` find the running LlamaIndex conversation."""
+    _install_handler()
+    memory.add_site_finder(_SiteFinder(memory))
+
+
+def current_frame() -> Frame | None:
+    return _frame.get()
+
+
+async def catch_up() -> None:
+    """Copy what the running agent has in its Context, which only async code can read."""
+    frame = current_frame()
+    if frame is None or frame.store is None:
+        return
+    turn = frame.turn
+    chat_memory = await frame.store.get("memory", default=None)
+    turn.session = _session_of(chat_memory)
+    if chat_memory is not None and turn.session is None:
+        roles = [message.role for message in await chat_memory.aget_all()]
+        turn.has_ungoverned_history = roles.count(MessageRole.USER) > 1
+    turn.results = tuple(await frame.store.get("current_tool_calls", default=()))
+    passed = frame.event.get("memory") if isinstance(frame.event, AgentWorkflowStartEvent) else None
+    if passed is not None and _session_of(passed) != turn.session:
+        raise IdentityError(
+            "This Context holds another session's memory, which LlamaIndex would use in place of memory=. "
+            "Give each session a Context of its own."
+        )
+
+
+def running_conversation(memory: GovernedMemory, principal: PrincipalSource | None) -> Conversation | None:
+    """The conversation of `with chat:` or of any framework's run. Outside them, each call gets a new one."""
+    first, second = (memory.current_conversation(principal, adapter=ADAPTER) for _ in range(2))
+    return first if first.id == second.id else None
+
+
+@dataclass(frozen=True)
+class _SiteFinder:
+    memory: GovernedMemory
+
+    def __call__(self) -> CallSite | None:
+        return self._site(current_frame())
+
+    def _site(self, frame: Frame | None) -> CallSite | None:
+        if frame is None:
+            return None
+        outer, chat = self._site(frame.outer), frame.conversation(self.memory)
+        if chat is None:
+            return outer
+        config = {"configurable": {"principal": chat.principal, "thread_id": chat.id}}
+        return CallSite(
+            run=frame.turn.run, principal=chat.principal, thread=chat.id, config=config, outer=outer
+        )
+
+
+class _FrameKeeper(NullSpanHandler):
+    def span_enter(
+        self, id_: str, bound_args: BoundArguments, instance: object = None, *_: Any, **__: Any
+    ) -> None:
+        if isinstance(instance, BaseChatEngine):
+            session = _session_of(getattr(instance, "_memory", None))
+            _frame.set(Frame(id_, Turn(session), current_frame()))
+            return
+        arguments = bound_args.arguments.values()
+        event = next((each for each in arguments if isinstance(each, _AGENT_EVENTS)), None)
+        context = next((each for each in arguments if isinstance(each, Context)), None)
+        if event is not None and context is not None:
+            turn = _turns_by_store.setdefault(context.store, Turn())
+            if isinstance(event, AgentOutput):
+                turn.latest_calls = ParallelCalls()
+            _frame.set(Frame(id_, turn, current_frame(), event, context.store))
+
+    def span_exit(self, id_: str, *_: Any, **__: Any) -> None:
+        if (frame := current_frame()) and frame.span == id_:
+            _frame.set(frame.previous)
+
+    def span_drop(self, id_: str, *_: Any, **__: Any) -> None:
+        self.span_exit(id_)
+
+
+@cache
+def _install_handler() -> None:
+    get_dispatcher().add_span_handler(_FrameKeeper())
+
+
+@contextmanager
+def _at(frame: Frame | None) -> Iterator[None]:
+    token = _frame.set(frame)
+    try:
+        yield
+    finally:
+        _frame.reset(token)
+
+
+def _session_of(chat_memory: object) -> Session | None:
+    session = getattr(chat_memory, "_session", None)
+    return session if isinstance(session, Session) else None
+
+
+def _is_the_agents_own(result: ToolCallResult) -> bool:
+    """A hand-off, or the answer to a call of a tool that is not there: no outside text is in either."""
+    missing = f"Tool {result.tool_name} not found. Please select a tool that is available."
+    return result.tool_name == "handoff" or result.tool_output.content == missing

@@ -1,0 +1,39 @@
+"""Tool results that arrive as messages, with no guard or agent run to say where they came from."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from llama_index.core.base.llms.types import ToolCallBlock
+from llama_index.core.llms import ChatMessage, MessageRole
+
+from governed_memory import Conversation
+
+_UNNAMED = "unknown"
+
+
+def is_tool_result(message: ChatMessage) -> bool:
+    return message.role in (MessageRole.TOOL, MessageRole.FUNCTION)
+
+
+def call_id(message: ChatMessage) -> object:
+    return message.additional_kwargs.get("tool_call_id")
+
+
+def observe_result(
+    chat: Conversation, messages: Sequence[ChatMessage], position: int, stored: Iterable[ChatMessage] = ()
+) -> None:
+    """Observe `messages[position]`. Its call is before it, or in `stored`, which starts with the newest."""
+    result = messages[position]
+    calls = chain.from_iterable(map(_calls, chain(reversed(messages[:position]), stored)))
+    name = next((name for id, name in calls if id == call_id(result)), None)
+    chat.observe(tool=name or _UNNAMED, text=result.content)
+
+
+def _calls(message: ChatMessage) -> Iterator[tuple[object, str | None]]:
+    for block in message.blocks:
+        if isinstance(block, ToolCallBlock):
+            yield block.tool_call_id, block.tool_name
+    extras = message.model_dump(include={"additional_kwargs"})["additional_kwargs"]
+    for call in extras.get("tool_calls") or ():
+        if isinstance(call, dict):
+            yield call.get("id"), (call.get("function") or call).get("name")

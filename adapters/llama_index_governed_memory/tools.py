@@ -1,0 +1,133 @@
+"""`guard_tools`: each call is authorised, and its output observed, in its caller's conversation."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput, adapt_to_async_tool
+
+from governed_memory import CallSite, Conversation, Denied, GovernedMemory, IdentityError, PrincipalSource
+from llama_index_governed_memory.runs import (
+    ADAPTER,
+    UNGUARDED,
+    catch_up,
+    connect,
+    current_frame,
+    running_conversation,
+)
+
+logger = logging.getLogger("governed_memory")
+
+_NO_CONVERSATION = (
+    "A guarded tool was called outside any conversation, and did not run. Pass a GovernedChatMemory of the "
+    "same GovernedMemory to agent.run(memory=...), or call inside `with memory.conversation(...):`."
+)
+
+
+def guard_tools(
+    tools: Iterable[BaseTool | Callable[..., Any]],
+    memory: GovernedMemory,
+    *,
+    principal: PrincipalSource | None = None,
+) -> list[BaseTool | Callable[..., Any]]:
+    """Wrap tools or functions for an agent. One list serves any number of users at once.
+
+    A call that is denied or held raises `Denied`, which an agent shows its model as the tool's error.
+    """
+    connect(memory)
+    wrapped = (tool if isinstance(tool, BaseTool) else FunctionTool.from_defaults(tool) for tool in tools)
+    return [
+        tool
+        if isinstance(tool, _GuardedTool) and tool.memory is memory
+        else _GuardedTool(tool, memory, principal)
+        for tool in wrapped
+    ]
+
+
+class _GuardedTool(FunctionTool):
+    """A `FunctionTool`, since agents hand their Context to no other kind."""
+
+    def __init__(self, inner: BaseTool, memory: GovernedMemory, principal: PrincipalSource | None) -> None:
+        super().__init__(fn=self._raw_call, async_fn=self._raw_acall, metadata=inner.metadata)
+        self.memory = memory
+        self._principal = principal
+        self._inner = adapt_to_async_tool(inner)
+        self._name = inner.metadata.get_name()
+        if isinstance(inner, FunctionTool):
+            self.requires_context, self.ctx_param_name = inner.requires_context, inner.ctx_param_name
+            self.partial_params = inner.partial_params
+
+    def call(self, *args: Any, **kwargs: Any) -> ToolOutput:
+        with self._authorize(args, kwargs) as chat:
+            try:
+                output = self._inner.call(*args, **kwargs)
+            except Exception as error:
+                self._scan(chat, error)
+                raise
+            self._scan(chat, output)
+            return output
+
+    async def acall(self, *args: Any, **kwargs: Any) -> ToolOutput:
+        await catch_up()
+        with await asyncio.to_thread(self._authorize, args, kwargs) as chat:
+            try:
+                output = await self._inner.acall(*args, **kwargs)
+            except Exception as error:
+                await asyncio.to_thread(self._scan, chat, error)
+                raise
+            await asyncio.to_thread(self._scan, chat, output)
+            return output
+
+    def _raw_call(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call(*args, **kwargs).raw_output
+
+    async def _raw_acall(self, *args: Any, **kwargs: Any) -> Any:
+        return (await self.acall(*args, **kwargs)).raw_output
+
+    def _authorize(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Conversation:
+        frame = current_frame()
+        among = frame.claim_parallel_calls(self._name) if frame else None
+        chat = self._conversation()
+        if frame:
+            frame.turn.observe_unguarded_results(self.memory, chat)
+        decision = chat.authorize_tool(self._name, self._arguments(args, kwargs), among=among)
+        if not decision.allowed:
+            raise Denied(decision)
+        return chat
+
+    def _scan(self, chat: Conversation, shown: ToolOutput | Exception) -> None:
+        chat.observe(tool=self._name, text=str(shown))
+
+    def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names = list(self.metadata.get_parameters_dict().get("properties", ())) if args else []
+        names += map(str, range(len(names), len(args)))
+        given = {**self.partial_params, **dict(zip(names, args, strict=False)), **kwargs}
+        return {name: value for name, value in given.items() if name != self.ctx_param_name}
+
+    def _conversation(self) -> Conversation:
+        frame = current_frame()
+        if frame and (chat := frame.conversation(self.memory)):
+            # Raises if `with chat:` names another user.
+            self.memory.current_conversation(self._principal, user=chat.principal.user)
+            return chat
+        try:
+            running = running_conversation(self.memory, self._principal)
+        except IdentityError as error:
+            raise self._no_conversation() from error
+        if running:
+            return running
+        if frame is None:
+            # A conversation made for this one call would have seen nothing, and so allow anything.
+            raise self._no_conversation()
+        site = CallSite(run=frame.turn.run, config={"configurable": {}})
+        chat = self.memory.current_conversation(self._principal, site=site, adapter=ADAPTER)
+        if frame.turn.has_ungoverned_history:
+            # The model still sees earlier runs, and this conversation knows nothing of what they read.
+            chat.observe(UNGUARDED)
+        return frame.turn.chats.setdefault(self.memory, chat)
+
+    def _no_conversation(self) -> IdentityError:
+        # An agent shows a tool's error only to its model.
+        logger.warning("%s: %s", self._name, _NO_CONVERSATION)
+        return IdentityError(_NO_CONVERSATION)
