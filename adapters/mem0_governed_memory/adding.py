@@ -1,0 +1,187 @@
+"""`add`: sort messages by what they were exposed to, turn them into memories, and write those."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import IntEnum
+from typing import Any
+
+from governed_memory import Conversation, Decision, Denied, InvalidInput, Record, Rule, Trust, Verdict
+from governed_memory.facts import ExtractionError, extract_facts
+from mem0_governed_memory.callers import Callers
+from mem0_governed_memory.directory import Directory, Entry
+from mem0_governed_memory.errors import as_mem0_error
+from mem0_governed_memory.messages import Message
+from mem0_governed_memory.records import SECTION, Item, as_note, hash_of, key_of, with_notes
+from mem0_governed_memory.scopes import OWN, Scope
+
+_REPORTED_REFUSALS = (Rule.PURPOSE_NONE_LEFT, Rule.SPACE_MEMBERSHIP, Rule.REVIEW_REJECTED)
+_PROCEDURE = "Note each step that the agent took and its result, in order, so that the task can be resumed."
+
+
+class _Stage(IntEnum):
+    """A conversation's label only grows, so the least exposed memories are written first."""
+
+    PLAIN = 0
+    AFTER_TOOL = 1
+    FLAGGED = 2
+
+
+@dataclass(frozen=True)
+class _Draft:
+    stage: _Stage
+    text: str
+    fields: dict[str, str]
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+
+
+@dataclass(kw_only=True)
+class Addition:
+    callers: Callers
+    directory: Directory
+    chat: Conversation
+    scope: Scope
+    messages: Sequence[Message]
+    metadata: dict[str, Any]
+    expires: datetime | None
+    source: str | None
+    purposes: tuple[str, ...] | None
+    _flagged: list[str] = field(default_factory=list)
+
+    def verbatim(self) -> Item:
+        # Each text is scanned as it is written; scanning first matters only for the replies to it.
+        staged = self._staged(scan=len(self.messages) > 1)
+        drafts = [
+            _Draft(stage, said.content, {"role": said.role, **({"actor_id": said.name} if said.name else {})})
+            for stage, said in staged
+        ]
+        return self._store(drafts)
+
+    def facts(self, llm: object, instructions: str | None) -> Item:
+        staged = [(stage, said) for stage, said in self._staged(scan=True) if not said.tool]
+        drafts = [
+            _Draft(stage, fact, {"hash": hash_of(fact)})
+            for stage in _Stage
+            for fact in _extract(llm, [said for at, said in staged if at is stage], instructions)
+        ]
+        known = self._known_already(drafts)
+        return self._store([draft for draft in drafts if draft.text not in known])
+
+    def procedure(self, llm: object, instructions: str | None) -> Item:
+        staged = self._staged(scan=True)
+        steps = _extract(llm, [said for _, said in staged], instructions or _PROCEDURE)
+        return self._store([_Draft(max(at for at, _ in staged), "\n".join(steps), {})] if steps else [])
+
+    def _staged(self, *, scan: bool) -> list[tuple[_Stage, Message]]:
+        """The user's words stand alone; anything else may draw on all that came before it."""
+        if scan and (texts := [said.content for said in self.messages if not said.tool]):
+            decisions = self.callers.aside(self.chat).screen(texts, source="agent")
+            verdicts = zip(texts, decisions, strict=True)
+            self._flagged = [text for text, decision in verdicts if Rule.TRUST_FLAGGED in decision.causes]
+        staged, reached = [], _Stage.PLAIN
+        for said in self.messages:
+            stage = _Stage.AFTER_TOOL if said.tool else _Stage.PLAIN
+            stage = _Stage.FLAGGED if said.content in self._flagged else stage
+            reached = max(reached, stage)
+            staged.append((stage if said.role == "user" else reached, said))
+        return staged
+
+    def _known_already(self, drafts: Sequence[_Draft]) -> set[str]:
+        """Facts that are stored with the same details, and that writing again would not make more trusted."""
+        if not drafts or self.purposes:
+            return set()
+        wanted = {**self.scope.ids, "hash": {"$in": [draft.fields["hash"] for draft in drafts]}}
+        twins = self.callers.aside(self.chat).list(filter={SECTION: wanted})
+        source = self.source or ("agent" if self.callers.known() else "unguarded")
+        return {
+            twin.text
+            for twin in twins
+            if (twin.label.trust is Trust.TRUSTED or twin.label.origins <= {source, *self.chat.label.origins})
+            and {**twin.metadata, SECTION: None} == {**self.metadata, SECTION: None}
+            and twin.expires == self.expires
+        }
+
+    def _store(self, drafts: Sequence[_Draft]) -> Item:
+        notes: dict[str, Decision] = {}
+        for stage in _Stage:
+            batch = [draft for draft in drafts if draft.stage is stage]
+            chat = self._exposed_to(stage) if batch or stage is _Stage.AFTER_TOOL else self.chat
+            notes |= self._write(chat, batch) if batch else {}
+        results = [
+            _added(draft)
+            for draft in drafts
+            if draft.id not in notes or notes[draft.id].verdict is Verdict.WITHHOLD
+        ]
+        reported = [as_note(None if note.verdict is Verdict.DENY else id, note) for id, note in notes.items()]
+        return with_notes({"results": results}, reported)
+
+    def _exposed_to(self, stage: _Stage) -> Conversation:
+        if stage is _Stage.AFTER_TOOL:
+            for said in self.messages:
+                if said.tool:
+                    self.chat.observe(tool=said.tool, text=said.content)
+        if stage is not _Stage.FLAGGED:
+            return self.chat
+        # A paraphrase keeps the flag, and a branch keeps the flag off the rest of the run.
+        branch = self.callers.memory.conversation(self.chat.principal, continues=self.chat)
+        branch.observe(self.source or "unguarded", text=self._flagged[0])
+        return branch
+
+    def _write(self, chat: Conversation, drafts: Sequence[_Draft]) -> dict[str, Decision]:
+        """Returns what there is to report, by id."""
+        principal, scope = chat.principal, self.scope
+        if scope.audience == OWN and not scope.user_id and self.callers.known():
+            scope = scope._replace(user_id=principal.user)
+        purpose = next((name for name in self.purposes or () if name != "*"), principal.purpose)
+        entries = dict.fromkeys((draft.id for draft in drafts), Entry(scope, purpose))
+        items = [
+            {
+                "text": draft.text,
+                "key": key_of(draft.id),
+                "metadata": {**self.metadata, SECTION: {**scope.ids, **draft.fields}},
+            }
+            for draft in drafts
+        ]
+        # Filed first: an entry without a memory is harmless, but a memory without one would outlive reset.
+        self.directory.add(principal.tenant, entries)
+        try:
+            records = chat.write_many(
+                items,
+                source=self.source,
+                purposes=self.purposes,
+                audience=scope.audience,
+                expires=self.expires,
+            )
+        except (Denied, InvalidInput) as error:
+            self.directory.remove(principal.tenant, entries)
+            if not isinstance(error, Denied) or error.decision.rule not in _REPORTED_REFUSALS:
+                raise
+            return dict.fromkeys(entries, error.decision)
+        notes = zip(entries, map(_objection, records), strict=True)
+        return {memory_id: note for memory_id, note in notes if note is not None}
+
+
+def _extract(llm: object, messages: Sequence[Message], instructions: str | None) -> list[str]:
+    said = [{"role": message.role, "content": message.content} for message in messages]
+    try:
+        return extract_facts(llm, said, instructions=instructions)
+    except ExtractionError as error:
+        raise as_mem0_error(ExtractionError, "LLMError", "LLM_001", f"{error} Nothing was stored.") from error
+
+
+def _objection(record: Record) -> Decision | None:
+    if record.decision is not None and not record.decision.allowed:
+        return record.decision
+    if record.label.trust is Trust.UNTRUSTED:
+        rule = Rule.TRUST_FLAGGED if record.label.flagged else Rule.TRUST_UNTRUSTED
+        reason = "It is stored as untrusted, so an enforced policy keeps it from other conversations."
+        return Decision(Verdict.WITHHOLD, rule, reason)
+    return None
+
+
+def _added(draft: _Draft) -> Item:
+    item: Item = {"id": draft.id, "memory": draft.text, "event": "ADD"}
+    if "role" in draft.fields:
+        item |= {"actor_id": draft.fields.get("actor_id"), "role": draft.fields["role"]}
+    return item

@@ -1,0 +1,91 @@
+"""A Mem0 config, read into what a governed memory needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from governed_memory import GovernedMemory, InvalidInput
+from mem0_governed_memory.errors import named
+
+_DEFAULT_LOCATION = "./memory"
+_INSTRUCTIONS = ("custom_instructions", "custom_fact_extraction_prompt")
+_SECTIONS = ("llm", "embedder", "governance", "version", *_INSTRUCTIONS)
+
+
+@dataclass(frozen=True)
+class Config:
+    sections: Mapping[str, Any]
+    governance: Mapping[str, Any]
+
+    @property
+    def instructions(self) -> str | None:
+        return next((self.sections[name] for name in _INSTRUCTIONS if name in self.sections), None)
+
+    def llm(self) -> object:
+        if "llm" not in self.sections:
+            return None
+        return _factories().LlmFactory.create(*self._provider("llm"))
+
+    def open(self) -> GovernedMemory:
+        embedder = _ProviderEmbedder(*self._provider("embedder")) if "embedder" in self.sections else None
+        location = self.governance.get("location", _DEFAULT_LOCATION)
+        return GovernedMemory(location, policy=self.governance.get("policy"), embedder=embedder)
+
+    def refuse_storage_settings(self) -> None:
+        if unused := {*self.sections, *self.governance} & {"embedder", "location", "policy"}:
+            raise InvalidInput(f"memory= has its own {min(unused)}. Leave it out of the config.")
+
+    def _provider(self, section: str) -> tuple[str, dict[str, Any]]:
+        given = _fields(self.sections[section], section, ("provider", "config"))
+        return given.get("provider", "openai"), given.get("config", {})
+
+
+def read_config(config: object) -> Config:
+    """`config` is a dict, a Mem0 `MemoryConfig` or None."""
+    sections = _fields({} if config is None else config, "The config", (*_SECTIONS, "vector_store"))
+    if "vector_store" in sections:
+        raise InvalidInput(
+            "The config names a vector_store, whose memories would be left behind. Remove the section, and "
+            'copy them in as "Import a Mem0 store" in docs/mem0.md shows; or keep the store where it is, '
+            "with guard_client."
+        )
+    for name in _INSTRUCTIONS:
+        if not isinstance(sections.get(name, ""), str):
+            raise InvalidInput(f"{name} must be a string.")
+    governance = _fields(sections.get("governance", {}), "governance", ("location", "policy", "tenant"))
+    return Config(sections, governance)
+
+
+def _fields(section: Any, name: str, known: tuple[str, ...]) -> dict[str, Any]:
+    if hasattr(section, "model_fields_set"):
+        section = {field: getattr(section, field) for field in section.model_fields_set}
+    if not isinstance(section, Mapping):
+        raise InvalidInput(f"{name} must be a dict, not {type(section).__name__}.")
+    given = {key: value for key, value in section.items() if value is not None}
+    if unknown := sorted(map(named, given.keys() - known)):
+        raise InvalidInput(f"{name} does not support the entry {', '.join(unknown)}. Remove it.")
+    return given
+
+
+def _factories() -> Any:
+    try:
+        return import_module("mem0.utils.factory")
+    except ImportError as error:
+        raise InvalidInput(
+            "A config that names a provider needs Mem0: pip install 'governed-memory[mem0]'."
+        ) from error
+
+
+class _ProviderEmbedder:
+    def __init__(self, provider: str, config: dict[str, Any]) -> None:
+        self._provider = _factories().EmbedderFactory.create(provider, config, None)
+        model = self._provider.config.model
+        # The ledger records this name, so it must be the same in every process.
+        self.name = f"mem0:{provider}:{model if isinstance(model, str) else type(model).__name__}"
+
+    def embed_documents(self, texts: list[str]) -> object:
+        return self._provider.embed_batch(texts, "add")
+
+    def embed_query(self, text: str) -> object:
+        return self._provider.embed(text, "search")

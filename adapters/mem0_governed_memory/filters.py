@@ -1,0 +1,69 @@
+"""Mem0's filters, in the core's filter language."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from governed_memory import InvalidInput
+from governed_memory.limits import MAX_NESTING
+from mem0_governed_memory.errors import named
+from mem0_governed_memory.records import OWN_FIELDS, SECTION
+from mem0_governed_memory.scopes import Scope
+
+Filter = dict[str, Any]
+
+_OPERATORS = ("eq", "ne", "in", "nin", "gt", "gte", "lt", "lte", "contains", "icontains")
+_NOT_METADATA = ("created_at", "updated_at", "expiration_date")
+
+
+def read_filter(scope: Scope, filters: Mapping[str, Any]) -> Filter:
+    """The scope stands outside the caller's expression, which can only narrow it."""
+    in_scope: Filter = {SECTION: scope.ids}
+    if len(scope.ids) == 1 and not scope.run_id:
+        # What other adapters write belongs to the user or the agent at large.
+        in_scope = {"$or": [in_scope, {SECTION: {"$exists": False}}]}
+    narrowing = _clauses(filters, depth=0)
+    return {"$and": [in_scope, *narrowing]} if narrowing else in_scope
+
+
+def _clauses(filters: object, depth: int, *, holds_scope: bool = True) -> list[Filter]:
+    if not isinstance(filters, Mapping) or depth > MAX_NESTING:
+        raise InvalidInput(f"A filter must be a dict, nested at most {MAX_NESTING} levels deep.")
+    clauses = []
+    for key, operand in filters.items():
+        if key in ("AND", "OR", "NOT"):
+            clauses.append(_logical(key, operand, depth))
+        elif not (holds_scope and key in Scope._fields):
+            clauses.append(_field(key, operand))
+    return clauses
+
+
+def _logical(operator: str, operands: object, depth: int) -> Filter:
+    if not isinstance(operands, list | tuple) or not operands:
+        raise InvalidInput(f"The filter operator {operator} takes a non-empty list of filters.")
+    holds_scope = operator == "AND" and depth == 0
+    parts = [{"$and": _clauses(each, depth + 1, holds_scope=holds_scope)} for each in operands]
+    if operator == "AND":
+        return {"$and": parts}
+    return {"$or": parts} if operator == "OR" else {"$not": {"$or": parts}}
+
+
+def _field(key: object, operand: object) -> Filter:
+    if not isinstance(key, str) or key.startswith("$"):
+        raise InvalidInput('A filter\'s keys are AND, OR, NOT and field names, which cannot start with "$".')
+    if key in _NOT_METADATA:
+        raise InvalidInput(f"A filter cannot test {key}. Keep the date in metadata, under another name.")
+    test = {key: _condition(operand)}
+    if key not in OWN_FIELDS:
+        return test
+    is_set = {SECTION: {key: {"$exists": True}}}
+    return {"$or": [{"$and": [is_set, {SECTION: test}]}, {"$not": is_set, **test}]}
+
+
+def _condition(operand: object) -> Filter:
+    if operand == "*":
+        return {"$exists": True}
+    if not isinstance(operand, Mapping):
+        return {"$in" if isinstance(operand, list | tuple) else "$eq": operand}
+    if unknown := sorted(map(named, operand.keys() - _OPERATORS)):
+        raise InvalidInput(f"There is no filter operator {unknown[0]}. Use {', '.join(_OPERATORS)}.")
+    return {f"${operator}": value for operator, value in operand.items()}

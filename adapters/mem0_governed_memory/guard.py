@@ -1,0 +1,165 @@
+"""`guard_client`: gates around a Mem0 whose data stays where it is."""
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from governed_memory import (
+    Conversation,
+    Decision,
+    Denied,
+    GovernedMemory,
+    InvalidInput,
+    PrincipalSource,
+    Rule,
+    Verdict,
+)
+from mem0_governed_memory.callers import Callers
+from mem0_governed_memory.errors import UnknownMemory
+from mem0_governed_memory.messages import read_messages
+from mem0_governed_memory.scopes import Scope, checked_mapping, required_scope, scope_of
+
+_FLAGGED = Decision(
+    Verdict.DENY,
+    Rule.TRUST_FLAGGED,
+    "The conversation has read text that the scanner flagged, and Mem0 cannot keep that label.",
+    "Write from another conversation.",
+)
+
+
+def guard_client(
+    inner: Any,
+    memory: GovernedMemory,
+    source: str = "import",
+    *,
+    tenant: str | None = None,
+    principal: PrincipalSource | None = None,
+) -> "GuardedClient":
+    """Wrap a `mem0.Memory` or `mem0.MemoryClient`. All that it returns counts as `source`."""
+    if not hasattr(inner, "add") or inspect.iscoroutinefunction(inner.add):
+        raise InvalidInput(f"guard_client takes a mem0.Memory or MemoryClient, not {type(inner).__name__}.")
+    return GuardedClient(inner, Callers(memory, tenant, principal), source)
+
+
+class GuardedClient:
+    """Only the methods that it can gate. Their arguments reach the inner client unchanged."""
+
+    def __init__(self, inner: Any, callers: Callers, source: str) -> None:
+        self._inner = inner
+        self._callers = callers
+        self._source = source
+
+    def add(self, messages: object, *args: Any, source: str | None = None, **kwargs: Any) -> Any:
+        """Raises `Denied` for what a governed memory would not recall. `source` is that of the messages."""
+        chat = self._conversation(args, kwargs)
+        tools = {f"tool:{message.tool}" for message in read_messages(messages) if message.tool}
+        self._admit(chat, [messages, *map(_options, args), kwargs], {source or "agent", *tools})
+        _authorize(chat, "add")
+        return self._inner.add(messages, *args, **kwargs)
+
+    def search(self, query: str, *args: Any, **kwargs: Any) -> Any:
+        chat = self._conversation(args, kwargs)
+        return self._screened(chat, self._inner.search(query, *args, **kwargs))
+
+    def get_all(self, *args: Any, **kwargs: Any) -> Any:
+        chat = self._conversation(args, kwargs)
+        return self._screened(chat, self._inner.get_all(*args, **kwargs))
+
+    def get(self, memory_id: str) -> Any:
+        item = self._inner.get(memory_id)
+        return next(iter(self._screened(self._holder(item), [item] if item else [])), None)
+
+    def history(self, memory_id: str) -> Any:
+        item = self._inner.get(memory_id)
+        chat = self._holder(item)
+        # A deleted memory no longer says whose it was.
+        is_theirs = _may_see(chat, item) if item else self._callers.known() is None
+        return self._screened(chat, self._inner.history(memory_id) if is_theirs else [])
+
+    def update(self, memory_id: str, *args: Any, source: str | None = None, **kwargs: Any) -> Any:
+        chat = self._changer(memory_id)
+        self._admit(chat, [*map(_options, args), kwargs], {source or "agent"})
+        _authorize(chat, "update")
+        return self._inner.update(memory_id, *args, **kwargs)
+
+    def delete(self, memory_id: str, **kwargs: Any) -> Any:
+        chat = self._changer(memory_id)
+        self._admit(chat, [], {"agent"})
+        _authorize(chat, "delete")
+        return self._inner.delete(memory_id, **kwargs)
+
+    def delete_all(self, **kwargs: Any) -> Any:
+        # The filters of a delete are not checked against the caller, so only plain ids get through.
+        if kwargs.keys() - Scope._fields:
+            raise InvalidInput("delete_all takes only user_id, agent_id and run_id.")
+        chat = self._conversation((), kwargs)
+        if self._callers.known() and kwargs.get("user_id") is None:
+            raise InvalidInput("Give user_id too: without it, Mem0 would delete other users' memories.")
+        self._admit(chat, [], {"agent"})
+        _authorize(chat, "delete_all")
+        return self._inner.delete_all(**kwargs)
+
+    def _conversation(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Conversation:
+        given = [
+            checked_mapping(_options(each), "options") for each in (*args, kwargs.get("options"), kwargs)
+        ]
+        filters = [checked_mapping(each.get("filters"), "filters") for each in given]
+        return self._callers.conversation(required_scope(*given, *filters))
+
+    def _holder(self, item: Mapping[str, Any] | None) -> Conversation:
+        owner = scope_of(item or {})._replace(run_id=None)
+        return self._callers.conversation(Scope() if self._callers.known() else owner)
+
+    def _changer(self, memory_id: str) -> Conversation:
+        item = self._inner.get(memory_id)
+        chat = self._holder(item)
+        if not item or not _may_see(chat, item):
+            raise UnknownMemory
+        return chat
+
+    def _admit(self, chat: Conversation, content: object, sources: set[str]) -> None:
+        """Ask the read gate about the content, as text from each origin that it would be labelled with."""
+        label, aside, text = chat.label, self._callers.aside(chat), _text_in(content)
+        for source in sorted(sources | set(label.origins)):
+            if not (decision := aside.screen([text], source=source)[0]):
+                raise Denied(decision)
+        if label.flagged and not self._callers.memory.policy.monitor:
+            raise Denied(_FLAGGED)
+
+    def _screened(self, chat: Conversation, found: Any) -> Any:
+        if isinstance(found, Mapping):
+            # Graph relations are text too.
+            lists = [name for name in ("results", "relations") if found.get(name) is not None]
+            return {**found, **{name: self._screened(chat, list(found[name])) for name in lists}}
+        items = [item for item in found if _may_see(chat, item)]
+        decisions = chat.screen(map(_text_in, items), source=self._source)
+        return [item for item, decision in zip(items, decisions, strict=True) if decision.allowed]
+
+
+def _authorize(chat: Conversation, operation: str) -> None:
+    """Audits the change, and lets a policy make it privileged."""
+    if not (decision := chat.authorize(f"mem0.{operation}")):
+        raise Denied(decision)
+
+
+def _may_see(chat: Conversation, item: Mapping[str, Any]) -> bool:
+    return item.get("user_id") in (None, chat.principal.user)
+
+
+def _options(value: Any) -> Any:
+    return value.model_dump(exclude_unset=True) if hasattr(value, "model_dump") else value
+
+
+def _text_in(value: object) -> str:
+    return "\n".join(_strings(value))
+
+
+def _strings(value: object) -> Iterator[str]:
+    pending, seen = [value], {}
+    while pending:
+        item = _options(pending.pop())
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, Mapping | list | tuple) and id(item) not in seen:
+            seen[id(item)] = item
+            pending += [*item, *item.values()] if isinstance(item, Mapping) else reversed(item)

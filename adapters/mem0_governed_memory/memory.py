@@ -1,0 +1,289 @@
+"""`Memory`: Mem0's methods, in the call styles of both 1.x and 2.x."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from types import EllipsisType
+from typing import Any, NoReturn, Self
+
+from governed_memory import Conversation, Decision, GovernedMemory, InvalidInput, PrincipalSource, Record
+from governed_memory.limits import MAX_K
+from mem0_governed_memory import by_id
+from mem0_governed_memory.adding import Addition
+from mem0_governed_memory.callers import Callers
+from mem0_governed_memory.config import read_config
+from mem0_governed_memory.destroying import destroy
+from mem0_governed_memory.directory import Directory, Entry
+from mem0_governed_memory.errors import UnknownMemory, named, validation_error
+from mem0_governed_memory.filters import read_filter
+from mem0_governed_memory.messages import read_messages
+from mem0_governed_memory.records import (
+    Item,
+    as_history,
+    as_item,
+    as_note,
+    callers_metadata,
+    confirmation,
+    end_of,
+    id_of,
+    section_of,
+)
+from mem0_governed_memory.scopes import NO_SCOPE, OWN, Scope, checked_mapping, required_scope, scope_of
+
+_DEFAULT_TOP_K = 20
+_PROCEDURAL = "procedural_memory"
+
+
+class Memory:
+    """A stand-in for `mem0.Memory`. One object serves any number of users and threads.
+
+    Args:
+        config: A Mem0 config, whose `governance` section may give a location, a policy and a tenant.
+        memory: An open memory, which `close` leaves open. Without it the config's is opened.
+        tenant: The only tenant to serve. The default is the caller's, else "default".
+        llm: For `infer=True`: a Mem0 provider, a LangChain or LlamaIndex model, or a function.
+        principal: Who calls when neither `with chat:` nor a running framework says. Without it that is
+            the call's `user_id`, with no purpose.
+    """
+
+    def __init__(
+        self,
+        config: object = None,
+        *,
+        memory: GovernedMemory | None = None,
+        tenant: str | None = None,
+        llm: object = None,
+        principal: PrincipalSource | None = None,
+    ) -> None:
+        settings = read_config(config)
+        if memory is not None:
+            settings.refuse_storage_settings()
+        self.llm = settings.llm() if llm is None else llm
+        self.memory = settings.open() if memory is None else memory
+        self._owns_memory = memory is None
+        self._instructions = settings.instructions
+        tenant = settings.governance.get("tenant") if tenant is None else tenant
+        self._callers = Callers(self.memory, tenant, principal)
+        self._directory = Directory(self.memory)
+
+    @classmethod
+    def from_config(cls, config_dict: Mapping[str, Any]) -> Self:
+        return cls(config_dict)
+
+    def add(
+        self,
+        messages: object,
+        *,
+        user_id: str | None = None,
+        agent_id: str | None = None,
+        run_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        timestamp: None = None,
+        expiration_date: date | str | None = None,
+        infer: bool = True,
+        memory_type: str | None = None,
+        prompt: str | None = None,
+        llm: object = None,
+        source: str | None = None,
+        purposes: Iterable[str] | None = None,
+    ) -> Item:
+        """Store the facts in `messages` or, with `infer=False`, the messages themselves.
+
+        What is held, refused or stored as untrusted is listed under the result's key "governance".
+        """
+        _refuse(timestamp=timestamp)
+        if not any(scope := scope_of({"user_id": user_id, "agent_id": agent_id, "run_id": run_id})):
+            raise validation_error("VALIDATION_001", NO_SCOPE)
+        if memory_type not in (None, _PROCEDURAL):
+            raise validation_error("VALIDATION_002", f'memory_type must be "{_PROCEDURAL}" or None.')
+        is_procedure = memory_type is not None and agent_id is not None
+        addition = Addition(
+            messages=[message for message in read_messages(messages) if not message.is_instruction],
+            metadata=callers_metadata(metadata) | ({"memory_type": _PROCEDURAL} if is_procedure else {}),
+            expires=end_of(expiration_date),
+            source=source,
+            purposes=None if purposes is None else (purposes,) if isinstance(purposes, str) else (*purposes,),
+            scope=scope,
+            chat=self._callers.conversation(scope),
+            callers=self._callers,
+            directory=self._directory,
+        )
+        if not (infer or is_procedure):
+            return addition.verbatim()
+        if (model := self.llm if llm is None else llm) is None:
+            raise InvalidInput("Extracting facts needs a model. Give Memory llm=, or add with infer=False.")
+        if is_procedure:
+            return addition.procedure(model, prompt)
+        return addition.facts(model, prompt or self._instructions)
+
+    def search(
+        self,
+        /,
+        query: str,
+        *,
+        top_k: int | None = None,
+        filters: Mapping[str, Any] | None = None,
+        threshold: float | None = None,
+        rerank: bool = False,
+        explain: bool = False,
+        reference_date: None = None,
+        show_expired: bool = False,
+        limit: int | None = None,
+        **ids: str | None,
+    ) -> Item:
+        """`ids` are `user_id`, `agent_id` and `run_id`. As in a Mem0 with no reranker, `rerank` is idle."""
+        _refuse(reference_date=reference_date, show_expired=show_expired or None)
+        if threshold is not None and not (isinstance(threshold, int | float) and 0 <= threshold <= 1):
+            raise InvalidInput("threshold must be a number from 0 to 1.")
+        count = min(_count(top_k, limit), MAX_K)
+        chat, selection = self._select(filters, ids)
+        hits = chat.search(query, count, min_score=threshold, **selection)
+        items = self._items(chat, [hit.record for hit in hits])
+        for item, hit in zip(items, hits, strict=True):
+            item["score"] = hit.score
+            if explain:
+                item["score_details"] = {"final_score": hit.score, "threshold": threshold}
+        return {"results": items}
+
+    def get_all(
+        self,
+        /,
+        *,
+        filters: Mapping[str, Any] | None = None,
+        top_k: int | None = None,
+        show_expired: bool = False,
+        limit: int | None = None,
+        **ids: str | None,
+    ) -> Item:
+        """Oldest first. `ids` are `user_id`, `agent_id` and `run_id`."""
+        _refuse(show_expired=show_expired or None)
+        count = _count(top_k, limit)
+        chat, selection = self._select(filters, ids)
+        return {"results": self._items(chat, chat.list(limit=count, **selection))}
+
+    def get(self, memory_id: str) -> Item | None:
+        chat = self._holder(memory_id)
+        record = by_id.current(chat, memory_id) if chat else None
+        if chat is None or record is None:
+            return None
+        return {**self._items(chat, [record])[0], "id": memory_id, "score": None}
+
+    def update(
+        self,
+        memory_id: str,
+        text: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        expiration_date: date | str | EllipsisType | None = ...,
+        data: str | None = None,
+        *,
+        source: str | None = None,
+    ) -> Item:
+        """Supersede a memory, keeping its id and its history. `data` is the older name of `text`."""
+        text = data if text is None else text
+        if text is None and metadata is None and expiration_date is ...:
+            raise InvalidInput("Give at least one of text, metadata and expiration_date.")
+        options = {
+            "source": source,
+            **({} if expiration_date is ... else {"expires": end_of(expiration_date)}),
+        }
+        changes = callers_metadata(metadata)
+        decisions = by_id.update(self._required_holder(memory_id), memory_id, text, changes, options)
+        return confirmation("Memory updated successfully!", _notes(memory_id, decisions))
+
+    def delete(self, memory_id: str) -> Item:
+        """Retract a memory, keeping its history."""
+        chat = self._required_holder(memory_id)
+        decisions = by_id.delete(chat, self._callers.aside(chat), memory_id)
+        return confirmation("Memory deleted successfully!", _notes(memory_id, decisions))
+
+    def history(self, memory_id: str) -> list[Item]:
+        chat = self._holder(memory_id)
+        return as_history(memory_id, by_id.versions(chat, memory_id)) if chat else []
+
+    def delete_all(
+        self, user_id: str | None = None, agent_id: str | None = None, run_id: str | None = None
+    ) -> Item:
+        """Destroy the scope's memories and their history."""
+        scope = required_scope({"user_id": user_id, "agent_id": agent_id, "run_id": run_id})
+        return confirmation("Memories deleted successfully!", destroy(self._callers, self._directory, scope))
+
+    def reset(self) -> Item | None:
+        """Destroy all that `add` stored in this tenant or, if the caller is known, in their spaces.
+
+        Returns None, unless some of it is held for review.
+        """
+        notes = destroy(self._callers, self._directory, Scope())
+        return confirmation("", notes) if notes else None
+
+    def chat(self, query: str) -> NoReturn:
+        raise NotImplementedError("Mem0 has no chat function either.")
+
+    def close(self) -> None:
+        if self._owns_memory:
+            self.memory.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _select(self, filters: object, ids: Mapping[str, Any]) -> tuple[Conversation, dict[str, Any]]:
+        if unknown := sorted(map(named, ids.keys() - Scope._fields)):
+            raise InvalidInput(f"There is no argument {unknown[0]}.")
+        given = checked_mapping(filters, "filters")
+        scope = required_scope(ids, given)
+        selection = {
+            "filter": read_filter(scope, given),
+            "audience": None if scope.user_id else scope.audience,
+        }
+        return self._callers.conversation(scope), selection
+
+    def _items(self, chat: Conversation, records: Sequence[Record]) -> list[Item]:
+        """Other adapters' records are filed as they are handed out, so that their ids work later."""
+        principal = chat.principal
+        owners = {OWN: Scope(principal.user), f"agent:{principal.agent}": Scope(agent_id=principal.agent)}
+        items, foreign = [as_item(record) for record in records], {}
+        for item, record in zip(items, records, strict=True):
+            if not section_of(record):
+                owner = owners.get(record.audience, Scope())
+                item |= owner.ids
+                foreign[id_of(record)] = Entry(owner, principal.purpose, foreign=True)
+        self._directory.add(principal.tenant, foreign)
+        return items
+
+    def _holder(self, memory_id: object) -> Conversation | None:
+        """A known caller reaches only their own spaces. With none, the call is the owner's."""
+        if not isinstance(memory_id, str) or not memory_id.strip():
+            raise InvalidInput("memory_id must be a non-empty string.")
+        known = self._callers.known()
+        entry = self._directory.find(known.tenant if known else self._callers.tenant, memory_id)
+        scope = entry.scope if entry else Scope()
+        if known:
+            return self._callers.conversation(Scope(agent_id=None if scope.user_id else scope.agent_id))
+        if scope.user_id or scope.agent_id:
+            scope = scope._replace(run_id=None)
+        return self._callers.conversation(scope) if entry else None
+
+    def _required_holder(self, memory_id: str) -> Conversation:
+        if (chat := self._holder(memory_id)) is None:
+            raise UnknownMemory
+        return chat
+
+
+def _refuse(**unsupported: object) -> None:
+    for name, value in unsupported.items():
+        if value is not None:
+            raise InvalidInput(f"{name} is not supported. Leave it out.")
+
+
+def _count(top_k: int | None, limit: int | None) -> int:
+    if top_k is not None and limit is not None and top_k != limit:
+        raise InvalidInput("limit and top_k disagree. Give one of them.")
+    count = next(given for given in (top_k, limit, _DEFAULT_TOP_K) if given is not None)
+    if isinstance(count, bool) or not isinstance(count, int) or count < 0:
+        raise InvalidInput("top_k, or limit, must be an integer of at least 0.")
+    return count
+
+
+def _notes(memory_id: str, decisions: Sequence[Decision]) -> list[Item]:
+    return [as_note(memory_id, decision) for decision in decisions if not decision.allowed]

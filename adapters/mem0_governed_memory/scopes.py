@@ -1,0 +1,61 @@
+"""Whose memories a call is about: Mem0's `user_id`, `agent_id` and `run_id`."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from governed_memory import InvalidInput
+
+OWN = "user"
+NO_SCOPE = "Give at least one of user_id, agent_id and run_id."
+
+
+class Scope(NamedTuple):
+    user_id: str | None = None
+    agent_id: str | None = None
+    run_id: str | None = None
+
+    @property
+    def ids(self) -> dict[str, str]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+    @property
+    def audience(self) -> str:
+        return f"agent:{self.agent_id}" if self.agent_id and not self.user_id else OWN
+
+
+def scope_of(*places: Mapping[str, Any]) -> Scope:
+    """The ids that arguments and filters name, at the top or in an AND list. They must all agree."""
+    ids: dict[str, str] = {}
+    for place in places:
+        conjuncts = place.get("AND")
+        for part in (place, *(conjuncts if isinstance(conjuncts, list | tuple) else ())):
+            for name in Scope._fields:
+                if isinstance(part, Mapping) and part.get(name) is not None:
+                    value = _checked_id(part[name], name)
+                    if ids.setdefault(name, value) != value:
+                        raise InvalidInput(f"The call gives two different values for {name}.")
+    return Scope(**ids)
+
+
+def required_scope(*places: Mapping[str, Any]) -> Scope:
+    if not any(scope := scope_of(*places)):
+        raise InvalidInput(NO_SCOPE)
+    return scope
+
+
+def checked_mapping(value: object, argument: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise InvalidInput(f"{argument} must be a dict, not {type(value).__name__}.")
+    return value or {}
+
+
+def _checked_id(value: object, name: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | UUID):
+        raise InvalidInput(f"{name} must be one id, not {type(value).__name__}.")
+    words = str(value).split()
+    if len(words) != 1:
+        raise InvalidInput(f"{name} cannot be empty or contain whitespace.")
+    if words == ["*"]:
+        raise InvalidInput(f'{name} cannot be the wildcard "*". Name one.')
+    return words[0]
