@@ -1,7 +1,7 @@
 """Who is calling, worked out once for every adapter."""
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -15,8 +15,8 @@ from governed_memory.operations.visit import Caller
 PrincipalSource = Principal | Callable[[Any], Principal | None]
 
 _HOW_TO_PASS_ONE = (
-    'Pass config={"configurable": {"principal": Principal("jane")}}, call inside '
-    '`with memory.conversation(Principal("jane")):`, or give the adapter principal=.'
+    'Call inside `with memory.conversation(Principal("jane")):`, give the adapter principal=, or, in '
+    'LangChain and LangGraph, pass config={"configurable": {"principal": Principal("jane")}}.'
 )
 
 
@@ -65,25 +65,30 @@ def checked_principal(principal: object) -> Principal:
 def identify(
     memory: object,
     current: Caller | None,
-    site: CallSite | None,
+    found: Sequence[CallSite],
     source: PrincipalSource | None,
     *,
     user: str | None,
     thread: str | None,
     adapter: str | None,
 ) -> Caller:
-    """The current conversation, else the framework's run, else the adapter's own principal."""
-    sites = list((site or CallSite(config={"configurable": {}}))._outwards())
-    guards = [each.guarded_by[memory] for each in sites if memory in each.guarded_by]
+    """The current conversation, else the frameworks' runs, else the adapter's own principal.
+
+    `found` has a site for each framework that is running, since an agent of one may be a tool of another.
+    """
+    chains = [list(site._outwards()) for site in found or [CallSite(config={"configurable": {}})]]
+    sites = [site for chain in chains for site in chain]
+    guards = [site.guarded_by[memory] for site in sites if memory in site.guarded_by]
     principal = _principal(current, sites, [*guards[:1], source], user)
-    run = sites[0].run or Run()
-    threads = [checked_name(each.thread, "thread_id") for each in sites if each.thread is not None]
+    threads = [checked_name(site.thread, "thread_id") for site in sites if site.thread is not None]
     names = [] if thread is None else [checked_name(thread, "thread_id")]
     names += [*(current.names if current else ()), *threads]
     # Also inside `with chat:`, since work that a run hands to another thread finds only the run.
-    if not names or (sites[0].run and len(threads) < len(sites)):
-        # Each user and purpose in a run has a conversation of its own, as when one step serves many people.
-        names.append(f"run:{uuid.uuid5(uuid.NAMESPACE_OID, repr((run.id, *_identity(principal))))}")
+    runs = [chain[0].run for chain in chains if any(site.thread is None for site in chain)]
+    names += [_conversation_of(run, principal) for run in runs if run]
+    run = sites[0].run or Run()
+    is_lone_call = not names
+    names = names or [_conversation_of(run, principal)]
     conversation, *within = dict.fromkeys(names)
     return Caller(
         principal,
@@ -93,6 +98,7 @@ def identify(
         adapter=adapter,
         default_source="agent" if current or guards else UNGUARDED,
         generations=run._generations,
+        is_lone_call=is_lone_call,
     )
 
 
@@ -128,5 +134,7 @@ def _principal(
     return named[0]
 
 
-def _identity(principal: Principal) -> tuple[str, str, str | None]:
-    return principal.tenant, principal.user, principal.purpose
+def _conversation_of(run: Run, principal: Principal) -> str:
+    """Each user and purpose in a run has a conversation of its own, as when one step serves many people."""
+    identity = (run.id, principal.tenant, principal.user, principal.purpose)
+    return f"run:{uuid.uuid5(uuid.NAMESPACE_OID, repr(identity))}"

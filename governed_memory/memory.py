@@ -137,7 +137,7 @@ class GovernedMemory:
 
         Args:
             principal: The adapter's `principal=`, used if neither `with chat:` nor the run names a caller.
-            site: Where the call comes from. The default asks the functions given to `add_site_finder`.
+            site: Where the call comes from, if the functions given to `add_site_finder` cannot tell.
             user: The user that the call itself names, who must be the caller.
             thread: Open this conversation, nested in whichever is running.
             adapter: The name that audit events and spans give the adapter.
@@ -146,10 +146,20 @@ class GovernedMemory:
             IdentityError: Nobody is named, or two different users are.
         """
         current = next((chat._caller for chat in reversed(entered.get()) if chat._core is self._core), None)
-        site = site or next(filter(None, (find() for find in list(self._finders))), None)
-        return Conversation(
-            self._core, identify(self, current, site, principal, user=user, thread=thread, adapter=adapter)
-        )
+        found = [each for each in (site, *(find() for find in list(self._finders))) if each]
+        caller = identify(self, current, found, principal, user=user, thread=thread, adapter=adapter)
+        return Conversation(self._core, caller)
+
+    def running_conversation(
+        self,
+        principal: PrincipalSource | None = None,
+        *,
+        site: CallSite | None = None,
+        adapter: str | None = None,
+    ) -> Conversation | None:
+        """Like `current_conversation`, but None where that would start a conversation for one call."""
+        chat = self.current_conversation(principal, site=site, adapter=adapter)
+        return None if chat._caller.is_lone_call else chat
 
     def add_site_finder(self, finder: Callable[[], CallSite | None]) -> None:
         """For adapters: teach this memory to find a framework's run, so that other adapters join it too."""

@@ -44,7 +44,7 @@ class _MemoryRetriever(ConfigAwareRetriever):
         connect(self.memory)
 
     def _conversation(self) -> Conversation:
-        return self.memory.current_conversation(self.principal, site=current_site(), adapter=ADAPTER)
+        return self.memory.current_conversation(self.principal, adapter=ADAPTER)
 
 
 class GovernedRetriever(_MemoryRetriever):

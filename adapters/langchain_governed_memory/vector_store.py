@@ -13,7 +13,7 @@ from pydantic import ConfigDict
 from governed_memory import Conversation, GovernedMemory, InvalidInput, PrincipalSource, Record
 from langchain_governed_memory.documents import as_document
 from langchain_governed_memory.retrievers import ADAPTER, ConfigAwareRetriever
-from langchain_governed_memory.runs import connect, current_site
+from langchain_governed_memory.runs import connect
 
 _RECORD_ID_LENGTH = 36
 
@@ -188,7 +188,7 @@ class GovernedVectorStore(VectorStore):
         return {"audience": self._audience, "namespace": self._namespace}
 
     def _conversation(self) -> Conversation:
-        return self.memory.current_conversation(self._principal, site=current_site(), adapter=ADAPTER)
+        return self.memory.current_conversation(self._principal, adapter=ADAPTER)
 
     def _search(self, query: str | None, k: int, **kwargs: Any) -> list[Document]:
         return [document for document, _ in self.similarity_search_with_score(query, k, **kwargs)]

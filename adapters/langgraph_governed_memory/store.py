@@ -17,7 +17,7 @@ from langgraph.store.base import (
 )
 
 from governed_memory import Conversation, GovernedMemory, PrincipalSource, Rule
-from langchain_governed_memory.runs import connect, current_site
+from langchain_governed_memory.runs import connect
 from langgraph_governed_memory.namespaces import writable_namespace
 from langgraph_governed_memory.store_checks import checked_ops, checking_first
 from langgraph_governed_memory.store_layout import Address, Audiences, Layout
@@ -72,7 +72,7 @@ class GovernedStore(BaseStore):
         checked = checked_ops(ops)
         if not checked:
             return []
-        chat = self.memory.current_conversation(self._principal, site=current_site(), adapter="langgraph")
+        chat = self.memory.current_conversation(self._principal, adapter="langgraph")
         results = self._read(chat, checked)
         changes = {(op.namespace, op.key): op for op in checked if isinstance(op, PutOp)}
         self._write(chat, {address: op for address, op in changes.items() if op.value is not None})

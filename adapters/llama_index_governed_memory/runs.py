@@ -61,7 +61,7 @@ class Session:
         if frame and (frame.turn.session != self or frame.outer or isinstance(frame.event, ToolCall)):
             return False
         with _at(None):
-            return running_conversation(self.memory, principal) is None
+            return self.memory.running_conversation(principal) is None
 
 
 @dataclass
@@ -155,12 +155,6 @@ async def catch_up() -> None:
             "This Context holds another session's memory, which LlamaIndex would use in place of memory=. "
             "Give each session a Context of its own."
         )
-
-
-def running_conversation(memory: GovernedMemory, principal: PrincipalSource | None) -> Conversation | None:
-    """The conversation of `with chat:` or of any framework's run. Outside them, each call gets a new one."""
-    first, second = (memory.current_conversation(principal, adapter=ADAPTER) for _ in range(2))
-    return first if first.id == second.id else None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from llama_index_governed_memory.runs import (
     catch_up,
     connect,
     current_frame,
-    running_conversation,
 )
 
 logger = logging.getLogger("governed_memory")
@@ -112,7 +111,7 @@ class _GuardedTool(FunctionTool):
             self.memory.current_conversation(self._principal, user=chat.principal.user)
             return chat
         try:
-            running = running_conversation(self.memory, self._principal)
+            running = self.memory.running_conversation(self._principal, adapter=ADAPTER)
         except IdentityError as error:
             raise self._no_conversation() from error
         if running:

@@ -25,6 +25,7 @@ class Caller:
         within: The conversations that this one is nested in, and shares a label with.
         home: Which of them all its reviews are filed under: the one most likely to be there at a resume.
         generations: What the run saw first of each conversation, so that it notices one being cleared.
+        is_lone_call: Nothing was running, so the conversation was made for this call.
     """
 
     principal: Principal
@@ -34,6 +35,7 @@ class Caller:
     adapter: str | None = None
     default_source: str = "agent"
     generations: dict[str, int] | None = None
+    is_lone_call: bool = False
 
     @property
     def names(self) -> list[str]:

@@ -94,9 +94,8 @@ class Callers:
 
     def note_reading(self, threads: list[Thread], config: RunnableConfig | None) -> None:
         """The running conversation, if there is one, takes on their labels. They take on nothing."""
-        reader = self.current(config)
-        # With nothing running, each call is given a fresh conversation.
-        if reader.id == self.current(config).id:
+        site = _site(config) if config else None
+        if reader := self._memory.running_conversation(self._source, site=site, adapter=ADAPTER):
             for thread in threads:
                 self._memory.conversation(reader.principal, id=reader.id, continues=thread.chat)
 
