@@ -277,17 +277,40 @@ class Conversation:
 
     def authorize(self, action: str, arguments: Mapping[str, Any] | None = None) -> Decision:
         """Whether the action may run now. Allowing it spends the approval or allowance that it needed."""
-        return self._authorize(action, arguments, is_tool=False)
+        return self._authorize(acting.request(action, arguments))
 
     def authorize_tool(
         self,
         name: str,
         arguments: Mapping[str, Any] | None = None,
         *,
+        call_id: str | None = None,
         among: acting.ParallelCalls | None = None,
+        after: Iterable[str] = (),
     ) -> Decision:
-        """For guards: `authorize` a tool call and, if it may run, `observe` its output before it does."""
-        return self._authorize(name, arguments, is_tool=True, among=among)
+        """For guards: `authorize` a tool call and, if it may run, `observe` its output before it does.
+
+        `after` names the tools whose output is in the model's context, in case any went unobserved.
+        """
+        request = acting.request(name, arguments, is_tool=True, id=call_id)
+        return self._authorize(request, among, checked_names(after, "after"))
+
+    def hold_tools(
+        self,
+        calls: Iterable[tuple[str, Mapping[str, Any], str | None]],
+        *,
+        among: acting.ParallelCalls | None = None,
+        after: Iterable[str] = (),
+    ) -> builtins.list[Decision | None]:
+        """For guards: the hold, if any, that each (name, arguments, call id) would meet."""
+        with self._call("hold") as call:
+            batch = [acting.request(name, arguments, is_tool=True, id=id) for name, arguments, id in calls]
+            return acting.holds(call, self._caller, batch, among, checked_names(after, "after"))
+
+    def pause_tool(self, name: str, arguments: Mapping[str, Any] | None, *, call_id: str) -> None:
+        """For guards: an allowed call was interrupted, so `authorize_tool` lets it start once more."""
+        with self._call("pause") as call:
+            acting.pause(call, self._caller, acting.request(name, arguments, is_tool=True, id=call_id))
 
     awrite = async_twin(write)
     awrite_many = async_twin(write_many)
@@ -305,30 +328,18 @@ class Conversation:
     ascreen = async_twin(screen)
     aauthorize = async_twin(authorize)
     aauthorize_tool = async_twin(authorize_tool)
+    ahold_tools = async_twin(hold_tools)
+    apause_tool = async_twin(pause_tool)
 
     def _call(self, name: str) -> AbstractContextManager[Call]:
         return self._core.call(name, self._caller.principal, self._caller.adapter)
 
     def _authorize(
-        self,
-        action: str,
-        arguments: Mapping[str, Any] | None,
-        *,
-        is_tool: bool,
-        among: acting.ParallelCalls | None = None,
+        self, request: acting.Request, among: acting.ParallelCalls | None = None, after: Sequence[str] = ()
     ) -> Decision:
         try:
             with self._call("authorize") as call:
-                if not isinstance(arguments, Mapping | None):
-                    raise InvalidInput(f"arguments must be a dict, not {type(arguments).__name__}.")
-                return acting.authorize(
-                    call,
-                    self._caller,
-                    checked_name(action, "action"),
-                    arguments or {},
-                    is_tool=is_tool,
-                    among=among,
-                )
+                return acting.authorize(call, self._caller, request, among, after)
         except Denied as denied:
             return denied.decision
 

@@ -91,16 +91,18 @@ class GovernedMemory:
         id: str | None = None,
         *,
         continues: Conversation | str | None = None,
-        within: Conversation | None = None,
+        within: Conversation | str | None = None,
     ) -> Conversation:
         """Open a conversation, or start one. Raises `Denied` if it is another user's or another purpose's.
 
         Args:
             continues: An earlier conversation, or its id, whose label this one inherits.
-            within: The conversation of the agent that calls this one. They share a label both ways.
+            within: The calling agent's conversation, or its id. They share a label both ways.
         """
         name = str(uuid.uuid4()) if id is None else checked_name(id, "A conversation's id")
         caller = Caller(checked_principal(principal), name)
+        if within is not None and not isinstance(within, Conversation):
+            within = self.conversation(principal, checked_name(within, "within"))
         if within is not None:
             caller = replace(
                 caller, within=tuple(within._caller.names), home=within._caller.home or within.id

@@ -101,9 +101,12 @@ class Review:
 
 @dataclass(frozen=True)
 class Lineage:
-    """The records that descend from `record`, and the ids of the conversations that it reached."""
+    """The records that descend from `record`, and the ids of the conversations that it reached.
 
-    record: Record
+    `record` is None if it has been purged.
+    """
+
+    record: Record | None
     descendants: tuple[Record, ...]
     conversations: tuple[str, ...]
 

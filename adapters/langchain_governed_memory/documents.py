@@ -10,7 +10,8 @@ LABELS_KEY = "governed_memory"
 
 
 def as_document(record: Record, id: str, *, include_labels: bool, score: float | None = None) -> Document:
-    metadata = record.metadata
+    # Stored metadata must not pass for a label.
+    metadata = {name: value for name, value in record.metadata.items() if name != LABELS_KEY}
     if include_labels:
         labels = {
             "id": record.id,

@@ -35,7 +35,13 @@ class _Inert(BaseCallbackHandler):
 
 
 class RunMarker(_Inert):
-    """Lives as long as one top-level run. `notes` is the guard's, and `guarded` the graphs it watches."""
+    """Lives as long as one top-level run.
+
+    Attributes:
+        notes: The guard's own.
+        guarded: The guards that watch each graph as its middleware.
+        callers: The ids of the tools and nodes that have called a memory.
+    """
 
     ignore_chain = False
 
@@ -43,6 +49,7 @@ class RunMarker(_Inert):
         self.run = Run()
         self.notes: dict[Hashable, Any] = {}
         self.guarded: dict[Hashable, set[Guarding]] = {}
+        self.callers: set[object] = set()
         self._answers: list[object] = []
 
     def on_chain_start(self, serialized: dict[str, Any], inputs: object, **kwargs: Any) -> None:
@@ -92,6 +99,8 @@ def connect(memory: GovernedMemory) -> None:
 
 def current_site() -> CallSite | None:
     ambient, passed = var_child_runnable_config.get(), _passed.get()
+    if ambient:
+        marker_of(ambient).callers.add(getattr(ambient.get("callbacks"), "parent_run_id", None))
     if passed and passed[1] is ambient:
         return site_of(passed[0])
     return site_of(ambient) if ambient else None

@@ -64,7 +64,10 @@ def _report(settings: Settings, reach: gm.Lineage, outcome: str) -> None:
     descendants = counted(len(reach.descendants), "descendant")
     conversations = counted(len(reach.conversations), "conversation")
     screen.say((f"{outcome} the record, {descendants} and {conversations}.", "bold"))
-    for title, records in (("Record", (reach.record,)), ("Descendants", reach.descendants)):
+    for title, records in (
+        ("Record", (reach.record,) if reach.record else ()),
+        ("Descendants", reach.descendants),
+    ):
         if records:
             screen.heading(title)
         for record in records:

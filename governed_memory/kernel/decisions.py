@@ -38,6 +38,7 @@ class Rule(StrEnum):
     ACTION_UNPRIVILEGED = "action.unprivileged"
     ACTION_TRUSTED = "action.trusted"
     ACTION_WITHIN_LIMITS = "action.within_limits"
+    ACTION_RESUMED = "action.resumed"
     ACTION_TAINTED = "action.tainted"
     ACTION_QUARANTINED = "action.quarantined"
     ACTION_SOURCES = "action.sources"

@@ -29,6 +29,7 @@ class ConversationBody:
     generation: int = 0
     seen: Exposure = field(default_factory=Exposure)
     calls_within_limits: dict[str, int] = field(default_factory=dict)
+    paused_calls: frozenset[str] = frozenset()
 
 
 @dataclass

@@ -23,7 +23,7 @@ _SET_UP_LOCK = 0x676F766D656D
 
 class Database:
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        name = os.fspath(location)
+        name = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
         self.in_memory = name == IN_MEMORY
         self.folder: Path | None = None
         if "://" in name:

@@ -26,6 +26,11 @@ _CHANGES = (
     .order_by(records.c.revision)
     .limit(_PAGE)
 )
+_PURGED = select(records.c.id).where(
+    records.c.id == bindparam("id"),
+    records.c.tenant == bindparam("tenant"),
+    records.c.status == Status.PURGED.value,
+)
 _ADD = insert(records)
 _SAVE = update(records).where(records.c.id == bindparam("of"))
 _TAGGED = select(tags.c.record).where(tags.c.tag == bindparam("tag"))
@@ -62,6 +67,9 @@ class Records:
 
     def get(self, id: str) -> StoredRecord | None:
         return next(iter(self.get_many([id])), None)
+
+    def was_purged(self, id: str) -> bool:
+        return self._sql.first(_PURGED, id=id, tenant=self._sql.tenant) is not None
 
     def load_tips(self, slots: Iterable[str]) -> None:
         """Fetch many slots at once, ahead of the calls to `tips`."""

@@ -29,7 +29,7 @@ def prepared(statement: ClauseElement, backend: str, names: tuple[str, ...], amo
         compiled = cast(SQLCompiler, statement.compile(dialect=dialect, column_keys=list(names)))
         return Prepared(str(compiled), compiled.params, tuple)
     given: dict[str, object] = dict.fromkeys(names)
-    expanded = cast(SQLCompiler, statement.compile(dialect=dialect)).construct_expanded_state(
+    expanded = statement.compile(dialect=dialect).construct_expanded_state(
         given | ({"among": [""] * among} if among else {})
     )
     row = namedtuple("row", list(statement.selected_columns.keys()))  # type: ignore[misc]

@@ -23,7 +23,7 @@ def checked_text(value: object, argument: str) -> str:
     if len(value) > MAX_TEXT_CHARS:
         raise InvalidInput(f"{argument} is over the limit of {MAX_TEXT_CHARS:,} characters; split it.")
     if not value.strip():
-        raise InvalidInput(f"{argument} is empty; give some text, or leave this one out.")
+        raise InvalidInput(f"{argument} is empty; give some text.")
     return _encodable(value, argument)
 
 
@@ -40,7 +40,7 @@ def checked_count(value: object, argument: str, most: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < 0:
         raise InvalidInput(f"{argument} must be a whole number, 0 or more.")
     if most is not None and value > most:
-        raise InvalidInput(f"{argument} is over the limit of {most:,}; ask for fewer.")
+        raise InvalidInput(f"{argument} is over the limit of {most:,}; give a smaller number.")
     return value
 
 

@@ -16,9 +16,16 @@ from governed_memory.results import Lineage, Record
 
 @dataclass
 class _Reach:
-    root: StoredRecord
+    """`root` is None once it is purged; what it reached can still be quarantined and released."""
+
+    id: str
+    root: StoredRecord | None
     descendants: list[StoredRecord]
     conversations: list[StoredConversation]
+
+    @property
+    def records(self) -> list[StoredRecord]:
+        return [self.root, *self.descendants] if self.root else self.descendants
 
 
 def lineage(operation: Operation, id: str) -> Lineage:
@@ -27,23 +34,21 @@ def lineage(operation: Operation, id: str) -> Lineage:
 
 def quarantine(operation: Operation, id: str, reason: str | None, *, cascade: bool) -> Lineage:
     reach = _reach(operation, id, cascade=cascade)
-    for record in (reach.root, *reach.descendants):
+    for record in reach.records:
         if id not in record.state.standing.quarantines:
             _lapse_changes_to(operation, record)
-    reach.root.state = replace(reach.root.state, quarantine_reason=reason)
-    _mark(operation, reach, quarantined=True)
+    _mark(operation, reach, quarantined=True, reason=reason)
     return _audited(operation, reach)
 
 
 def release(operation: Operation, id: str) -> Lineage:
     reach = _reach(operation, id, cascade=True)
-    roots = reach.root.state.standing.quarantines
+    roots = reach.root.state.standing.quarantines if reach.root else frozenset({id})
     if id not in roots:
         cure = f"It descends from a quarantined record: release {', '.join(sorted(roots))}." if roots else ""
         raise Conflict(f"No quarantine began at this record. {cure}".strip())
     reach.descendants = [record for record in reach.descendants if id in record.state.standing.quarantines]
     reach.conversations = [each for each in reach.conversations if id in each.body.seen.quarantines]
-    reach.root.state = replace(reach.root.state, quarantine_reason=None)
     _mark(operation, reach, quarantined=False)
     return _audited(operation, reach)
 
@@ -72,9 +77,11 @@ def _reach(operation: Operation, id: str, *, cascade: bool) -> _Reach:
         flows = ledger.flows.out_of(sources)
         return flows if cascade else [flow for flow in flows if flow.kind in (FlowKind.READ, FlowKind.SHARE)]
 
-    root = _find(operation, id)
+    root = None if ledger.records.was_purged(id) else _find(operation, id)
     records, conversations = descendants(id, flows_from)
-    return _Reach(root, ledger.records.get_many(records), list(ledger.conversations.get_many(conversations)))
+    return _Reach(
+        id, root, ledger.records.get_many(records), list(ledger.conversations.get_many(conversations))
+    )
 
 
 def _lapse_changes_to(operation: Operation, record: StoredRecord) -> None:
@@ -83,11 +90,13 @@ def _lapse_changes_to(operation: Operation, record: StoredRecord) -> None:
         Slot(operation, record.slot).lapse_reviews()
 
 
-def _mark(operation: Operation, reach: _Reach, *, quarantined: bool) -> None:
+def _mark(operation: Operation, reach: _Reach, *, quarantined: bool, reason: str | None = None) -> None:
     def marked(quarantines: frozenset[str]) -> frozenset[str]:
-        return quarantines | {reach.root.id} if quarantined else quarantines - {reach.root.id}
+        return quarantines | {reach.id} if quarantined else quarantines - {reach.id}
 
-    for record in (reach.root, *reach.descendants):
+    if reach.root:
+        reach.root.state = replace(reach.root.state, quarantine_reason=reason)
+    for record in reach.records:
         standing = replace(record.state.standing, quarantines=marked(record.state.standing.quarantines))
         operation.ledger.records.save(record, replace(record.state, standing=standing))
     for conversation in reach.conversations:
@@ -98,11 +107,11 @@ def _mark(operation: Operation, reach: _Reach, *, quarantined: bool) -> None:
 def _audited(operation: Operation, reach: _Reach) -> Lineage:
     operation.audit(
         PERMITTED,
-        records=[record.id for record in (reach.root, *reach.descendants)],
+        records=[reach.id, *(record.id for record in reach.descendants)],
         conversations=sorted(conversation.id for conversation in reach.conversations),
     )
     return Lineage(
-        present(operation, reach.root),
+        present(operation, reach.root) if reach.root else None,
         tuple(present(operation, record) for record in reach.descendants),
         tuple(sorted(conversation.body.name for conversation in reach.conversations)),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from governed_memory.kernel.decisions import Decision, Rule, Verdict
+from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
 from governed_memory.kernel.gates.access import may_use_space
 from governed_memory.kernel.gates.writing import may_change
 from governed_memory.kernel.labels import LIVE, Status
@@ -27,7 +27,10 @@ def remove(
         return []
     with visiting(call, caller) as visit:
         visit.ledger.records.get_many(address.id for address in addresses if address.id)
-        return [_remove(visit, _find(visit, address, kind), kind, source) for address in addresses]
+        return [
+            _remove(visit, _find(visit, address, kind), kind, source, by_id=bool(address.id))
+            for address in addresses
+        ]
 
 
 def remove_by_ref(
@@ -73,13 +76,23 @@ def _can_be_named(visit: Visit, record: StoredRecord, kind: ReviewKind) -> bool:
     return ever_seen and (kind is ReviewKind.PURGE or status in LIVE)
 
 
-def _remove(visit: Visit, record: StoredRecord | None, kind: ReviewKind, source: str) -> Decision:
+def _remove(
+    visit: Visit, record: StoredRecord | None, kind: ReviewKind, source: str, *, by_id: bool = True
+) -> Decision:
     operation = visit.operation
     if record is None:
         return operation.audit(_ABSENT)
     audience = record.content.audience
     require(may_use_space, operation.principal, audience, writing=True)
     slot = Slot(operation, record.slot)
+    is_all_there_is = (slot.anchor if kind is ReviewKind.PURGE else slot.current) is None
+    if record.state.standing.status not in _ONCE_CURRENT and (by_id or is_all_there_is):
+        # The conversation's own draft, which never took effect.
+        if record.state.standing.status is Status.HELD:
+            slot.lapse_reviews(visit.ids)
+        if kind is ReviewKind.PURGE:
+            visit.ledger.records.purge([record])
+        return operation.audit(PERMITTED, records=[record.id], audience=audience)
     versions = visit.ledger.records.versions(slot.id) if kind is ReviewKind.PURGE else [slot.current]
     targets = [
         version.state.standing
@@ -100,11 +113,6 @@ def _remove(visit: Visit, record: StoredRecord | None, kind: ReviewKind, source:
             if review
             else hold_change(visit, slot, decision, kind, *request)
         )
-    elif slot.anchor is None or (kind is ReviewKind.DELETE and slot.current is None):
-        # Only held writes are there, and other conversations' are not this one's to withdraw.
-        slot.lapse_reviews(visit.ids)
-        if kind is ReviewKind.PURGE:
-            visit.ledger.records.purge([record])
     elif kind is ReviewKind.PURGE:
         affected = slot.purge()
     else:

@@ -51,6 +51,8 @@ def _carry_out(operation: Operation, review: StoredReview) -> list[str]:
     if review.body.kind is ReviewKind.DELETE:
         slot.retract()
         return [record.id]
+    if record.state.has_expired(operation.now):
+        raise Conflict("The held write has expired, and would only displace the current record. Reject it.")
     slot.make_way()
     standing = replace(record.state.standing, endorsed=approval_endorses(review.body.causes))
     record.state = replace(record.state, standing=standing)

@@ -11,7 +11,7 @@ from governed_memory.detection.injection import find_injection
 from governed_memory.errors import Conflict, Denied, NotFound
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.gates.access import may_use_space
-from governed_memory.kernel.gates.reading import may_be_recalled
+from governed_memory.kernel.gates.reading import Reader, may_be_recalled, may_read
 from governed_memory.kernel.gates.writing import Claim, label_write, may_change
 from governed_memory.kernel.labels import Exposure, Label, Standing, Status
 from governed_memory.kernel.lineage import FlowKind
@@ -45,8 +45,9 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
         writes = [_Write(visit, draft) for draft in drafts]
         visit.ledger.records.load_tips(pending.slot.id for pending in writes)
         outcomes = [pending.apply() for pending in writes]
-        for standing in {record.state.standing for record, _ in outcomes}:
-            if (recall := may_be_recalled(visit.operation.policy, standing)).causes:
+        now = visit.operation.now
+        for standing, expired in {(each.state.standing, each.state.has_expired(now)) for each, _ in outcomes}:
+            if (recall := may_be_recalled(visit.operation.policy, standing, expired=expired)).causes:
                 visit.operation.notices.append(("A write was stored, but is kept from later reads", recall))
         return [present(visit.operation, record, decision) for record, decision in outcomes]
 
@@ -69,9 +70,6 @@ class _Write:
     def apply(self) -> tuple[StoredRecord, Decision]:
         self._check_version()
         target = self.slot.target
-        if target and self._draft.key is None:
-            self._reinforce(target)
-            return self._audited(target, _REPEAT)
         decision = judge(
             may_change,
             self._operation.policy,
@@ -81,6 +79,9 @@ class _Write:
             [target.state.standing] if target else [],
             adds_text=True,
         )
+        if target and self._draft.key is None:
+            self._reinforce(target, may_prolong=decision.allowed)
+            return self._audited(target, _REPEAT)
         if not decision.allowed:
             return self._hold(decision)
         version = self.slot.next_version
@@ -106,26 +107,36 @@ class _Write:
             return ("key", draft.key)
         if draft.at is not None:
             return ("event", self._id)
-        return ("text", _digest(" ".join(draft.text.casefold().split()), draft, self._author.label))
+        return ("text", _digest(_folded(draft.text), draft, self._author.label))
 
     def _check_version(self) -> None:
         if self._draft.if_version is None:
             return
         seen = self.slot.seen_by(self._visit.ids)
-        version = seen.state.version if seen and not seen.state.has_expired(self._operation.now) else 0
-        if version != self._draft.if_version:
+        accepted = {seen.state.version} if seen else {0}
+        if seen:
+            reader = Reader(self._operation.policy, self._operation.principal.purpose)
+            relation = seen.state.relation_to(self._visit.ids, self._operation.now)
+            # A record that is withheld looks absent, and reading again would never show its version.
+            if not judge(may_read, reader, seen.state.standing, relation):
+                accepted.add(0)
+        if self._draft.if_version not in accepted:
             raise Conflict(f"The key is not at version {self._draft.if_version}. Read it again, then retry.")
 
     def _hold(self, decision: Decision) -> tuple[StoredRecord, Decision]:
-        wording = self._draft.text if self._draft.key else ""
+        wording = _folded(self._draft.text) if self._draft.key else ""
         request = (self.slot.id, _digest(wording, self._draft, Label()))
         review = earlier_review(self._visit, decision, ReviewKind.WRITE, *request)
         held = self.slot.held_for(self._visit.ids)
-        if review and held and held.state.standing.label == self._author.label:
+        if review and held and self._is_unchanged(held):
             return self._audited(held, replace(decision, review_id=review.id))
         decision = hold_change(self._visit, self.slot, decision, ReviewKind.WRITE, *request, record=self._id)
         record = self._store(Status.HELD, self.slot.next_version, self.slot.target, decision.review_id)
         return self._audited(record, decision)
+
+    def _is_unchanged(self, held: StoredRecord) -> bool:
+        same_text = self._draft.key is None or held.content.text == self._draft.text
+        return same_text and held.state.standing.label == self._author.label
 
     def _store(
         self, status: Status, version: int, earlier: StoredRecord | None, review: str | None = None
@@ -167,21 +178,19 @@ class _Write:
         self._tag(record, draft.ref)
         return record
 
-    def _reinforce(self, record: StoredRecord) -> None:
-        """The label never changes. It lives as long as either write asked, and has the tags of both."""
+    def _reinforce(self, record: StoredRecord, *, may_prolong: bool) -> None:
+        """The label never changes. A writer who could replace the record can make it live longer."""
         state, expires, ttl = record.state, self._expires(), self._draft.ttl
         first, *others = dict.fromkeys((*state.writers, *sorted(self._visit.ids)))
-        self._records.save(
-            record,
-            replace(
+        state = replace(state, repeats=state.repeats + 1, writers=(first, *others[-_REMEMBERED_WRITERS:]))
+        if may_prolong:
+            state = replace(
                 state,
-                repeats=state.repeats + 1,
-                writers=(first, *others[-_REMEMBERED_WRITERS:]),
                 expires=max(state.expires, expires) if state.expires and expires else None,
                 ttl=max(state.ttl, ttl) if state.ttl and ttl else None,
                 renewed_at=self._operation.now,
-            ),
-        )
+            )
+        self._records.save(record, state)
         # The empty ref stands for a write that had none, which no re-crawl may take away.
         self._tag(record, self._draft.ref or ("" if record.content.ref else None))
 
@@ -205,6 +214,10 @@ class _Write:
             origins=sorted(label.origins),
             flagged=label.flagged,
         )
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def _digest(text: str, draft: Draft, label: Label) -> str:

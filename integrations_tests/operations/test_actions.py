@@ -107,6 +107,7 @@ def test_a_rejection_stands_even_when_the_taint_is_healed(poisoned, admin):
     admin.reject(poisoned.authorize("refund", REFUND).review_id)
     admin.set_policy({"sources": {"trusted": ["email"]}})
     assert poisoned.authorize("refund", REFUND).rule == "review.rejected"
+    assert poisoned.authorize("Refund", {"amount": 4200.0}).rule == "review.rejected"
     assert poisoned.authorize("refund", {"amount": 1})
 
 

@@ -44,7 +44,7 @@ def test_continuing_inherits_one_way(memory, chat):
 
 
 def test_a_nested_agent_shares_the_label_both_ways(memory, chat):
-    inner = memory.conversation(JANE, id="inner", within=chat)
+    inner = memory.conversation(JANE, id="inner", within=chat.id)
     chat.observe("email")
     assert inner.write("A note").label.origins == {"agent", "email"}
     memory.conversation(JANE, within=inner).observe("web")

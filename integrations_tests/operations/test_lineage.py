@@ -88,3 +88,12 @@ def test_a_copy_does_not_descend_from_what_its_original_read_later(memory, admin
     original.get(story.root.id)
     copy.write("in the copy")
     assert "in the copy" not in texts(admin.lineage(story.root.id).descendants)
+
+
+def test_a_purged_record_can_still_be_quarantined_and_released(memory, admin, story):
+    memory.conversation(JANE).purge(story.root.id)
+    assert admin.quarantine(story.root.id).record is None
+    assert visible(memory) == ["before", "typed"]
+    admin.release(story.root.id)
+    assert "grandchild" in visible(memory)
+    assert story.reader.authorize("refund")

@@ -218,7 +218,7 @@ def test_a_rejection_stands(chat, poisoned, admin):
     with pytest.raises(Conflict, match="rejected"):
         admin.approve(held.review_id)
     with pytest.raises(Denied, match="rejected"):
-        poisoned.write("Fake", key="k")
+        poisoned.write(" FAKE ", key="k")
 
 
 def test_a_conversation_can_withdraw_its_own_held_write_and_no_other(memory, chat, admin):
@@ -227,3 +227,30 @@ def test_a_conversation_can_withdraw_its_own_held_write_and_no_other(memory, cha
     assert chat.delete(theirs.id).rule == "record.absent"
     assert chat.purge(mine.id).allowed
     assert [review.id for review in admin.reviews()] == [theirs.review_id]
+
+
+def test_deleting_a_held_write_by_its_id_leaves_its_target_alone(chat, poisoned, admin):
+    chat.write("Real", key="k")
+    assert poisoned.delete(poisoned.write("Fake", key="k").id).allowed
+    assert (admin.reviews(), texts(poisoned.list())) == ([], ["Real"])
+
+
+def test_a_repeat_that_could_not_replace_a_record_cannot_prolong_it(poisoned, admin):
+    record = admin.endorse(poisoned.write("A claim", expires=timedelta(hours=1)).id)
+    assert poisoned.write("A claim").expires == record.expires
+
+
+def test_a_withheld_record_counts_as_absent_for_if_version(chat, poisoned):
+    poisoned.write("Fake", key="k")
+    assert chat.write("Real", key="k", if_version=0).status == "active"
+
+
+def test_an_expired_write_is_reported_and_cannot_be_approved(chat, poisoned, admin, clock, caplog):
+    chat.write("Too late", expires="2001-01-01")
+    assert "record.expired" in caplog.text
+    chat.write("Real", key="k")
+    held = poisoned.write("Fake", key="k", expires=timedelta(hours=1))
+    clock.now += timedelta(hours=2)
+    with pytest.raises(Conflict, match="expired"):
+        admin.approve(held.review_id)
+    assert chat.get(key="k").text == "Real"

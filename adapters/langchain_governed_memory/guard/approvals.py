@@ -5,22 +5,27 @@ question. So the thread's state records which review each question was about unt
 counts once, for the review that was shown, and only in the run that it was given to.
 """
 
+from __future__ import annotations
+
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
-from governed_memory import Conflict, Conversation, Decision, Denied, GovernedMemory, Principal, Verdict
+from governed_memory import Conflict, Conversation, Decision, Denied, GovernedMemory, Principal, State
+from langchain_governed_memory.guard.calls import ToolCall
 from langchain_governed_memory.runs import from_context, marker_of, task_of
 
 logger = logging.getLogger("governed_memory")
 
 _QUESTIONS = ("guard", "questions")
+_INTERRUPTS = "__pregel_scratchpad"
 _CHECKPOINTER = "__pregel_checkpointer"
 
 
@@ -34,66 +39,111 @@ class _Pause(GraphInterrupt):
 class _Task:
     """One node may run several calls at once, but asks one question at a time."""
 
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.RLock = field(default_factory=threading.RLock)
     questions: int = 0
     pause: _Pause | None = None
+    is_settled: bool = False
+    declined: set[str | None] = field(default_factory=set)
 
 
-def await_review(
-    memory: GovernedMemory,
-    config: RunnableConfig,
-    conversation: Callable[..., Conversation],
-    authorize: Callable[[], Decision],
-    held: Decision,
-    name: str,
-    arguments: Mapping[str, Any],
-) -> Decision:
-    """The final decision; or the hold itself, if the graph cannot pause or the user declined the call."""
-    thread, task_name = task_of(config)
-    if thread is None or not config.get("configurable", {}).get(_CHECKPOINTER):
-        return held
-    chat = conversation(thread=thread)
-    reviewer = config["configurable"].get("reviewer") or from_context(config, "reviewer") or chat.principal
-    marker = marker_of(config)
-    task: _Task = marker.notes.setdefault(("task", thread, task_name), _Task())
-    with task.lock:
-        while held.verdict is Verdict.HOLD and held.review_id:
-            if task.pause is None:
-                question = f"{task_name}#{task.questions}"
-                task.questions += 1
-                try:
-                    answer = interrupt(_request(name, arguments, held))
-                except GraphInterrupt as pause:
-                    chat.state.put(question, held.review_id.encode(), namespace=_QUESTIONS)
-                    task.pause = _Pause(*pause.args)
+class Questions:
+    """What the running task asks of reviewers."""
+
+    def __init__(
+        self,
+        memory: GovernedMemory,
+        config: RunnableConfig,
+        caller: Principal,
+        conversation: Callable[[str | None], Conversation],
+    ) -> None:
+        configurable = config.get("configurable", {})
+        self._memory = memory
+        self._conversation = conversation
+        self._thread, self._name = task_of(config)
+        self._reviewer = configurable.get("reviewer") or from_context(config, "reviewer") or caller
+        self._marker = marker_of(config)
+        # One object for each attempt at a task, whose name stays the same on a retry or a resume.
+        self._task_key = ("task", memory, getattr(configurable.get(_INTERRUPTS), "interrupt_counter", None))
+        self.can_pause = self._thread is not None and bool(configurable.get(_CHECKPOINTER))
+
+    @cached_property
+    def _task(self) -> _Task:
+        task: _Task = self._marker.notes.setdefault(self._task_key, _Task())
+        return task
+
+    @cached_property
+    def _state(self) -> State:
+        return self._conversation(self._thread).state
+
+    def settle_first(
+        self, calls: Sequence[ToolCall], find_holds: Callable[[], list[Decision | None]]
+    ) -> None:
+        """Return, once for the task, when none of its calls waits for a reviewer."""
+        with self._task.lock:
+            while not self._task.is_settled:
+                held = [
+                    (call, hold) for call, hold in zip(calls, find_holds(), strict=True) if hold is not None
+                ]
+                self._task.is_settled = not any(self.ask(call, hold) for call, hold in held)
+
+    def ask(self, call: ToolCall, held: Decision) -> bool:
+        """Pause, or take a resume's answer. False if the hold is final: it cannot pause, or was declined."""
+        task = self._task
+        with task.lock:
+            if not self.can_pause or held.review_id in task.declined:
+                return False
             if task.pause is not None:
+                raise task.pause
+            question = self._next_question()
+            try:
+                answer = interrupt(_request(call, held))
+            except GraphInterrupt as pause:
+                self._state.put(question, str(held.review_id).encode(), namespace=_QUESTIONS)
+                task.pause = _Pause(*pause.args)
                 raise task.pause from None
-            review = _take(chat, question)
-            choice = _choice(answer) if marker.was_resumed_with(answer) else None
-            settled = review is not None and _settle(memory, reviewer, review, choice)
-            if not settled and choice == "reject" and review == held.review_id:
-                return held
-            held = authorize()
-    return held
+            review = self._close(question)
+            choice = _choice(answer) if self._marker.was_resumed_with(answer) else None
+            if review and not _settle(self._memory, self._reviewer, review, choice) and choice == "reject":
+                task.declined.add(review)
+            return True
+
+    def skip_earlier_answers(self) -> None:
+        """Answers are handed out in order, so those to the guard's questions would go to the tool's own."""
+        if not self.can_pause:
+            return
+        with self._task.lock:
+            while self._state.get(f"{self._name}#{self._task.questions}", namespace=_QUESTIONS) is not None:
+                question = self._next_question()
+                try:
+                    interrupt(None)
+                except GraphInterrupt:
+                    # The run was resumed with no answer, so this question takes up no place.
+                    self._state.delete(question, namespace=_QUESTIONS)
+                    return
+                self._close(question)
+
+    def _next_question(self) -> str:
+        self._task.questions += 1
+        return f"{self._name}#{self._task.questions - 1}"
+
+    def _close(self, question: str) -> str:
+        """The review that the question was about, unless it was answered before."""
+        with self._state.transaction() as state:
+            review = state.get(question, namespace=_QUESTIONS)
+            state.put(question, b"", namespace=_QUESTIONS)
+        return (review or b"").decode()
 
 
-def _request(name: str, arguments: Mapping[str, Any], held: Decision) -> dict[str, Any]:
+def _request(call: ToolCall, held: Decision) -> dict[str, Any]:
     """The shape of LangChain's `HITLRequest`, and the review's id."""
     description = (
         f"Held by the rule {held.rule}. {held.reason} A reviewer must decide review {held.review_id}."
     )
     return {
-        "action_requests": [{"name": name, "args": dict(arguments), "description": description}],
-        "review_configs": [{"action_name": name, "allowed_decisions": ["approve", "reject"]}],
+        "action_requests": [{"name": call.name, "args": dict(call.arguments), "description": description}],
+        "review_configs": [{"action_name": call.name, "allowed_decisions": ["approve", "reject"]}],
         "review_id": held.review_id,
     }
-
-
-def _take(chat: Conversation, question: str) -> str | None:
-    with chat.state.transaction() as state:
-        review = state.get(question, namespace=_QUESTIONS)
-        state.delete(question, namespace=_QUESTIONS)
-    return review.decode() if review else None
 
 
 def _choice(answer: object) -> object:

@@ -1,20 +1,22 @@
 """The guard as a callback handler, which reaches every tool of any graph or chain."""
 
 import threading
-from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from cachetools import TTLCache
-from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.errors import GraphInterrupt
 
 from governed_memory import Denied, GovernedMemory, PrincipalSource
-from langchain_governed_memory.guard.tools import ToolGuard, provider_tools
+from langchain_governed_memory.guard.calls import ToolCall, pending_calls
+from langchain_governed_memory.guard.provider_tools import provider_tools
+from langchain_governed_memory.guard.tools import ToolGuard
 from langchain_governed_memory.runs import Guarding, connect, marker_of, task_of
 
+_LANGMEM_TOOLS = ("search_memory", "manage_memory")
 _TASK = "langgraph_checkpoint_ns"
 
 
@@ -23,9 +25,7 @@ class Ticket(NamedTuple):
 
     memory: GovernedMemory
     task: tuple[str | None, str]
-    call_id: str | None
-    name: str
-    arguments: Mapping[str, Any]
+    call: ToolCall
 
 
 ticket: ContextVar[Ticket | None] = ContextVar("ticket", default=None)
@@ -44,7 +44,7 @@ class GuardCallback(Guarding):
         self.principal = principal
         self._guard = ToolGuard(memory, principal)
         # Forgetting a task is safe: its calls are then judged by the label as it is, which is no cleaner.
-        self._chosen: TTLCache[object, list[tuple[Any, Any, Any]]] = TTLCache(maxsize=10_000, ttl=60)
+        self._chosen: TTLCache[object, list[ToolCall]] = TTLCache(maxsize=10_000, ttl=60)
         self._lock = threading.Lock()
 
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
@@ -61,7 +61,7 @@ class GuardCallback(Guarding):
     ) -> None:
         """Note the tool calls in a node's input: they were chosen before anything in its step ran."""
         is_node = any(tag.startswith("graph:step:") for tag in tags or ())
-        if is_node and metadata and (calls := _pending_calls(inputs)):
+        if is_node and metadata and (calls := pending_calls(inputs)):
             with self._lock:
                 self._chosen[metadata.get(_TASK)] = calls
 
@@ -74,42 +74,47 @@ class GuardCallback(Guarding):
         inputs: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        config, name, call_id = ensure_config(), serialized["name"], kwargs.get("tool_call_id")
-        arguments = {"input": input_str} if inputs is None else inputs
-        if ticket.get() == Ticket(self.memory, task_of(config), call_id, name, arguments):
-            return
+        config = ensure_config()
+        call = ToolCall(
+            kwargs.get("tool_call_id"), serialized["name"], {"input": input_str} if inputs is None else inputs
+        )
         if not self._is_first(config, run_id):
             return
+        if ticket.get() != Ticket(self.memory, task_of(config), call):
+            decision = self._guard.decide(config, call, self.chosen_with(config, call))
+            if not decision.allowed:
+                raise Denied(decision)
+        marker_of(config).notes[self, run_id] = call
+
+    def on_tool_end(self, output: object, *, run_id: UUID, **kwargs: Any) -> None:
+        config = ensure_config()
+        marker = marker_of(config)
+        call = marker.notes.pop((self, run_id), None)
+        # These count as "@reads" unless listed, which is true only if they are on this memory's store.
+        is_presumed = call and call.name in _LANGMEM_TOOLS and call.name not in self.memory.policy.tools
+        if is_presumed and run_id not in marker.callers:
+            self._guard.observe_ungoverned_memory(config, call.name)
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        config = ensure_config()
+        call = marker_of(config).notes.pop((self, run_id), None)
+        if call and isinstance(error, GraphInterrupt):
+            self._guard.note_pause(config, call)
+
+    def chosen_with(self, config: RunnableConfig, call: ToolCall) -> list[ToolCall]:
+        """All the calls in the running node's input, if `call` is one of them."""
         with self._lock:
             chosen = self._chosen.get(config.get("metadata", {}).get(_TASK), [])
-        decision = self._guard.decide(config, name, arguments, parallel=(call_id, name, arguments) in chosen)
-        if not decision.allowed:
-            raise Denied(decision)
+        return chosen if call in chosen else []
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         replies = [
             getattr(each, "message", None) for generations in response.generations for each in generations
         ]
         if (tools := provider_tools(replies)) and self._is_first(config := ensure_config(), run_id):
-            self._guard.observe_provider_tools(config, tools)
+            self._guard.observe_tools(config, tools)
 
     def _is_first(self, config: RunnableConfig, run_id: UUID) -> bool:
         """A nested agent may bring a guard of its own, and they must not both spend an approval."""
         claim = object()
         return marker_of(config).notes.setdefault(("claim", self.memory, run_id), claim) is claim
-
-
-def _pending_calls(inputs: object) -> list[tuple[Any, Any, Any]]:
-    """From the forms of input that `ToolNode` takes."""
-    if isinstance(inputs, Mapping):
-        inputs = [inputs["tool_call"]] if "tool_call" in inputs else inputs.get("messages")
-    elif not isinstance(inputs, list):
-        inputs = getattr(inputs, "messages", None)
-    if not isinstance(inputs, list) or not inputs:
-        return []
-    calls = inputs[-1].tool_calls if isinstance(inputs[-1], AIMessage) else inputs
-    return [
-        (call.get("id"), call.get("name"), call.get("args"))
-        for call in calls
-        if isinstance(call, Mapping) and call.get("type") == "tool_call" and call.get("id")
-    ]

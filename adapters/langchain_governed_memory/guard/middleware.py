@@ -12,8 +12,9 @@ from langgraph.types import Command
 
 from governed_memory import Decision, Denied, GovernedMemory, PrincipalSource, Verdict
 from langchain_governed_memory.guard.callback import GuardCallback, Ticket, ticket
+from langchain_governed_memory.guard.calls import ToolCall, answered_tools
 from langchain_governed_memory.guard.tools import ToolGuard
-from langchain_governed_memory.runs import graph_of, lent_guard, marker_of, task_of
+from langchain_governed_memory.runs import graph_of, handlers_of, lent_guard, marker_of, task_of
 
 ToolResult = ToolMessage | Command[Any]
 
@@ -67,10 +68,14 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         # A name that the model made up runs nothing, and is its text rather than the application's.
         if request.tool is None:
             return None
-        config, call = ensure_config(), request.tool_call
-        admitted = Ticket(self._memory, task_of(config), call["id"], request.tool.name, dict(call["args"]))
+        config = ensure_config()
+        call = ToolCall(request.tool_call["id"], request.tool.name, dict(request.tool_call["args"]))
+        admitted = Ticket(self._memory, task_of(config), call)
         if ticket.get() != admitted:
-            decision = self._guard.decide(config, admitted.name, admitted.arguments, parallel=True)
+            noted = (guard.chosen_with(config, call) for guard in handlers_of(config, GuardCallback))
+            known = {tool.name for tool in request.runtime.tools}
+            chosen = [each for each in next(filter(None, noted), [call]) if each.name in known] or [call]
+            decision = self._guard.decide(config, call, chosen, answered_tools(request.state, known))
             if not decision.allowed:
                 raise Denied(decision)
         return admitted

@@ -1,22 +1,29 @@
-"""What the middleware and the callback both do: put one tool call, or one model reply, to the gates."""
+"""What the middleware and the callback both do: put a tool call to the gates."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 
-from governed_memory import Decision, GovernedMemory, ParallelCalls, PrincipalSource, Verdict
-from langchain_governed_memory.guard.approvals import await_review
-from langchain_governed_memory.runs import marker_of, site_of
+from governed_memory import (
+    Conversation,
+    Decision,
+    GovernedMemory,
+    ParallelCalls,
+    PrincipalSource,
+    Rule,
+    Verdict,
+)
+from langchain_governed_memory.guard.approvals import Questions
+from langchain_governed_memory.guard.calls import ToolCall
+from langchain_governed_memory.runs import marker_of, site_of, task_of
+
+logger = logging.getLogger("governed_memory")
 
 ADAPTER = "guard"
-_PROVIDER_SUFFIXES = ("_tool_result", "_call")
-_CLIENT_CALLS = frozenset(
-    {"function_call", "tool_call", "invalid_tool_call", "custom_tool_call", "computer_call"}
-)
+_AFTER_A_PAUSE = (Rule.REVIEW_APPROVED, Rule.REVIEW_REJECTED, Rule.ACTION_RESUMED)
 
 
 @dataclass(frozen=True)
@@ -25,24 +32,58 @@ class ToolGuard:
     principal: PrincipalSource | None
 
     def decide(
-        self, config: RunnableConfig, name: str, arguments: Mapping[str, Any], *, parallel: bool
+        self, config: RunnableConfig, call: ToolCall, chosen: Sequence[ToolCall], after: Sequence[str] = ()
     ) -> Decision:
-        """A hold pauses the graph if it can be resumed. `parallel`: the call was chosen before this step."""
-        conversation = partial(
-            self.memory.current_conversation, self.principal, site=site_of(config), adapter=ADAPTER
-        )
-        step = _step_of(config) if parallel else None
+        """A hold pauses the graph if it can be resumed.
+
+        Args:
+            chosen: The calls that this node was given, if `call` is one of them.
+            after: The tools whose output is in the model's context.
+        """
+        chat = self.conversation(config)
+        step = _step_of(config) if chosen else None
         among = marker_of(config).notes.setdefault((self.memory, step), ParallelCalls()) if step else None
-        authorize = partial(conversation().authorize_tool, name, arguments, among=among)
+        questions = Questions(self.memory, config, chat.principal, partial(self.conversation, config))
+        if len(chosen) > 1 and questions.can_pause:
+            # A node runs again from its start on resume, so none of its calls may run before the last pause.
+            batch = [(each.name, each.arguments, _call_id(config, each)) for each in chosen]
+            questions.settle_first(chosen, partial(chat.hold_tools, batch, among=among, after=after))
+        id = _call_id(config, call)
+        authorize = partial(
+            chat.authorize_tool, call.name, call.arguments, call_id=id, among=among, after=after
+        )
         decision = authorize()
-        if decision.verdict is Verdict.HOLD:
-            return await_review(self.memory, config, conversation, authorize, decision, name, arguments)
+        while decision.verdict is Verdict.HOLD and questions.ask(call, decision):
+            decision = authorize()
+        if decision.rule in _AFTER_A_PAUSE:
+            questions.skip_earlier_answers()
         return decision
 
-    def observe_provider_tools(self, config: RunnableConfig, tools: Iterable[str]) -> None:
-        chat = self.memory.current_conversation(self.principal, site=site_of(config), adapter=ADAPTER)
+    def note_pause(self, config: RunnableConfig, call: ToolCall) -> None:
+        self.conversation(config).pause_tool(call.name, call.arguments, call_id=_call_id(config, call))
+
+    def observe_tools(self, config: RunnableConfig, tools: Iterable[str]) -> None:
+        chat = self.conversation(config)
         for tool in tools:
             chat.observe(tool=tool)
+
+    def observe_ungoverned_memory(self, config: RunnableConfig, tool: str) -> None:
+        logger.warning(
+            "The tool %r did not use this memory, so its output is unverified. Give it a GovernedStore or no "
+            "store= of its own, or list it under [tools].",
+            tool,
+        )
+        self.conversation(config).observe("unguarded", tool=tool)
+
+    def conversation(self, config: RunnableConfig, thread: str | None = None) -> Conversation:
+        return self.memory.current_conversation(
+            self.principal, site=site_of(config), thread=thread, adapter=ADAPTER
+        )
+
+
+def _call_id(config: RunnableConfig, call: ToolCall) -> str:
+    """A model may use one id twice, but not in one task."""
+    return f"{task_of(config)[1]}#{ascii(call.id)[:200]}"
 
 
 def _step_of(config: RunnableConfig) -> tuple[str, ...] | None:
@@ -51,32 +92,3 @@ def _step_of(config: RunnableConfig) -> tuple[str, ...] | None:
     if config.get("metadata", {}).get("langgraph_path", (True,))[-1] is True:
         return None
     return tuple(config.get("configurable", {}).get("checkpoint_map", {}).values())
-
-
-def provider_tools(messages: Iterable[object]) -> list[str]:
-    """The tools that the model's provider ran itself, whose results the reply has already drawn on."""
-    replies = (message for message in messages if isinstance(message, AIMessage))
-    return list(dict.fromkeys(tool for reply in replies for tool in _provider_tools(reply)))
-
-
-def _provider_tools(reply: AIMessage) -> Iterator[str]:
-    if reply.additional_kwargs.get("citations") or reply.response_metadata.get("grounding_metadata"):
-        yield "web_search"
-    if isinstance(reply.content, str) and not reply.additional_kwargs:
-        return
-    blocks: list[Any] = [block.get("value", block) for block in reply.content_blocks]
-    kinds = [(str(block.get("type")), block) for block in blocks if isinstance(block, Mapping)]
-    calls = {
-        block.get("id"): block.get("name") or "provider_tool"
-        for kind, block in kinds
-        if kind in ("server_tool_call", "server_tool_call_chunk", "server_tool_use", "mcp_tool_use")
-    }
-    yield from calls.values()
-    for kind, block in kinds:
-        has_call = (
-            kind.startswith("server_tool_call")
-            or (block.get("tool_call_id") or block.get("tool_use_id")) in calls
-        )
-        if kind.endswith(_PROVIDER_SUFFIXES) and kind not in _CLIENT_CALLS and not has_call:
-            name = kind.removesuffix("_tool_result").removesuffix("_call")
-            yield "provider_tool" if name == "server" else name

@@ -17,6 +17,7 @@ class Attempt:
 
     Attributes:
         calls_within_limits: For each rule, how often `always_allow` has let it run.
+        resumed: This very tool call was allowed, and was interrupted before it finished.
         waiting: This is a tool call that was paused for a review, which is still open.
         rejected: A reviewer refused these very arguments.
         cleared: The causes that an unspent, unexpired approval of these arguments clears.
@@ -28,6 +29,7 @@ class Attempt:
     waiting: bool = False
     rejected: bool = False
     cleared: frozenset[Rule] = frozenset()
+    resumed: bool = False
 
 
 def may_act(policy: Policy, principal: Principal, seen: Exposure, attempt: Attempt) -> Decision:
@@ -37,6 +39,8 @@ def may_act(policy: Policy, principal: Principal, seen: Exposure, attempt: Attem
     pattern, rule = found
     if not (again := may_ask_again(rejected=attempt.rejected)):
         return again
+    if attempt.resumed and not seen.quarantines:
+        return Decision(Verdict.ALLOW, Rule.ACTION_RESUMED, "The call was allowed before it paused.")
     section = f"[actions.{toml_key(pattern)}]"
     binding = _role_causes(principal, rule, section) + _source_causes(policy, seen, rule, section)
     taint = _taint_causes(policy, seen, rule, section)

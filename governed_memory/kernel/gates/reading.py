@@ -9,6 +9,7 @@ from governed_memory.kernel.labels import ANY, Label, Standing, Status, Trust
 from governed_memory.kernel.policy import Policy
 
 _PAST_VERSIONS = frozenset({Status.SUPERSEDED, Status.RETRACTED})
+_EXPIRED = Cause(Rule.RECORD_EXPIRED, "It has expired.", "Write it with a later expires= or ttl=.")
 _QUARANTINED = Cause(Rule.RECORD_QUARANTINED, "It is quarantined.", "admin.release undoes that.")
 
 
@@ -37,20 +38,18 @@ def may_read(reader: Reader, standing: Standing, relation: Relation) -> Decision
     """None means that the record is not there for this reader, and is not even counted as withheld."""
     if not _is_present(reader, standing.status, relation):
         return None
-    causes = [_QUARANTINED] if standing.quarantines else []
-    if relation.expired:
-        causes.append(Cause(Rule.RECORD_EXPIRED, "It has expired."))
+    causes = _standing_causes(standing, expired=relation.expired)
     causes += purpose_causes(reader.policy, reader.purpose, standing.label)
     if not (relation.own or reader.include_untrusted):
         causes += _trust_causes(reader.policy, standing.inherited)
     return decide(Verdict.WITHHOLD, causes, monitor=reader.policy.monitor)
 
 
-def may_be_recalled(policy: Policy, standing: Standing) -> Decision:
+def may_be_recalled(policy: Policy, standing: Standing, *, expired: bool = False) -> Decision:
     """Whether any later conversation, with the best purpose for it, could read such a record."""
     label = standing.label
     objections = [purpose_causes(policy, purpose, label) for purpose in sorted(label.purposes)]
-    causes = [_QUARANTINED] if standing.quarantines else []
+    causes = _standing_causes(standing, expired=expired)
     causes += objections[0] if objections and all(objections) else []
     return decide(Verdict.WITHHOLD, causes + _trust_causes(policy, label), monitor=policy.monitor)
 
@@ -67,6 +66,10 @@ def purpose_causes(policy: Policy, purpose: str | None, label: Label) -> list[Ca
         reason = f"Text from {listed(outside)} may not serve this purpose."
         return [Cause(Rule.PURPOSE_SOURCES, reason, f"Policy that would change this: {line}.")]
     return []
+
+
+def _standing_causes(standing: Standing, *, expired: bool) -> list[Cause]:
+    return [_QUARANTINED] * bool(standing.quarantines) + [_EXPIRED] * expired
 
 
 def _trust_causes(policy: Policy, label: Label) -> list[Cause]:

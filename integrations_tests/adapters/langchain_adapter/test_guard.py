@@ -12,7 +12,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, interrupt
+from langmem import create_search_memory_tool
 
 from governed_memory import Denied, IdentityError
 from integrations_tests.scripted import ScriptedModel, calls
@@ -247,6 +249,43 @@ async def test_the_guard_never_uses_the_event_loops_thread(agent, memory, monkey
     assert threads and threading.get_ident() not in threads
 
 
+@tool("refund")
+def confirmed_refund(amount: int) -> str:
+    """Pay a refund, after asking."""
+    return f"Paid {amount}: {interrupt('Sure?')}"
+
+
+async def test_a_tool_that_interrupts_is_not_tainted_by_itself(open_memory, run, how):
+    memory = open_memory()
+    model = ScriptedModel(script=[calls(REFUND), calls(REFUND), "Done."])
+    guards = [] if how == "callback" else [GuardMiddleware(memory)]
+    graph = create_agent(model, [confirmed_refund], checkpointer=InMemorySaver(), middleware=guards)
+    graph = graph if how == "middleware" else graph.with_config(callbacks=[GuardCallback(memory)])
+    await run(graph)
+    await run(graph, Command(resume="yes"))
+    assert graph.get_state(as_()).values["messages"][2].text == "Paid 4200: yes"
+    rules = [event.rule for event in memory.admin(DANA).events() if event.operation == "authorize"]
+    assert rules == ["action.trusted", "action.resumed", "action.tainted"]
+
+
+def test_tool_results_that_a_client_sends_back_are_observed(memory, tools, paid):
+    agent = create_agent(ScriptedModel(script=[calls(EMAIL), "Read."]), tools)
+    history = agent.invoke(ASK)["messages"]
+    agent = create_agent(
+        ScriptedModel(script=[calls(REFUND), "Done."]), tools, middleware=[GuardMiddleware(memory)]
+    )
+    state = agent.invoke({"messages": [*history, ("user", "Pay")]}, {"configurable": {"principal": JANE}})
+    assert paid == []
+    assert '"read_email"' in str(memory.admin(DANA).explain(state["messages"][-2].artifact["event"]))
+
+
+async def test_langmem_tools_on_a_stock_store_taint(agent, run, paid, caplog):
+    search = create_search_memory_tool(("memories",), store=InMemoryStore())
+    await run(agent(calls(("search_memory", {"query": "owed"})), calls(REFUND), extra=[search]))
+    assert paid == []
+    assert "GovernedStore" in caplog.text
+
+
 class TestReviews:
     @pytest.fixture
     def memory(self, open_memory):
@@ -322,17 +361,36 @@ class TestReviews:
         state = create_agent(model, tools, middleware=[GuardMiddleware(memory)]).invoke(ASK, as_())
         assert state["messages"][-2].artifact["review_id"] == admin.reviews()[0].id
 
-    def test_an_answer_goes_to_the_call_that_was_shown(self, memory, tools, paid):
+    @pytest.mark.parametrize("amounts", [(100, 9000), (10, 20), (10, 9000)])
+    @pytest.mark.parametrize("is_async", [False, True])
+    async def test_a_node_with_several_calls_runs_each_once_after_its_last_review(
+        self, memory, tools, paid, amounts, is_async
+    ):
         builder = StateGraph(MessagesState).add_node("tools", ToolNode(tools)).add_edge(START, "tools")
         graph = builder.compile(InMemorySaver()).with_config(callbacks=[GuardCallback(memory)])
         memory.conversation(JANE, id="t").observe("email")
-        both = calls(("refund", {"amount": 100}), ("refund", {"amount": 9000}))([])
-        (shown,) = graph.invoke({"messages": [both]}, as_())["__interrupt__"][0].value["action_requests"]
-        graph.invoke(APPROVE, as_(REVIEWER))
-        approved = [
-            review.arguments
-            for status in ("approved", "spent")
-            for review in memory.admin(DANA).reviews(status)
-        ]
-        assert approved == [shown["args"]]
-        assert set(paid) <= {shown["args"]["amount"]}
+        given, shown = {"messages": [calls(*(("refund", {"amount": each}) for each in amounts))([])]}, []
+        for _ in range(3):
+            config = as_(REVIEWER)
+            state = await graph.ainvoke(given, config) if is_async else graph.invoke(given, config)
+            if "__interrupt__" not in state:
+                break
+            assert paid == []
+            shown.append(state["__interrupt__"][0].value["action_requests"][0]["args"]["amount"])
+            given = APPROVE
+        assert shown == list(amounts[amounts[0] <= 50 :])
+        assert sorted(paid) == list(amounts)
+
+    @pytest.mark.parametrize("approval", ["resume", "admin, then an answer", "admin, then no answer"])
+    def test_an_approved_tool_gets_the_answer_to_its_own_question(self, memory, admin, approval):
+        model = ScriptedModel(script=[calls(REFUND), "Done."])
+        graph = create_agent(
+            model, [confirmed_refund], checkpointer=InMemorySaver(), middleware=[GuardMiddleware(memory)]
+        )
+        memory.conversation(JANE, id="t").observe("email")
+        review = graph.invoke(ASK, as_())["__interrupt__"][0].value["review_id"]
+        if approval != "resume":
+            admin.approve(review)
+        state = graph.invoke(None if approval.endswith("no answer") else APPROVE, as_(REVIEWER))
+        assert state["__interrupt__"][0].value == "Sure?"
+        assert graph.invoke(Command(resume="yes"), as_())["messages"][-2].text == "Paid 4200: yes"

@@ -22,7 +22,7 @@ def contents(documents):
 
 @pytest.fixture
 def retriever(memory, chat):
-    chat.write("Jane likes tea", source="user", metadata={"topic": "drink"})
+    chat.write("Jane likes tea", source="user", metadata={"topic": "drink", "governed_memory": "forged"})
     chat.write("Jane lives in Leeds", source="import", metadata={"topic": "home"})
     chat.write("Jane is owed tea money", source="email")
     memory.conversation(BOB).write("Bob likes tea")
