@@ -275,6 +275,15 @@ class Conversation:
             source = checked_name(source, "source")
             return observing.screen(call, self._caller, batch, source, include_untrusted=untrusted)
 
+    def screen_write(self, text: str, *, source: Names | None = None) -> Decision:
+        """Whether `text`, written here and now, may go to a store that keeps no labels."""
+        with self._call("screen_write") as call:
+            if not isinstance(text, str):
+                raise InvalidInput(f"text must be a string, not {type(text).__name__}.")
+            return observing.screen_write(
+                call, self._caller, text, checked_names(source, "source") or ["agent"]
+            )
+
     def authorize(self, action: str, arguments: Mapping[str, Any] | None = None) -> Decision:
         """Whether the action may run now. Allowing it spends the approval or allowance that it needed."""
         return self._authorize(acting.request(action, arguments))
@@ -326,6 +335,7 @@ class Conversation:
     apurge = async_twin(purge)
     aobserve = async_twin(observe)
     ascreen = async_twin(screen)
+    ascreen_write = async_twin(screen_write)
     aauthorize = async_twin(authorize)
     aauthorize_tool = async_twin(authorize_tool)
     ahold_tools = async_twin(hold_tools)

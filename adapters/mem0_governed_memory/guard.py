@@ -6,25 +6,15 @@ from typing import Any
 
 from governed_memory import (
     Conversation,
-    Decision,
     Denied,
     GovernedMemory,
     InvalidInput,
     PrincipalSource,
-    Rule,
-    Verdict,
 )
 from mem0_governed_memory.callers import Callers
 from mem0_governed_memory.errors import UnknownMemory
 from mem0_governed_memory.messages import read_messages
 from mem0_governed_memory.scopes import Scope, checked_mapping, required_scope, scope_of
-
-_FLAGGED = Decision(
-    Verdict.DENY,
-    Rule.TRUST_FLAGGED,
-    "The conversation has read text that the scanner flagged, and Mem0 cannot keep that label.",
-    "Write from another conversation.",
-)
 
 
 def guard_client(
@@ -53,7 +43,7 @@ class GuardedClient:
         """Raises `Denied` for what a governed memory would not recall. `source` is that of the messages."""
         chat = self._conversation(args, kwargs)
         tools = {f"tool:{message.tool}" for message in read_messages(messages) if message.tool}
-        self._admit(chat, [messages, *map(_options, args), kwargs], {source or "agent", *tools})
+        _admit(chat, [messages, *map(_options, args), kwargs], {source or "agent", *tools})
         _authorize(chat, "add")
         return self._inner.add(messages, *args, **kwargs)
 
@@ -78,13 +68,13 @@ class GuardedClient:
 
     def update(self, memory_id: str, *args: Any, source: str | None = None, **kwargs: Any) -> Any:
         chat = self._changer(memory_id)
-        self._admit(chat, [*map(_options, args), kwargs], {source or "agent"})
+        _admit(chat, [*map(_options, args), kwargs], {source or "agent"})
         _authorize(chat, "update")
         return self._inner.update(memory_id, *args, **kwargs)
 
     def delete(self, memory_id: str, **kwargs: Any) -> Any:
         chat = self._changer(memory_id)
-        self._admit(chat, [], {"agent"})
+        _admit(chat, [], {"agent"})
         _authorize(chat, "delete")
         return self._inner.delete(memory_id, **kwargs)
 
@@ -95,7 +85,7 @@ class GuardedClient:
         chat = self._conversation((), kwargs)
         if self._callers.known() and kwargs.get("user_id") is None:
             raise InvalidInput("Give user_id too: without it, Mem0 would delete other users' memories.")
-        self._admit(chat, [], {"agent"})
+        _admit(chat, [], {"agent"})
         _authorize(chat, "delete_all")
         return self._inner.delete_all(**kwargs)
 
@@ -117,15 +107,6 @@ class GuardedClient:
             raise UnknownMemory
         return chat
 
-    def _admit(self, chat: Conversation, content: object, sources: set[str]) -> None:
-        """Ask the read gate about the content, as text from each origin that it would be labelled with."""
-        label, aside, text = chat.label, self._callers.aside(chat), _text_in(content)
-        for source in sorted(sources | set(label.origins)):
-            if not (decision := aside.screen([text], source=source)[0]):
-                raise Denied(decision)
-        if label.flagged and not self._callers.memory.policy.monitor:
-            raise Denied(_FLAGGED)
-
     def _screened(self, chat: Conversation, found: Any) -> Any:
         if isinstance(found, Mapping):
             # Graph relations are text too.
@@ -134,6 +115,11 @@ class GuardedClient:
         items = [item for item in found if _may_see(chat, item)]
         decisions = chat.screen(map(_text_in, items), source=self._source)
         return [item for item, decision in zip(items, decisions, strict=True) if decision.allowed]
+
+
+def _admit(chat: Conversation, content: object, sources: set[str]) -> None:
+    if not (decision := chat.screen_write(_text_in(content), source=sorted(sources))):
+        raise Denied(decision)
 
 
 def _authorize(chat: Conversation, operation: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from governed_memory.detection.injection import find_injection
 from governed_memory.kernel.decisions import PERMITTED, Decision
-from governed_memory.kernel.gates.reading import Reader, Relation, may_read
+from governed_memory.kernel.gates.reading import Reader, Relation, may_lose_its_label, may_read
 from governed_memory.kernel.labels import RatedLabel, Standing
 from governed_memory.kernel.policy import TOOL_PREFIX
 from governed_memory.ledger.flows import Observation
@@ -55,6 +55,20 @@ def screen(
             **withheld_counts(objections),
         )
         return decisions
+
+
+def screen_write(call: Call, caller: Caller, text: str, sources: Sequence[str]) -> Decision:
+    scanned = bool(judge(find_injection, text))
+    with visiting(call, caller) as visit:
+        policy, exposure = visit.operation.policy, visit.seen
+        for source in sources:
+            exposure = exposure.join(
+                policy.exposure_to(source, flagged=scanned and policy.scanners.injection)
+            )
+        decision = judge(may_lose_its_label, policy, exposure)
+        return visit.operation.audit(
+            decision, origins=sorted(exposure.label.origins), flagged=exposure.label.flagged
+        )
 
 
 def take_in(visit: Visit, observation: Observation) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
 from governed_memory.kernel.gates.remedies import describe_doubt, listed, to_reach, toml_key
-from governed_memory.kernel.labels import ANY, Label, Standing, Status, Trust
+from governed_memory.kernel.labels import ANY, Exposure, Label, Standing, Status, Trust
 from governed_memory.kernel.policy import Policy
 
 _PAST_VERSIONS = frozenset({Status.SUPERSEDED, Status.RETRACTED})
@@ -52,6 +52,12 @@ def may_be_recalled(policy: Policy, standing: Standing, *, expired: bool = False
     causes = _standing_causes(standing, expired=expired)
     causes += objections[0] if objections and all(objections) else []
     return decide(Verdict.WITHHOLD, causes + _trust_causes(policy, label), monitor=policy.monitor)
+
+
+def may_lose_its_label(policy: Policy, exposure: Exposure) -> Decision:
+    """Text that this memory would withhold must not go to a store that cannot."""
+    causes = [_QUARANTINED] * bool(exposure.quarantines) + _trust_causes(policy, exposure.label)
+    return decide(Verdict.DENY, causes, monitor=policy.monitor)
 
 
 def purpose_causes(policy: Policy, purpose: str | None, label: Label) -> list[Cause]:
