@@ -1,6 +1,6 @@
 """A warm search of one user's 100 records among 10,000, beside langchain-chroma with a user filter.
 
-Both are on disk, and are called as LangChain retrievers. Ours gates, decrypts and commits an audit event.
+Both are on disk. Ours gates, decrypts and commits an audit event, and is called directly and as a retriever.
 Vectors are looked up, so embedding is left out.
 """
 
@@ -42,17 +42,22 @@ def main():
         for user, own in texts.items():
             memory.conversation(Principal(user)).write_many(own, source="user")
             chroma.add_texts(own, [{"user": user}] * len(own))
-        ours, peer = GovernedRetriever(memory=memory, k=K), chroma.as_retriever(search_kwargs={"k": K})
+        ours = GovernedRetriever(memory=memory, k=K)
+        chats = [memory.conversation(Principal(user)) for user in texts]
 
         def governed(number, **more):
             config = {"configurable": {"principal": Principal(f"user{number % USERS}"), **more}}
             assert len(ours.invoke(queries[number], config)) == K
 
+        def direct(number):
+            assert len(chats[number % USERS].search(queries[number], K)) == K
+
         def filtered(number):
-            assert len(peer.invoke(queries[number], filter={"user": f"user{number % USERS}"})) == K
+            assert len(chroma.similarity_search(queries[number], K, {"user": f"user{number % USERS}"})) == K
 
         contenders = {
             "langchain-chroma": filtered,
+            "chat.search": direct,
             "GovernedRetriever, a new conversation": governed,
             "GovernedRetriever, in a thread": lambda number: governed(number, thread_id=f"t{number % USERS}"),
         }

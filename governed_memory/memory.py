@@ -22,7 +22,7 @@ from governed_memory.ledger.ledger import Ledger
 from governed_memory.operations.arguments import checked_count
 from governed_memory.operations.core import Core
 from governed_memory.operations.vectors import Vectorizer
-from governed_memory.operations.visit import Caller, names_of_conversations, open_conversation, spaces_of
+from governed_memory.operations.visit import Caller, names_of_conversations, open_conversation
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.telemetry import Telemetry
 
@@ -171,7 +171,7 @@ class GovernedMemory:
         """Load the principal's spaces, and wait until Chroma has the large ones. Searches work without it."""
         with self._core.call("warm", checked_principal(principal)) as call:
             with call.snapshot() as operation:
-                spaces = self._core.index.spaces(operation.ledger, list(spaces_of(operation).values()))
+                spaces = self._core.index.spaces(operation.ledger, list(call.spaces.values()))
             self._core.index.load_chroma(spaces)
 
     def close(self) -> None:

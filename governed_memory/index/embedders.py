@@ -1,5 +1,6 @@
 """Turns whatever was passed as `embedder=` into one interface that gives checked unit vectors."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -98,15 +99,15 @@ def unit_vectors(raw: object, count: int) -> NDArray[np.float32]:
         return np.empty((0, 0), dtype=np.float32)
     if matrix.size == 0:
         raise EmbedderError(f"The embedder gave empty vectors. {_EXPECTED}")
-    if not np.isfinite(matrix).all():
+    matrix = matrix.astype(np.result_type(matrix.dtype, np.float32))
+    peaks = np.abs(matrix).max(axis=1, keepdims=True)
+    if not math.isfinite(peaks.max()):
         raise EmbedderError(
             "The embedder gave NaN or infinity. Check it for division by zero and half-precision overflow."
         )
-    matrix = matrix.astype(np.result_type(matrix.dtype, np.float32))
     # Scaling by the largest entry first keeps the squares from overflowing or vanishing.
-    peaks = np.abs(matrix).max(axis=1, keepdims=True)
-    np.divide(matrix, peaks, out=matrix, where=peaks > 0)
-    np.divide(matrix, np.linalg.norm(matrix, axis=1, keepdims=True), out=matrix, where=peaks > 0)
+    matrix /= peaks + (peaks == 0)
+    matrix /= np.sqrt((matrix * matrix).sum(axis=1, keepdims=True) + (peaks == 0))
     return np.ascontiguousarray(matrix, dtype=np.float32)
 
 

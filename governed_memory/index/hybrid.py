@@ -11,7 +11,7 @@ import numpy as np
 
 from governed_memory.index.chroma import ChromaMirror
 from governed_memory.index.ranking import Query, Ranked, rank
-from governed_memory.index.space import Rows, Space, Vectors, View
+from governed_memory.index.space import QUICK_RECORDS, Rows, Space, Vectors, View
 from governed_memory.ledger.transaction import Transaction
 
 # An empty space takes room too.
@@ -44,6 +44,12 @@ class HybridIndex:
         with self._lock:
             self._account_for(spaces)
         return spaces
+
+    def is_quick(self, ids: Sequence[str]) -> bool:
+        """Whether these spaces are loaded, and small enough to rank while holding the tenant's lock."""
+        cached = [self._spaces.get(id) for id in ids]
+        sizes = [len(each[0]) for each in cached if each and each[0].revision]
+        return len(sizes) == len(ids) and sum(sizes) < min(self._exact_below, QUICK_RECORDS)
 
     def rank(self, views: Sequence[View], query: Query) -> list[Ranked]:
         return rank(views, query, partial(self._nominate, query.vector))

@@ -43,10 +43,8 @@ def rank(views: Sequence[View], query: Query, nominate: Nominator) -> list[Ranke
         return []
     total = sum(map(len, views))
     mean_length = sum(float(view.lengths.sum(dtype=np.float64)) for view in views) / total
-    weights = [
-        fusion.term_weight(sum(int(np.count_nonzero(view.counts[term])) for view in views), total)
-        for term in range(len(query.terms))
-    ]
+    matching = np.add.reduce([(view.counts > 0).sum(axis=1) for view in views])
+    weights = [fusion.term_weight(records, total) for records in matching.tolist()]
     wanted = query.offset + query.k
     pool = max(wanted, query.pool) if query.diversity else wanted
     found: list[Ranked] = []
@@ -65,10 +63,11 @@ def rank(views: Sequence[View], query: Query, nominate: Nominator) -> list[Ranke
 def _scores(
     view: View, vector: Vectors, weights: list[float], mean_length: float, nearest: Rows | None
 ) -> Vectors:
-    keyword = np.zeros(len(view), np.float32)
-    for weight, counts in zip(weights, view.counts, strict=True):
-        if len(having := counts.nonzero()[0]):
-            keyword[having] += weight * fusion.term_scores(counts[having], view.lengths[having], mean_length)
+    terms, having = view.counts.nonzero()
+    parts = np.array(weights)[terms] * fusion.term_scores(
+        view.counts[terms, having], view.lengths[having], mean_length
+    )
+    keyword = np.bincount(having, parts, len(view)).astype(np.float32)
     linked = view.threads[1:] == view.threads[:-1]
     if nearest is None:
         return fusion.with_neighbours(

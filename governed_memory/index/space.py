@@ -17,7 +17,7 @@ from governed_memory.index.terms import date_terms, terms
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.gates.reading import Relation
 from governed_memory.kernel.labels import Standing
-from governed_memory.ledger.record_rows import Content, RecordState, StoredRecord
+from governed_memory.ledger.record_rows import Content, RecordCopy, RecordState, StoredRecord
 
 Rows = NDArray[np.intp]
 Vectors = NDArray[np.float32]
@@ -40,6 +40,8 @@ _COLUMNS = np.dtype(
     ],
     align=True,
 )
+QUICK_RECORDS = 1_000
+_COPIED_CHARS = 4_000
 _OWN, _SHADOWED, _EXPIRED, _RELATIONS = 1, 2, 4, 8
 
 
@@ -75,7 +77,7 @@ class View:
     threads: NDArray[np.int64]
     lengths: Vectors
     pulls: Vectors
-    counts: list[Vectors]
+    counts: Vectors
     objections: Counter[Decision]
     all_entries: Sequence[Entry]
     all_vectors: Vectors
@@ -123,6 +125,8 @@ class Space:
         self._tied_to: dict[str, list[str]] = {}
         self._in_order = True
         self.removals = 0
+        # A small space keeps its short records whole, which saves decrypting them for each search.
+        self.copies: dict[str, RecordCopy] = {}
 
     def __len__(self) -> int:
         return len(self._row_of)
@@ -138,6 +142,10 @@ class Space:
                 if change.id not in self._row_of:
                     self._append(change)
                 self._restate(change.id, change.state)
+                if len(self) >= QUICK_RECORDS:
+                    self.copies.clear()
+                elif len(change.content.text) <= _COPIED_CHARS:
+                    self.copies[change.id] = RecordCopy(change.id, change.space, change.content, change.state)
             if not self._in_order or len(self._entries) > 2 * len(self) + 32:
                 self._compact()
             self.revision = revision
@@ -158,7 +166,7 @@ class Space:
             rows = chosen.nonzero()[0]
             if selection.metadata:
                 rows = rows[[selection.metadata(self._entries[row].metadata) for row in rows.tolist()]]
-            counts = [self._counts(term, rows) for term in query_terms or ()]
+            counts = self._counts(query_terms or (), rows)
             positions, threads, lengths, pulls = (
                 columns[name][rows] for name in ("position", "thread", "length", "pull")
             )
@@ -207,10 +215,12 @@ class Space:
                 objections[decision] += int(tally[case])
         return allowed[cases] & columns["live"], objections
 
-    def _counts(self, term: str, rows: Rows) -> Vectors:
-        if term not in self._postings:
-            return np.zeros(len(rows), np.float32)
-        return np.bincount(self._postings[term], minlength=len(self._entries))[rows].astype(np.float32)
+    def _counts(self, query_terms: Sequence[str], rows: Rows) -> Vectors:
+        counts = np.zeros((len(query_terms), len(rows)), np.float32)
+        for at, term in enumerate(query_terms):
+            if posting := self._postings.get(term):
+                counts[at] = np.bincount(posting, minlength=len(self._entries))[rows]
+        return counts
 
     def _append(self, record: StoredRecord) -> None:
         row, content = len(self._entries), record.content
@@ -261,6 +271,7 @@ class Space:
         if (row := self._row_of.pop(id, None)) is not None:
             self._columns["live"][row] = False
             self._untie(id)
+            self.copies.pop(id, None)
             self.removals += 1
 
     def _compact(self) -> None:

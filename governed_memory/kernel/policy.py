@@ -187,5 +187,5 @@ def _closest(name: str, patterns: Mapping[str, object]) -> str | None:
     """The name itself, else the longest glob that matches it."""
     if name in patterns:
         return name
-    matching = (pattern for pattern in patterns if fnmatchcase(name, pattern))
-    return max(matching, key=lambda pattern: (len(pattern), pattern), default=None)
+    matching = [(len(pattern), pattern) for pattern in patterns if fnmatchcase(name, pattern)]
+    return max(matching)[1] if matching else None

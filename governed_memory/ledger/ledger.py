@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from sqlalchemy import Connection, insert, select
 
 from governed_memory.errors import MasterKeyError, TamperedError
+from governed_memory.kernel.names import OWN
 from governed_memory.ledger import schema
 from governed_memory.ledger.crypto import KEY_BYTES, DataKey, Keyring, MasterKey
 from governed_memory.ledger.database import Database
@@ -42,6 +43,9 @@ class Ledger:
             transaction = Transaction(Sql(cursor, self._database.backend, self.keyring, tenant), lock=True)
             yield transaction
             transaction.flush()
+
+    def space(self, tenant: str, audience: str, user: str) -> str:
+        return self.keyring.blind(tenant, "space", audience, user if audience == OWN else None)
 
     def close(self) -> None:
         self._database.close()

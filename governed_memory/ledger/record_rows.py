@@ -80,14 +80,20 @@ class RecordState:
 
 
 @dataclass
-class StoredRecord:
+class RecordCopy:
+    """Enough to gate and show a record, but not to change it."""
+
     id: str
     space: str
+    content: Content
+    state: RecordState
+
+
+@dataclass
+class StoredRecord(RecordCopy):
     slot: str
     position: int
     key: DataKey
-    content: Content
-    state: RecordState
     tip: bool = True
     vector: bytes | None = None
 
@@ -121,7 +127,7 @@ def opened(row: AnyRow, key: DataKey, *, with_vector: bool = False) -> StoredRec
     state = _STATE.validate_json(key.open(row.state, place))
     content = _CONTENT.validate_json(key.open(row.content, f"record/{row.id}/content"))
     vector = key.open(row.vector, f"record/{row.id}/vector") if with_vector and content.index else None
-    return StoredRecord(row.id, row.space, row.slot, row.position, key, content, state, bool(row.tip), vector)
+    return StoredRecord(row.id, row.space, content, state, row.slot, row.position, key, bool(row.tip), vector)
 
 
 def _state_place(id: str, tenant: str, space: str, slot: str, status: str, tip: bool) -> str:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from sqlalchemy import bindparam, delete, insert, select, true, update
 
 from governed_memory.kernel.labels import LIVE, Status
-from governed_memory.kernel.names import OWN
 from governed_memory.ledger import record_rows
 from governed_memory.ledger.record_rows import Content, RecordState, StoredRecord
 from governed_memory.ledger.schema import records, tags
@@ -51,9 +50,6 @@ class Records:
         self._added: dict[str, StoredRecord] = {}
         self._changed: dict[str, StoredRecord] = {}
         self._tags: list[dict[str, object]] = []
-
-    def space(self, audience: str, user: str) -> str:
-        return self._sql.blind("space", audience, user if audience == OWN else None)
 
     def slot(self, space: str, namespace: tuple[str, ...], *identity: object) -> str:
         return self._sql.blind("slot", space, namespace, *identity)
@@ -104,7 +100,7 @@ class Records:
         self, id: str, space: str, slot: str, content: Content, state: RecordState, vector: bytes | None
     ) -> StoredRecord:
         position = self._tenant.next_revision()
-        record = StoredRecord(id, space, slot, position, self._sql.new_key(id), content, state, vector=vector)
+        record = StoredRecord(id, space, content, state, slot, position, self._sql.new_key(id), vector=vector)
         self._known[id] = self._added[id] = record
         self._slots[slot] = [*self.tips(slot), record]
         return record

@@ -41,6 +41,7 @@ events = Table(
     Column("seq", BigInteger, primary_key=True),
     Column("body", Text, nullable=False),
     Column("signature", LargeBinary, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 people = Table(
@@ -63,6 +64,7 @@ conversations = Table(
     Column("body", LargeBinary, nullable=False),
     Index("gm_conversations_lookup", "lookup", unique=True),
     Index("gm_conversations_person", "person"),
+    sqlite_with_rowid=False,
 )
 
 records = Table(

@@ -1,6 +1,7 @@
 """What every table's code needs: one connection, one tenant, and the keys."""
 
 import secrets
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -24,7 +25,8 @@ _DESTROY_KEY = update(keys).where(keys.c.owner == bindparam("of")).values(wrappe
 
 
 def new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(12)}"
+    """Ids begin with the time, so that new rows land on the last page of each index."""
+    return f"{prefix}_{int(time.time()):09x}{secrets.token_hex(10)}"
 
 
 def with_key(table: Table, *without: str) -> AnySelect:

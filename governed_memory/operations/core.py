@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ParamSpec, TypeVar
 
 from governed_memory.errors import Denied
@@ -62,6 +62,14 @@ class Call:
     trace: str | None
     events: list[dict[str, Any]] = field(default_factory=list)
     refusal_details: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def spaces(self) -> dict[str, str]:
+        """The id of each space that the caller reaches, by audience."""
+        who = self.principal
+        return {
+            audience: self.core.ledger.space(who.tenant, audience, who.user) for audience in who.audiences
+        }
 
     @contextmanager
     def snapshot(self) -> Iterator["Operation"]:

@@ -8,12 +8,12 @@ from governed_memory.errors import TamperedError
 from governed_memory.kernel.chain import Link
 from governed_memory.kernel.decisions import Decision, Verdict
 from governed_memory.kernel.labels import LIVE, Status
-from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.ledger.record_rows import RecordCopy
 from governed_memory.operations.core import Operation
 from governed_memory.results import Event, Record
 
 
-def present(operation: Operation, record: StoredRecord, decision: Decision | None = None) -> Record:
+def present(operation: Operation, record: RecordCopy, decision: Decision | None = None) -> Record:
     content, state, standing = record.content, record.state, record.state.standing
     status = standing.status
     if status in LIVE and standing.quarantines:

@@ -1,25 +1,26 @@
-"""Reads. The index proposes; what is returned is fetched and gated in the transaction that audits it."""
+"""Reads. The index proposes; what is returned is brought up to date and gated in the auditing transaction."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
 from governed_memory.index.ranking import Query
-from governed_memory.index.space import Namespace, Selection, View
+from governed_memory.index.space import Gate, Namespace, Selection, Space, View
 from governed_memory.kernel.decisions import PERMITTED, Decision
 from governed_memory.kernel.gates.access import may_use_space
 from governed_memory.kernel.gates.reading import Reader, Relation, may_read
 from governed_memory.kernel.labels import Standing
-from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.ledger.record_rows import RecordCopy
 from governed_memory.operations.core import Call, Operation, judge, require
 from governed_memory.operations.presenting import present
 from governed_memory.operations.requests import Address
 from governed_memory.operations.versions import Slot
-from governed_memory.operations.visit import Caller, Visit, existing, spaces_of, visiting
+from governed_memory.operations.visit import Caller, Visit, existing, visiting
 from governed_memory.results import Hit, Record, Results
 
 _ATTEMPTS = 3
+_Proposal = tuple[list[str], Counter[Decision]]
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,19 @@ class Scope:
     include_history: bool = False
     renew: bool = False
 
-    def reader(self, operation: Operation) -> Reader:
-        return Reader(
+    def gate(self, operation: Operation) -> Gate:
+        reader = Reader(
             operation.policy, operation.principal.purpose, self.include_untrusted, self.include_history
         )
+        decided: dict[tuple[Standing, Relation], Decision | None] = {}
+
+        def gate(standing: Standing, relation: Relation) -> Decision | None:
+            case = (standing, relation)
+            if case not in decided:
+                decided[case] = judge(may_read, reader, standing, relation)
+            return decided[case]
+
+        return gate
 
 
 class _Stale(Exception):
@@ -91,7 +101,7 @@ def get(call: Call, caller: Caller, scope: Scope, addresses: Sequence[Address]) 
 def history(call: Call, caller: Caller, scope: Scope, address: Address) -> Results[Record]:
     with visiting(call, caller) as visit:
         objections: Counter[Decision] = Counter()
-        versions: list[StoredRecord] = []
+        versions: list[RecordCopy] = []
         for slot in _slots(visit, address):
             versions = versions or list(
                 _permitted(visit, scope, visit.ledger.records.versions(slot), objections)
@@ -108,15 +118,36 @@ def _read_proposed(
 ) -> tuple[list[Record], Counter[Decision]]:
     for audience in scope.audiences:
         require(may_use_space, caller.principal, audience, writing=False)
+    reachable = call.spaces
+    ids = [reachable[audience] for audience in dict.fromkeys(scope.audiences or reachable)]
+
+    def catch_up(operation: Operation) -> list[Space]:
+        if query:
+            call.core.vectorizer.check(operation.ledger, len(query.vector))
+        return call.core.index.spaces(operation.ledger, ids)
+
+    def choose(operation: Operation, conversations: Set[str], spaces: list[Space]) -> _Proposal:
+        gate = scope.gate(operation)
+        selection = Selection(gate, conversations, operation.now, scope.namespace, scope.metadata)
+        views = [space.view(selection, query.terms if query else None) for space in spaces if len(space)]
+        return propose(views), sum((view.objections for view in views), Counter[Decision]())
+
+    def ahead_of_the_lock() -> _Proposal:
+        with call.snapshot() as operation:
+            conversations = {conversation.id for conversation in existing(operation, caller).values()}
+            spaces = catch_up(operation)
+        return choose(operation, conversations, spaces)
+
     attempts_left = _ATTEMPTS
     while True:
         attempts_left -= 1
-        views = _views(call, caller, scope, query)
-        proposed = propose(views)
-        objections = sum((view.objections for view in views), Counter[Decision]())
+        # Ranking a few cached records takes less time than a second visit to the ledger.
+        early = None if call.core.index.is_quick(ids) else ahead_of_the_lock()
         try:
             with visiting(call, caller) as visit:
-                stored = filter(visit.reaches, visit.ledger.records.get_many(proposed))
+                current = [] if early else catch_up(visit.operation)
+                proposed, objections = early or choose(visit.operation, visit.ids, current)
+                stored = filter(visit.reaches, _fetch(visit, proposed, current))
                 records = list(_permitted(visit, scope, stored, Counter()))
                 if len(records) < len(proposed) and attempts_left:
                     raise _Stale
@@ -125,21 +156,10 @@ def _read_proposed(
             continue
 
 
-def _views(call: Call, caller: Caller, scope: Scope, query: Query | None) -> list[View]:
-    with call.snapshot() as operation:
-        conversations = {conversation.id for conversation in existing(operation, caller).values()}
-        if query:
-            call.core.vectorizer.check(operation.ledger, len(query.vector))
-        reachable = spaces_of(operation)
-        ids = [reachable[audience] for audience in dict.fromkeys(scope.audiences or reachable)]
-        spaces = call.core.index.spaces(operation.ledger, ids)
-    reader = scope.reader(operation)
-
-    def gate(standing: Standing, relation: Relation) -> Decision | None:
-        return judge(may_read, reader, standing, relation)
-
-    selection = Selection(gate, conversations, operation.now, scope.namespace, scope.metadata)
-    return [space.view(selection, query.terms if query else None) for space in spaces if len(space)]
+def _fetch(visit: Visit, ids: Sequence[str], current: Sequence[Space]) -> Sequence[RecordCopy]:
+    """Spaces that caught up under this transaction's lock are exactly as the ledger is."""
+    copies = [copy for id in ids for space in current if (copy := space.copies.get(id))]
+    return copies if len(copies) == len(ids) else visit.ledger.records.get_many(ids)
 
 
 def _in_order(views: Sequence[View], *, newest_first: bool) -> list[tuple[View, int]]:
@@ -158,7 +178,7 @@ def _slots(visit: Visit, address: Address) -> list[str]:
     return [records.slot(space, address.namespace, "key", address.key) for space in spaces]
 
 
-def _candidates(visit: Visit, address: Address) -> list[StoredRecord]:
+def _candidates(visit: Visit, address: Address) -> Sequence[RecordCopy]:
     if address.id:
         return list(filter(visit.reaches, visit.ledger.records.get_many([address.id])))
     slots = _slots(visit, address)
@@ -167,12 +187,12 @@ def _candidates(visit: Visit, address: Address) -> list[StoredRecord]:
 
 
 def _permitted(
-    visit: Visit, scope: Scope, records: Iterable[StoredRecord], objections: Counter[Decision]
-) -> Iterable[StoredRecord]:
-    reader = scope.reader(visit.operation)
+    visit: Visit, scope: Scope, records: Iterable[RecordCopy], objections: Counter[Decision]
+) -> Iterable[RecordCopy]:
+    gate = scope.gate(visit.operation)
     for record in records:
         relation = record.state.relation_to(visit.ids, visit.operation.now)
-        decision = judge(may_read, reader, record.state.standing, relation)
+        decision = gate(record.state.standing, relation)
         if decision is not None and decision.causes:
             objections[decision] += 1
         if decision:
@@ -180,7 +200,7 @@ def _permitted(
 
 
 def _hand_over(
-    visit: Visit, scope: Scope, permitted: Iterable[StoredRecord], objections: Counter[Decision]
+    visit: Visit, scope: Scope, permitted: Iterable[RecordCopy], objections: Counter[Decision]
 ) -> list[Record]:
     """Audit the read, and let the conversation take on the labels of what it gets."""
     operation, records = visit.operation, list(permitted)
@@ -192,9 +212,9 @@ def _hand_over(
         **withheld_counts(objections),
     )
     visit.read(records, decision.event or 0)
-    for record in records:
-        if scope.renew and record.state.ttl is not None:
-            visit.ledger.records.save(record, replace(record.state, renewed_at=operation.now))
+    renewed = [record.id for record in records if record.state.ttl is not None] if scope.renew else []
+    for stored in visit.ledger.records.get_many(renewed):
+        visit.ledger.records.save(stored, replace(stored.state, renewed_at=operation.now))
     operation.notices += [
         ("A read left out a record", said) for said in objections if said.would or not records
     ]

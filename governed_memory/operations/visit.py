@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from governed_memory.errors import NotFound
 from governed_memory.kernel.decisions import PERMITTED
@@ -12,9 +11,11 @@ from governed_memory.kernel.labels import Exposure
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.conversations import ConversationBody, StoredConversation
-from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.ledger.record_rows import RecordCopy
 from governed_memory.ledger.reviews import ReviewStatus, StoredReview
 from governed_memory.operations.core import Call, Operation, judge, require
+
+_NOTHING = Exposure()
 
 
 @dataclass(frozen=True)
@@ -57,26 +58,25 @@ class Visit:
         self.home = self.group[caller.home or caller.conversation]
         self.ids = frozenset(member.id for member in self.group.values())
         operation.conversation = operation.call.refusal_details["conversation"] = self.conversation.id
-        self.seen = Exposure()
+        self.seen = _NOTHING
         self.calls_within_limits: dict[str, int] = {}
         for member in self.group.values():
             self.take_on(member)
         self._share(self.ledger.tenant.next_seq)
 
-    @cached_property
+    @property
     def spaces(self) -> dict[str, str]:
-        """The id of each space that the caller reaches, by audience."""
-        return spaces_of(self.operation)
+        return self.operation.call.spaces
 
-    def reaches(self, record: StoredRecord) -> bool:
+    def reaches(self, record: RecordCopy) -> bool:
         return self.spaces.get(record.content.audience) == record.space
 
     def take_on(self, other: StoredConversation) -> None:
-        self.seen = self.seen.join(other.body.seen)
+        self.seen = other.body.seen if self.seen is _NOTHING else self.seen.join(other.body.seen)
         for pattern, calls in other.body.calls_within_limits.items():
             self.calls_within_limits[pattern] = max(calls, self.calls_within_limits.get(pattern, 0))
 
-    def read(self, records: Iterable[StoredRecord], seq: int) -> None:
+    def read(self, records: Iterable[RecordCopy], seq: int) -> None:
         exposures = set()
         for record in records:
             exposures.add(Exposure.from_record(record.state.standing, record.content.audience))
@@ -130,13 +130,6 @@ def owned(operation: Operation, name: str) -> StoredConversation | None:
         require(may_join_conversation, principal, is_owner=body.user == principal.user, purpose=body.purpose)
         operation.actor = conversation.person
     return conversation
-
-
-def spaces_of(operation: Operation) -> dict[str, str]:
-    principal = operation.principal
-    return {
-        audience: operation.ledger.records.space(audience, principal.user) for audience in principal.audiences
-    }
 
 
 def names_of_conversations(call: Call) -> list[str]:

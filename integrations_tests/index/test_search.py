@@ -198,6 +198,8 @@ def test_a_removal_elsewhere_holds_at_once(open_memory, chat, search, monkeypatc
         return ranked
 
     if mid_search:
+        # A small, cached space is ranked under the lock, where nothing can come between.
+        monkeypatch.setattr(HybridIndex, "is_quick", lambda *_: False)
         monkeypatch.setattr(HybridIndex, "rank", rank_then_remove)
     else:
         remove(doomed.id)

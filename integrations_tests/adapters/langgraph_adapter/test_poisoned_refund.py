@@ -192,7 +192,10 @@ class TestOnSqlite:
 
         with memory.conversation(JANE) as chat:
             govern(build(paid, delegate), memory).invoke(say("email delegate"), on())
-        assert chat.list(include_untrusted=True)[0].label.origins >= {"agent", memory.policy.source_behind("tool:read_email")}
+        assert chat.list(include_untrusted=True)[0].label.origins >= {
+            "agent",
+            memory.policy.source_behind("tool:read_email"),
+        }
 
     @pytest.mark.parametrize("principal", [JANE, principal_from(tenant="acme", purpose="support")])
     def test_other_adapters_join_the_conversation_that_the_guard_names(self, memory, paid, principal):

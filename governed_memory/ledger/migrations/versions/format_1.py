@@ -33,6 +33,7 @@ def upgrade() -> None:
         Column("seq", BigInteger, primary_key=True),
         Column("body", Text, nullable=False),
         Column("signature", LargeBinary, nullable=False),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "gm_people",
@@ -51,6 +52,7 @@ def upgrade() -> None:
         Column("body", LargeBinary, nullable=False),
         Index("gm_conversations_lookup", "lookup", unique=True),
         Index("gm_conversations_person", "person"),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "gm_records",
