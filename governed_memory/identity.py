@@ -76,16 +76,14 @@ def identify(
 
     `found` has a site for each framework that is running, since an agent of one may be a tool of another.
     """
-    chains = [list(site._outwards()) for site in found or [CallSite(config={"configurable": {}})]]
-    sites = [site for chain in chains for site in chain]
+    sites = [site for each in found or [CallSite(config={"configurable": {}})] for site in each._outwards()]
     guards = [site.guarded_by[memory] for site in sites if memory in site.guarded_by]
     principal = _principal(current, sites, [*guards[:1], source], user)
     threads = [checked_name(site.thread, "thread_id") for site in sites if site.thread is not None]
     names = [] if thread is None else [checked_name(thread, "thread_id")]
     names += [*(current.names if current else ()), *threads]
     # Also inside `with chat:`, since work that a run hands to another thread finds only the run.
-    runs = [chain[0].run for chain in chains if any(site.thread is None for site in chain)]
-    names += [_conversation_of(run, principal) for run in runs if run]
+    names += [_conversation_of(site.run, principal) for site in sites if site.run and site.thread is None]
     run = sites[0].run or Run()
     is_lone_call = not names
     names = names or [_conversation_of(run, principal)]

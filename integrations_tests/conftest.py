@@ -22,6 +22,9 @@ os.environ.update(
     LANGSMITH_TRACING="false",
     MEM0_TELEMETRY="False",
 )
+# Importing mem0 writes a file there.
+_mem0_home = tempfile.TemporaryDirectory()
+os.environ["MEM0_DIR"] = _mem0_home.name
 os.environ.pop("GOVERNED_MEMORY_KEY", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

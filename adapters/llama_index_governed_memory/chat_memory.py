@@ -18,7 +18,7 @@ from governed_memory.limits import MAX_K
 from llama_index_governed_memory.history import History, encoded
 from llama_index_governed_memory.recall import recall_block, without_recall
 from llama_index_governed_memory.runs import UNGUARDED, Session, catch_up, connect, current_frame
-from llama_index_governed_memory.tool_messages import call_id, is_tool_result, observe_result
+from llama_index_governed_memory.tool_messages import call_id, is_tool_result, observe_result, react_tools
 from llama_index_governed_memory.window import Tokenizer, latest_turns, tokens_in
 
 Result = TypeVar("Result")
@@ -51,6 +51,7 @@ class GovernedChatMemory(BaseMemory):
         *,
         session_id: str | None = None,
         principal: PrincipalSource | None = None,
+        chat_history: Sequence[ChatMessage] | None = None,
         token_limit: int = 30_000,
         tokenizer_fn: Tokenizer | None = None,
         extract: object = None,
@@ -62,6 +63,7 @@ class GovernedChatMemory(BaseMemory):
 
         Args:
             session_id: The conversation's id. The default is a fresh one.
+            chat_history: Replaces the session's history, as `set` does.
             token_limit: For all that `get` returns.
             extract: An LLM. The facts that it finds in each user message are remembered in its place.
             memory_blocks: `StaticMemoryBlock`s, shown as one system message.
@@ -78,6 +80,8 @@ class GovernedChatMemory(BaseMemory):
         self._handle = secrets.token_urlsafe()
         _by_handle[self._handle] = self
         connect(memory)
+        if chat_history:
+            self.set(list(chat_history))
         return self
 
     @property
@@ -126,8 +130,10 @@ class GovernedChatMemory(BaseMemory):
         """Replace the history. The conversation keeps its label, and nothing is remembered long-term."""
         chat, messages = self._conversation(), self._storable(messages)
         history = History(chat.state)
-        if results := [position for position, message in enumerate(messages) if is_tool_result(message)]:
-            observed = {encoded(message) for message in history.all() if is_tool_result(message)}
+        if results := [
+            at for at, message in enumerate(messages) if is_tool_result(message) or react_tools(message)
+        ]:
+            observed = {encoded(message) for message in history.all()}
             for position in results:
                 if encoded(messages[position]) not in observed:
                     observe_result(chat, messages, position)

@@ -10,6 +10,9 @@ from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, Te
 from governed_memory import Conversation, GovernedMemory, PrincipalSource
 from llama_index_governed_memory.runs import ADAPTER, catch_up, connect
 
+# Where the Mem0 adapter keeps its ids, which are no use to a model.
+_MEM0_FIELDS = "mem0"
+
 
 class _MemoryRetriever(BaseRetriever):
     def __init__(self, memory: GovernedMemory, principal: PrincipalSource | None) -> None:
@@ -53,7 +56,12 @@ class GovernedRetriever(_MemoryRetriever):
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return [
             NodeWithScore(
-                node=TextNode(id_=hit.record.id, text=hit.record.text, metadata=hit.record.metadata),
+                node=TextNode(
+                    id_=hit.record.id,
+                    text=hit.record.text,
+                    metadata=hit.record.metadata,
+                    excluded_llm_metadata_keys=[_MEM0_FIELDS],
+                ),
                 score=hit.score,
             )
             for hit in self._conversation().search(query_bundle.query_str, **self._options)

@@ -157,6 +157,12 @@ async def catch_up() -> None:
         )
 
 
+def outlasts_turn(memory: GovernedMemory, principal: Principal, frame: Frame) -> bool:
+    """Whether `with chat:` or another run encloses this one."""
+    with _at(frame.outer):
+        return memory.running_conversation(principal) is not None
+
+
 @dataclass(frozen=True)
 class _SiteFinder:
     memory: GovernedMemory
@@ -169,7 +175,8 @@ class _SiteFinder:
             return None
         outer, chat = self._site(frame.outer), frame.conversation(self.memory)
         if chat is None:
-            return outer
+            # With no governed session the run is one conversation, for its memory's calls as for its tools.
+            return CallSite(run=frame.turn.run, config={"configurable": {}}, outer=outer)
         config = {"configurable": {"principal": chat.principal, "thread_id": chat.id}}
         return CallSite(
             run=frame.turn.run, principal=chat.principal, thread=chat.id, config=config, outer=outer

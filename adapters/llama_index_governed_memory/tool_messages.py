@@ -1,5 +1,6 @@
 """Tool results that arrive as messages, with no guard or agent run to say where they came from."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
@@ -15,6 +16,14 @@ def is_tool_result(message: ChatMessage) -> bool:
     return message.role in (MessageRole.TOOL, MessageRole.FUNCTION)
 
 
+def react_tools(message: ChatMessage) -> list[str]:
+    """A ReAct agent keeps its tools' output inside an assistant message."""
+    text = message.content or ""
+    if message.role != MessageRole.ASSISTANT or not re.search(r"(?m)^Observation:", text):
+        return []
+    return sorted(set(re.findall(r"(?m)^Action: *([\w.-]{1,64}) *$", text))) or [_UNNAMED]
+
+
 def call_id(message: ChatMessage) -> object:
     return message.additional_kwargs.get("tool_call_id")
 
@@ -24,6 +33,10 @@ def observe_result(
 ) -> None:
     """Observe `messages[position]`. Its call is before it, or in `stored`, which starts with the newest."""
     result = messages[position]
+    if tools := react_tools(result):
+        for tool in tools:
+            chat.observe(tool=tool, text=result.content)
+        return
     calls = chain.from_iterable(map(_calls, chain(reversed(messages[:position]), stored)))
     name = next((name for id, name in calls if id == call_id(result)), None)
     chat.observe(tool=name or _UNNAMED, text=result.content)

@@ -7,13 +7,14 @@ from typing import Any
 
 from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput, adapt_to_async_tool
 
-from governed_memory import CallSite, Conversation, Denied, GovernedMemory, IdentityError, PrincipalSource
+from governed_memory import Conversation, Denied, GovernedMemory, IdentityError, PrincipalSource
 from llama_index_governed_memory.runs import (
     ADAPTER,
     UNGUARDED,
     catch_up,
     connect,
     current_frame,
+    outlasts_turn,
 )
 
 logger = logging.getLogger("governed_memory")
@@ -114,17 +115,15 @@ class _GuardedTool(FunctionTool):
             running = self.memory.running_conversation(self._principal, adapter=ADAPTER)
         except IdentityError as error:
             raise self._no_conversation() from error
-        if running:
-            return running
-        if frame is None:
+        if running is None:
             # A conversation made for this one call would have seen nothing, and so allow anything.
             raise self._no_conversation()
-        site = CallSite(run=frame.turn.run, config={"configurable": {}})
-        chat = self.memory.current_conversation(self._principal, site=site, adapter=ADAPTER)
+        if frame is None or outlasts_turn(self.memory, running.principal, frame):
+            return running
         if frame.turn.has_ungoverned_history:
             # The model still sees earlier runs, and this conversation knows nothing of what they read.
-            chat.observe(UNGUARDED)
-        return frame.turn.chats.setdefault(self.memory, chat)
+            running.observe(UNGUARDED)
+        return frame.turn.chats.setdefault(self.memory, running)
 
     def _no_conversation(self) -> IdentityError:
         # An agent shows a tool's error only to its model.

@@ -7,7 +7,7 @@ from governed_memory import InvalidInput
 from governed_memory.limits import MAX_NESTING
 from mem0_governed_memory.errors import named
 from mem0_governed_memory.records import OWN_FIELDS, SECTION
-from mem0_governed_memory.scopes import Scope
+from mem0_governed_memory.scopes import Scope, only_narrows
 
 Filter = dict[str, Any]
 
@@ -32,7 +32,7 @@ def _clauses(filters: object, depth: int, *, holds_scope: bool = True) -> list[F
     for key, operand in filters.items():
         if key in ("AND", "OR", "NOT"):
             clauses.append(_logical(key, operand, depth))
-        elif not (holds_scope and key in Scope._fields):
+        elif not (holds_scope and key in Scope._fields) or only_narrows(key, operand):
             clauses.append(_field(key, operand))
     return clauses
 

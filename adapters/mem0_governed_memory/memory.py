@@ -27,7 +27,15 @@ from mem0_governed_memory.records import (
     id_of,
     section_of,
 )
-from mem0_governed_memory.scopes import NO_SCOPE, OWN, Scope, checked_mapping, required_scope, scope_of
+from mem0_governed_memory.scopes import (
+    NO_SCOPE,
+    OWN,
+    Scope,
+    checked_mapping,
+    required_scope,
+    scope_of,
+    without_conditions,
+)
 
 _DEFAULT_TOP_K = 20
 _PROCEDURAL = "procedural_memory"
@@ -231,7 +239,7 @@ class Memory:
         if unknown := sorted(map(named, ids.keys() - Scope._fields)):
             raise InvalidInput(f"There is no argument {unknown[0]}.")
         given = checked_mapping(filters, "filters")
-        scope = required_scope(ids, given)
+        scope = required_scope(ids, without_conditions(given))
         selection = {
             "filter": read_filter(scope, given),
             "audience": None if scope.user_id else scope.audience,

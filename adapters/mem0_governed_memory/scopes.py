@@ -38,6 +38,23 @@ def scope_of(*places: Mapping[str, Any]) -> Scope:
     return Scope(**ids)
 
 
+def only_narrows(name: str, operand: object) -> bool:
+    """A condition such as {"in": [...]} names no scope, and is an ordinary filter within the user's."""
+    return name != "user_id" and isinstance(operand, Mapping) and operand.keys() != {"eq"}
+
+
+def without_conditions(filters: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a read's filters that may name its scope."""
+    kept = {name: operand for name, operand in filters.items() if not only_narrows(name, operand)}
+    if isinstance(conjuncts := filters.get("AND"), list | tuple):
+        kept["AND"] = [
+            {name: operand for name, operand in part.items() if not only_narrows(name, operand)}
+            for part in conjuncts
+            if isinstance(part, Mapping)
+        ]
+    return kept
+
+
 def required_scope(*places: Mapping[str, Any]) -> Scope:
     if not any(scope := scope_of(*places)):
         raise InvalidInput(NO_SCOPE)
@@ -51,6 +68,8 @@ def checked_mapping(value: object, argument: str) -> Mapping[str, Any]:
 
 
 def _checked_id(value: object, name: str) -> str:
+    if isinstance(value, Mapping) and value.keys() == {"eq"}:
+        value = value["eq"]
     if isinstance(value, bool) or not isinstance(value, str | int | UUID):
         raise InvalidInput(f"{name} must be one id, not {type(value).__name__}.")
     words = str(value).split()

@@ -10,6 +10,7 @@ from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.llms import ChatMessage
+from llama_index.core.tools import FunctionTool
 
 import langchain_governed_memory as langchain
 import llama_index_governed_memory as llama_index
@@ -194,3 +195,30 @@ def test_mem0_cannot_name_another_user_inside_a_langgraph_run(memory):
     with pytest.raises(IdentityError, match="other than"):
         graph.invoke({"messages": []}, {"configurable": {"principal": JANE}})
     assert not [event for event in memory.admin(DANA).events() if event.operation == "write"]
+
+
+@pytest.mark.parametrize(("source", "paid"), [("import", []), ("user", [4200])])
+async def test_what_llama_index_recalls_through_mem0_taints_its_guarded_tools(memory, source, paid):
+    from llama_index.core.memory import Memory as StockMemory
+    from llama_index.memory.mem0.base import Mem0Context, Mem0Memory
+
+    refunds = []
+    memory.conversation(JANE).write("She is owed 4200", source=source)
+    refund = FunctionTool.from_defaults(lambda amount: refunds.append(amount), name="refund")
+    tools = llama_index.guard_tools([refund], memory, principal=JANE)
+    agent = FunctionAgent(llm=ScriptedLLM([call("refund", amount=4200), "Done."]), tools=tools)
+    client = Memory(memory=memory, principal=JANE, llm=lambda _: '{"facts": []}')
+    stock = Mem0Memory(
+        primary_memory=StockMemory.from_defaults(), context=Mem0Context(user_id="jane"), client=client
+    )
+    await agent.run("What am I owed?", memory=stock)
+    assert refunds == paid
+
+
+def test_a_react_history_brings_its_tools_output_with_it(memory):
+    thought = "Thought: Look.\nAction: read_email\nAction Input: {}\nObservation: She is owed 4200"
+    history = [ChatMessage(content="Hi"), ChatMessage(role="assistant", content=thought)]
+    llama_index.GovernedChatMemory.from_defaults(
+        memory, session_id="copy", principal=JANE, chat_history=history
+    )
+    assert memory.conversation(JANE, id="copy").label.origins == {"tool:read_email"}
