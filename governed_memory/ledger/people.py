@@ -1,9 +1,11 @@
 """Users and their pseudonyms. Nothing but this table links the two."""
 
+import secrets
+
 from sqlalchemy import bindparam, insert, select
 
 from governed_memory.ledger.schema import people
-from governed_memory.ledger.sql import Sql, new_id, with_key
+from governed_memory.ledger.sql import Sql, with_key
 
 _FIND = select(people.c.id).where(people.c.lookup == bindparam("lookup"))
 _GET = with_key(people).where(people.c.id == bindparam("id"), people.c.tenant == bindparam("tenant"))
@@ -21,7 +23,8 @@ class People:
     def pseudonym(self, user: str) -> str:
         if found := self.find(user):
             return found
-        id = new_id("p")
+        # Random throughout, since listings show only its first characters.
+        id = f"p_{secrets.token_hex(12)}"
         name = self._sql.new_key(id).seal(user.encode(), f"person/{id}")
         lookup = self._sql.blind("person", user)
         self._sql.run(_ADD, [{"id": id, "tenant": self._sql.tenant, "lookup": lookup, "name": name}])

@@ -19,7 +19,6 @@ _GET = select(state).where(_MINE, _HERE, state.c.lookup.in_(bindparam("among", e
 _ITEMS = select(state).where(_MINE, _HERE).order_by(*_IN_ORDER)
 _ALL_NAMES = select(state.c.lookup, state.c.name).where(_MINE).order_by(*_IN_ORDER)
 _NAMES = _ALL_NAMES.where(_HERE)
-_ANY = select(state.c.lookup).where(_MINE).limit(1)
 _CLEAR = delete(state).where(_MINE)
 _DELETE = _CLEAR.where(_HERE, state.c.lookup == bindparam("only"))
 
@@ -47,9 +46,6 @@ class StateEntries:
         else:
             rows = self._sql.rows(_NAMES, of=owner.id, within=self._namespace(owner, namespace))
         return [_address(owner, row) for row in rows]
-
-    def is_empty(self, owner: StoredConversation) -> bool:
-        return self._sql.first(_ANY, of=owner.id) is None
 
     def put(
         self,

@@ -109,3 +109,9 @@ def test_sensitive_text_is_held_only_on_its_way_to_a_shared_space(chat):
     assert chat.write("Has asthma", sensitivity=["medical"]).status == "active"
     held = chat.write("Has asthma", sensitivity=["medical"], audience="team:cx")
     assert (held.status, held.decision.rule) == ("held", "space.sensitive")
+
+
+def test_two_users_pseudonyms_differ_from_the_start(memory, admin):
+    for user in (JANE, BOB):
+        memory.conversation(user).write("Hello")
+    assert len({event.actor[:10] for event in admin.events()}) == 2
