@@ -25,7 +25,7 @@ Handler = TypeVar("Handler", bound=BaseCallbackHandler)
 # Where a checkpointer, which is called before any handler exists, leaves the run that it saw begin.
 # With this prefix LangGraph keeps the key out of metadata, traces and streams.
 RUN_KEY = "__pregel_governed_run"
-_RUNTIME = "__pregel_runtime"
+RUNTIME_KEY = "__pregel_runtime"
 
 
 class _Inert(BaseCallbackHandler):
@@ -189,7 +189,7 @@ def _guards(config: RunnableConfig, marker: RunMarker | None) -> dict[GovernedMe
 
 
 def _context(config: RunnableConfig) -> Any:
-    return getattr(config.get("configurable", {}).get(_RUNTIME), "context", None)
+    return getattr(config.get("configurable", {}).get(RUNTIME_KEY), "context", None)
 
 
 def _principal(config: RunnableConfig) -> Principal | None:

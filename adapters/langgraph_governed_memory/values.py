@@ -12,13 +12,12 @@ from typing import Any
 from langgraph.store.base import get_text_at_path
 
 from governed_memory import InvalidInput, Record
+from governed_memory.limits import MAX_NESTING, MAX_TEXT_CHARS
 
 KIND = "value"
 WHOLE_VALUE = "$"
 
 _BODY_FIELDS = ("content", "text", "memory", "data")
-_DEEPEST = 64
-_LONGEST_TEXT = 1_000_000
 
 
 def checked_value(value: object) -> dict[str, Any]:
@@ -35,7 +34,7 @@ def value_of(record: Record) -> dict[str, Any]:
 
 def readable(value: dict[str, Any]) -> str:
     """The body of the value bare, then a line for each other field. Never blank."""
-    return "\n".join(_lines(value))[:_LONGEST_TEXT].strip() or "{}"
+    return "\n".join(_lines(value))[:MAX_TEXT_CHARS].strip() or "{}"
 
 
 def searchable(value: dict[str, Any], fields: Sequence[str]) -> str | bool:
@@ -43,12 +42,12 @@ def searchable(value: dict[str, Any], fields: Sequence[str]) -> str | bool:
     if WHOLE_VALUE in fields:
         return True
     texts = dict.fromkeys(text for field in fields for text in get_text_at_path(value, field))
-    return "\n".join(texts)[:_LONGEST_TEXT].strip() or False
+    return "\n".join(texts)[:MAX_TEXT_CHARS].strip() or False
 
 
 def _plain(value: object, depth: int) -> Any:
-    if isinstance(value, Mapping | list | tuple) and depth > _DEEPEST:
-        raise InvalidInput(f"A value is nested past the limit of {_DEEPEST} levels; flatten it.")
+    if isinstance(value, Mapping | list | tuple) and depth > MAX_NESTING:
+        raise InvalidInput(f"A value is nested past the limit of {MAX_NESTING} levels; flatten it.")
     if isinstance(value, Mapping):
         if not all(isinstance(field, str) for field in value):
             raise InvalidInput("A value is not JSON: it has a key that is not a string; convert it.")

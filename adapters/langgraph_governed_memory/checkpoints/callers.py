@@ -18,12 +18,11 @@ from governed_memory import (
     PrincipalSource,
     Run,
 )
-from langchain_governed_memory.runs import RUN_KEY, site_of
+from langchain_governed_memory.runs import RUN_KEY, RUNTIME_KEY, site_of
 from langgraph_governed_memory.checkpoints.layout import Place
 
 ADAPTER = "langgraph"
 
-_RUNTIME = "__pregel_runtime"
 _HANDED_BACK = {"thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map", "principal"}
 
 
@@ -70,7 +69,7 @@ class Callers:
                 'A checkpoint needs a thread. Pass config={"configurable": {"thread_id": ...}}.'
             )
         site = _site(config)
-        if in_run := _RUNTIME in configurable:
+        if in_run := RUNTIME_KEY in configurable:
             # A run's later calls copy this dict, which is LangGraph's own. Nothing else in it marks the run.
             site = replace(site, run=configurable.setdefault(RUN_KEY, site.run or Run()))
         name = str.__str__(str(configurable["thread_id"]))
@@ -134,5 +133,5 @@ def _site(config: RunnableConfig) -> CallSite:
 
 
 def _says_more(configurable: dict[str, Any]) -> bool:
-    has_context = getattr(configurable.get(_RUNTIME), "context", None) is not None
+    has_context = getattr(configurable.get(RUNTIME_KEY), "context", None) is not None
     return has_context or any(key not in _HANDED_BACK and not key.startswith("__") for key in configurable)
