@@ -50,9 +50,9 @@ def remove_by_ref(
         kept = records.with_other_refs([record.id for record in found], ref)
         kept |= {record.id for record in found if record.content.ref is None}
         records.drop_ref(kept, ref)
-        doomed = {record.slot: record for record in found if record.id not in kept}
-        records.load_tips(doomed)
-        decisions = [_remove(visit, record, ReviewKind.DELETE, source) for record in doomed.values()]
+        doomed = [record for record in found if record.id not in kept]
+        records.load_tips(record.slot for record in doomed)
+        decisions = [_remove(visit, record, ReviewKind.DELETE, source) for record in doomed]
         if not decisions:
             visit.operation.audit(_ABSENT)
         return decisions

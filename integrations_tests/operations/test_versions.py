@@ -254,3 +254,11 @@ def test_an_expired_write_is_reported_and_cannot_be_approved(chat, poisoned, adm
     with pytest.raises(Conflict, match="expired"):
         admin.approve(held.review_id)
     assert chat.get(key="k").text == "Real"
+
+
+def test_deleting_by_ref_reaches_both_a_record_and_the_held_write_over_it(memory, chat, admin):
+    keys = [str(number) for number in range(8)]
+    chat.write_many([{"text": "Real", "key": key} for key in keys], ref="page")
+    chat.write_many([{"text": "Fake", "key": key} for key in keys], ref="page", source="email")
+    assert all(chat.delete_by_ref("page"))
+    assert memory.conversation(JANE).list() == admin.reviews() == []
