@@ -1,0 +1,24 @@
+"""What a scanner is. It only reports; the policy and the gates decide what follows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+INJECTION = "injection"
+
+
+class Finding(NamedTuple):
+    """Something found in a text. It holds none of the text.
+
+    Attributes:
+        kind: "injection", which flags the text, or any other name, which is a kind of sensitive data.
+        span: The start and end of the characters to redact. None means the text as a whole.
+    """
+
+    kind: str
+    span: tuple[int, int] | None = None
+
+
+class Scanner(Protocol):
+    def scan(self, texts: Sequence[str]) -> Sequence[Sequence[Finding]]:
+        """The findings in each text, in order. It may be called from several threads at once."""
+        ...
