@@ -18,6 +18,7 @@ from governed_memory.errors import StorageError
 IN_MEMORY = ":memory:"
 LEDGER_FILE = "ledger.sqlite3"
 _LOCK_WAIT_SECONDS = 120
+_CHECKPOINT_WAIT_MS = 2000
 _SET_UP_LOCK = 0x676F766D656D
 
 
@@ -70,6 +71,23 @@ class Database:
             else:
                 connection.execute(select(func.pg_advisory_xact_lock(_SET_UP_LOCK)))
             yield connection
+
+    def checkpoint(self) -> bool:
+        """Whether the write-ahead log is now empty. A reader that stays keeps it from being so."""
+        if self.folder is None:
+            return self.in_memory
+        with (
+            self._connecting(exclusive=True),
+            closing(self._engine.raw_connection()) as connection,
+            closing(connection.cursor()) as cursor,
+        ):
+            cursor.execute(f"PRAGMA busy_timeout={_CHECKPOINT_WAIT_MS}")
+            try:
+                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                [(busy, _, _)] = cursor.fetchall()
+            finally:
+                cursor.execute(f"PRAGMA busy_timeout={_LOCK_WAIT_SECONDS * 1000}")
+        return not busy
 
     def close(self) -> None:
         self._closed = True

@@ -23,6 +23,7 @@ class Ledger:
     def __init__(self, location: str | os.PathLike[str], key: str | bytes | None) -> None:
         master = stated_key(key)
         self._database = Database(location)
+        self.backend = self._database.backend
         try:
             with self._database.setting_up() as connection:
                 self.keyring = self._set_up(connection, master)
@@ -46,6 +47,10 @@ class Ledger:
 
     def space(self, tenant: str, audience: str, user: str) -> str:
         return self.keyring.blind(tenant, "space", audience, user if audience == OWN else None)
+
+    def checkpoint(self) -> bool:
+        """Empties SQLite's write-ahead log, and says whether it could. Call it outside any transaction."""
+        return self._database.checkpoint()
 
     def close(self) -> None:
         self._database.close()
