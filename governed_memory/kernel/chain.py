@@ -6,10 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import rfc8785
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 EVENT_FORMAT = 1
+# Longer than the 32-byte hash that an event's signature covers, so neither can pass for the other.
+_STATEMENT_PREFIX = b"governed-memory signed statement\n"
 _ENCODER = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"))
 
 
@@ -58,6 +61,21 @@ def extend(key: Ed25519PrivateKey, tenant: str, head: Head, event: Mapping[str, 
     return Link(seq, body, key.sign(hashlib.sha256(body).digest()))
 
 
+def sign_statement(key: Ed25519PrivateKey, kind: str, fields: Mapping[str, Any]) -> str:
+    """The signature, in hex, of the document `{"kind": kind, **fields}`."""
+    return key.sign(_statement(kind, fields)).hex()
+
+
+def statement_is_signed(
+    public_key: Ed25519PublicKey, kind: str, fields: Mapping[str, Any], signature: str
+) -> bool:
+    try:
+        return _is_signed(public_key, bytes.fromhex(signature), _statement(kind, fields))
+    except ValueError:
+        # Not hex, or fields that could never have been signed.
+        return False
+
+
 def sign_anchor(key: Ed25519PrivateKey, tenant: str, head: Head) -> Anchor:
     return Anchor(head, key.sign(_anchor_statement(tenant, head)))
 
@@ -95,6 +113,12 @@ def _fault(key: Ed25519PublicKey, tenant: str, head: Head, link: Link) -> str | 
     if (event["tenant"], event["seq"], event["prev"]) != (tenant, link.seq, head.hash):
         return "Another event stands in its place."
     return None
+
+
+def _statement(kind: str, fields: Mapping[str, Any]) -> bytes:
+    if "kind" in fields or "signature" in fields:
+        raise ValueError('A statement has no field of its own called "kind" or "signature".')
+    return _STATEMENT_PREFIX + rfc8785.dumps({**fields, "kind": kind})
 
 
 def _anchor_statement(tenant: str, head: Head) -> bytes:
