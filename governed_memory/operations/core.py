@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import Any, ParamSpec, TypeVar
 
+from governed_memory.detection.protocol import Scanner
 from governed_memory.errors import Denied
 from governed_memory.index.hybrid import HybridIndex
 from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
@@ -35,6 +36,7 @@ class Core:
     telemetry: Telemetry
     clock: Callable[[], datetime]
     notices: Notices = field(default_factory=Notices)
+    scanners: tuple[Scanner, ...] = ()
 
     @contextmanager
     def call(self, name: str, principal: Principal, adapter: str | None = None) -> Iterator["Call"]:
