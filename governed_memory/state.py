@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 from governed_memory.errors import InvalidInput
 from governed_memory.kernel.decisions import PERMITTED
@@ -20,6 +21,7 @@ class StateTransaction:
 
     def __init__(self, visit: Visit) -> None:
         self._owner = visit.conversation
+        self._ledger = visit.ledger
         self._entries = visit.ledger.state
         self._seq = visit.ledger.tenant.next_seq
         self._tally = {"read": 0, "written": 0, "deleted": 0}
@@ -56,20 +58,29 @@ class StateTransaction:
         self.put_across({_namespace(namespace): items}, overwrite=overwrite)
 
     def put_across(
-        self, items: Mapping[tuple[str, ...], Mapping[str, bytes]], *, overwrite: bool = True
+        self,
+        items: Mapping[tuple[str, ...], Mapping[str, bytes]],
+        *,
+        overwrite: bool = True,
+        subject: str | None = None,
     ) -> None:
-        """`put_many` for several namespaces, in one statement."""
+        """`put_many` for several namespaces, in one statement. Erasing `subject` destroys these entries."""
         entries = [
             ((_namespace(namespace), checked_name(key, "key")), _value(value))
             for namespace, values in items.items()
             for key, value in values.items()
         ]
-        self._entries.put(self._owner, entries, self._seq, overwrite=overwrite)
+        person = None if subject is None else self._ledger.people.pseudonym(checked_name(subject, "subject"))
+        self._entries.put(self._owner, entries, self._seq, overwrite=overwrite, person=person)
         self._tally["written"] += len(entries)
 
     def delete(self, *keys: str, namespace: Names = ()) -> None:
         self._entries.delete(self._owner, _namespace(namespace), _keys(keys))
         self._tally["deleted"] += len(keys)
+
+    def keep(self) -> None:
+        """Exempt the conversation from `retention.conversation_days`, as for an adapter's own bookkeeping."""
+        self._ledger.conversations.save(self._owner, replace(self._owner.body, kept=True))
 
 
 class State:
@@ -120,7 +131,7 @@ class State:
                 for review in ledger.reviews.of_conversation(conversation.id):
                     if review.body.kind is ReviewKind.ACTION and review.status is ReviewStatus.OPEN:
                         lapse(operation, review)
-                ledger.state.clear(conversation)
+                ledger.state.clear([conversation.id])
                 ledger.conversations.restart(conversation, operation.now)
             operation.audit(PERMITTED)
 

@@ -1,7 +1,8 @@
 """Where each memory id lives, for calls that give only an id and for destroying what no read shows.
 
 It is the encrypted state of one service conversation in each tenant. An entry is filed by its memory's id,
-in the namespace ("id",) and in ("user_id", value) and the like for each id of its scope.
+in the namespace ("id",) and in ("user_id", value) and the like for each id of its scope. Its user is its
+subject, so it goes when they are erased.
 """
 
 import json
@@ -35,14 +36,16 @@ class Directory:
         self._states: dict[str, State] = {}
 
     def add(self, tenant: str, entries: Mapping[str, Entry]) -> None:
-        filed: dict[tuple[str, ...], dict[str, bytes]] = defaultdict(dict)
+        filed: dict[str | None, dict[tuple[str, ...], dict[str, bytes]]] = defaultdict(dict)
         for memory_id, entry in entries.items():
             fields = {"scope": entry.scope.ids, "purpose": entry.purpose, "foreign": entry.foreign}
             for namespace in entry.namespaces:
-                filed[namespace][memory_id] = json.dumps(fields).encode()
+                filed[entry.scope.user_id].setdefault(namespace, {})[memory_id] = json.dumps(fields).encode()
         if filed:
             with self._state(tenant).transaction() as state:
-                state.put_across(filed, overwrite=False)
+                state.keep()
+                for user, items in filed.items():
+                    state.put_across(items, overwrite=False, subject=user)
 
     def find(self, tenant: str, memory_id: str) -> Entry | None:
         stored = self._state(tenant).get(memory_id, namespace=_ALL)

@@ -24,12 +24,12 @@ class Flow(NamedTuple):
 
 
 def descendants(
-    record: str, flows_from: Callable[[Collection[str]], Iterable[Flow]]
+    roots: Collection[str], flows_from: Callable[[Collection[str]], Iterable[Flow]]
 ) -> tuple[list[str], list[str]]:
-    """The records and the conversations that `record` reached, each in the order it was reached."""
-    reached = {record: 0}
+    """The records and the conversations that `roots` reached, each in the order it was reached."""
+    reached = dict.fromkeys(roots, 0)
     conversations: set[str] = set()
-    frontier = {record}
+    frontier, given = set(reached), len(reached)
     while frontier:
         flows, frontier = flows_from(frontier), set()
         for flow in flows:
@@ -40,5 +40,5 @@ def descendants(
                 frontier.add(flow.target)
                 if flow.kind in (FlowKind.READ, FlowKind.SHARE):
                     conversations.add(flow.target)
-    ordered = sorted(reached, key=reached.__getitem__)[1:]
+    ordered = sorted(reached, key=reached.__getitem__)[given:]
     return [id for id in ordered if id not in conversations], [id for id in ordered if id in conversations]

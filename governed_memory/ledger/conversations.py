@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import date, datetime
 
 from pydantic import TypeAdapter
-from sqlalchemy import bindparam, insert, update
+from sqlalchemy import bindparam, insert, select, update
 
 from governed_memory.kernel.labels import Exposure
 from governed_memory.ledger.crypto import DataKey
@@ -20,6 +20,9 @@ class ConversationBody:
     Attributes:
         name: The id that the application knows it by.
         generation: How often that id has been cleared; each generation has a row of its own.
+        first: The row of generation 0, if that is another.
+        used_on: The last day of use, in UTC; a finer time would cost every call a write.
+        kept: Retention leaves it alone.
     """
 
     name: str
@@ -30,6 +33,9 @@ class ConversationBody:
     seen: Exposure = field(default_factory=Exposure)
     calls_within_limits: dict[str, int] = field(default_factory=dict)
     paused_calls: frozenset[str] = frozenset()
+    first: str | None = None
+    used_on: date | None = None
+    kept: bool = False
 
 
 @dataclass
@@ -40,12 +46,20 @@ class StoredConversation:
     key: DataKey
     body: ConversationBody
 
+    @property
+    def first(self) -> str:
+        """The same after it is cleared, and another if its id is used again after an erasure."""
+        return self.body.first or self.id
 
+
+_PAGE = 1_000
 _BODY = TypeAdapter(ConversationBody)
 _OF_TENANT = with_key(conversations).where(conversations.c.tenant == bindparam("tenant"))
 _FIND = with_key(conversations).where(conversations.c.lookup == bindparam("lookup"))
 _GET = _OF_TENANT.where(conversations.c.id.in_(bindparam("among", expanding=True)))
 _OWNED = with_key(conversations).where(conversations.c.person == bindparam("person"))
+_ROWS_OWNED = select(conversations.c.id).where(conversations.c.person == bindparam("person"))
+_ALL = _OF_TENANT.where(conversations.c.id > bindparam("after")).order_by(conversations.c.id).limit(_PAGE)
 _ADD = insert(conversations)
 _SAVE = update(conversations).where(conversations.c.id == bindparam("of"))
 
@@ -56,8 +70,11 @@ class Conversations:
         self._added: dict[str, StoredConversation] = {}
         self._changed: dict[str, StoredConversation] = {}
 
+    def lookup(self, name: str) -> str:
+        return self._sql.blind("conversation", name)
+
     def find(self, name: str) -> StoredConversation | None:
-        row = self._sql.first(_FIND, lookup=self._sql.blind("conversation", name))
+        row = self._sql.first(_FIND, lookup=self.lookup(name))
         return None if row is None else self._open(row)
 
     def get_many(self, ids: Collection[str]) -> Iterator[StoredConversation]:
@@ -69,10 +86,19 @@ class Conversations:
     def owned_by(self, person: str) -> Iterator[StoredConversation]:
         return (self._open(row) for row in self._sql.rows(_OWNED, person=person) if _lives(row))
 
+    def rows_of(self, person: str) -> list[str]:
+        """Of every generation."""
+        return [row.id for row in self._sql.rows(_ROWS_OWNED, person=person)]
+
+    def all(self) -> Iterator[StoredConversation]:
+        after = ""
+        while rows := self._sql.rows(_ALL, tenant=self._sql.tenant, after=after):
+            yield from (self._open(row) for row in rows if _lives(row))
+            after = rows[-1].id
+
     def add(self, person: str, body: ConversationBody) -> StoredConversation:
         id = new_id("c")
-        lookup = self._sql.blind("conversation", body.name)
-        self._added[id] = StoredConversation(id, lookup, person, self._sql.new_key(id), body)
+        self._added[id] = StoredConversation(id, self.lookup(body.name), person, self._sql.new_key(id), body)
         return self._added[id]
 
     def save(self, conversation: StoredConversation, body: ConversationBody) -> None:
@@ -82,12 +108,16 @@ class Conversations:
                 self._changed[conversation.id] = conversation
 
     def restart(self, old: StoredConversation, now: datetime) -> StoredConversation:
-        """Destroy a generation's key and begin the next. The old row stays, since lineage names it."""
+        """Destroy a generation and begin the next."""
+        self.destroy([old.id])
+        blank = ConversationBody(old.body.name, old.body.user, old.body.purpose, now, used_on=now.date())
+        return self.add(old.person, replace(blank, generation=old.body.generation + 1, first=old.first))
+
+    def destroy(self, ids: Collection[str]) -> None:
+        """Each row stays as an empty tombstone, since lineage names it."""
         self.flush()
-        self._sql.run(_SAVE, [{"of": old.id, "lookup": old.id, "body": b""}])
-        self._sql.destroy_keys([old.id])
-        blank = ConversationBody(old.body.name, old.body.user, old.body.purpose, now)
-        return self.add(old.person, replace(blank, generation=old.body.generation + 1))
+        self._sql.run(_SAVE, [{"of": id, "lookup": id, "body": b""} for id in ids])
+        self._sql.destroy_keys(ids)
 
     def flush(self) -> None:
         added = [

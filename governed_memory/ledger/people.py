@@ -2,19 +2,23 @@
 
 import secrets
 
-from sqlalchemy import bindparam, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 
+from governed_memory.errors import TamperedError
+from governed_memory.ledger.crypto import DataKey
 from governed_memory.ledger.schema import people
 from governed_memory.ledger.sql import Sql, with_key
 
 _FIND = select(people.c.id).where(people.c.lookup == bindparam("lookup"))
 _GET = with_key(people).where(people.c.id == bindparam("id"), people.c.tenant == bindparam("tenant"))
 _ADD = insert(people)
+_REMOVE = delete(people).where(people.c.id == bindparam("of"))
 
 
 class People:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
+        self._keys: dict[str, DataKey] = {}
 
     def find(self, user: str) -> str | None:
         row = self._sql.first(_FIND, lookup=self._sql.blind("person", user))
@@ -25,7 +29,8 @@ class People:
             return found
         # Random throughout, since listings show only its first characters.
         id = f"p_{secrets.token_hex(12)}"
-        name = self._sql.new_key(id).seal(user.encode(), f"person/{id}")
+        self._keys[id] = self._sql.new_key(id)
+        name = self._keys[id].seal(user.encode(), f"person/{id}")
         lookup = self._sql.blind("person", user)
         self._sql.run(_ADD, [{"id": id, "tenant": self._sql.tenant, "lookup": lookup, "name": name}])
         return id
@@ -33,3 +38,16 @@ class People:
     def name(self, pseudonym: str) -> str | None:
         row = self._sql.first(_GET, id=pseudonym, tenant=self._sql.tenant)
         return None if row is None else self._sql.key_of(row).open(row.name, f"person/{row.id}").decode()
+
+    def key(self, pseudonym: str) -> DataKey:
+        if pseudonym not in self._keys:
+            row = self._sql.first(_GET, id=pseudonym, tenant=self._sql.tenant)
+            if row is None:
+                raise TamperedError("A person's row is missing from the ledger. Restore it from a backup.")
+            self._keys[pseudonym] = self._sql.key_of(row)
+        return self._keys[pseudonym]
+
+    def erase(self, pseudonym: str) -> None:
+        """From here on the pseudonym is nobody's. If the user comes back, they get another."""
+        self._sql.run(_REMOVE, [{"of": pseudonym}])
+        self._sql.destroy_keys([pseudonym])

@@ -30,6 +30,10 @@ _PURGED = select(records.c.id).where(
     records.c.tenant == bindparam("tenant"),
     records.c.status == Status.PURGED.value,
 )
+_MOVED = select(records.c.id).where(
+    records.c.space == bindparam("space"), records.c.revision > bindparam("after")
+)
+_EMPTY = {"status": Status.PURGED.value, "slot": "", "tip": False, "state": None, "content": None, "vector": None}
 _ADD = insert(records)
 _SAVE = update(records).where(records.c.id == bindparam("of"))
 _TAGGED = select(tags.c.record).where(tags.c.tag == bindparam("tag"))
@@ -113,29 +117,34 @@ class Records:
 
     def purge(self, doomed: Collection[StoredRecord]) -> None:
         """Destroy the keys and empty the rows. The rows stay, which is how other processes' caches learn."""
+        self._empty([record.id for record in doomed])
+
+    def erase(self, ids: Collection[str]) -> None:
+        """Purge, and move the rows out of their spaces, whose names could be tested against a guess."""
+        self._empty(ids, space=self._nowhere)
+
+    def erased_since(self, revision: int) -> set[str]:
+        return {row.id for row in self._sql.rows(_MOVED, space=self._nowhere, after=revision)}
+
+    @property
+    def _nowhere(self) -> str:
+        return self._sql.blind("erased")
+
+    def _empty(self, ids: Collection[str], **columns: object) -> None:
         self.flush()
-        empty = {"slot": "", "tip": False, "state": None, "content": None, "vector": None}
-        rows = [
-            {
-                "of": record.id,
-                "status": Status.PURGED.value,
-                "revision": self._tenant.next_revision(),
-                **empty,
-            }
-            for record in doomed
-        ]
-        self._sql.run(_SAVE, rows)
-        self._sql.run(_UNTAG, [{"of": record.id} for record in doomed])
-        self._sql.destroy_keys([record.id for record in doomed])
-        for record in doomed:
+        self._sql.run(
+            _SAVE, [{"of": id, "revision": self._tenant.next_revision(), **_EMPTY, **columns} for id in ids]
+        )
+        self._sql.run(_UNTAG, [{"of": id} for id in ids])
+        self._sql.destroy_keys(ids)
+        for record in [self._known.pop(id) for id in ids if id in self._known]:
             record.tip = False
             record.state = replace(
                 record.state, standing=replace(record.state.standing, status=Status.PURGED)
             )
-            del self._known[record.id]
 
     def tag(self, record: StoredRecord, kind: str, name: str) -> None:
-        """Make a record findable by a `ref` or a `subject`."""
+        """Make a record findable by a `ref`, a `subject` or its `author`."""
         self._tags.append({"tag": self._sql.blind(kind, name), "record": record.id, "kind": kind})
 
     def tagged(self, kind: str, name: str) -> list[str]:

@@ -1,11 +1,12 @@
 """Changes and actions that wait for a person, and what became of them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
 from pydantic import TypeAdapter
-from sqlalchemy import bindparam, insert, update
+from sqlalchemy import bindparam, delete, insert, select, update
 
 from governed_memory.kernel.decisions import Rule
 from governed_memory.ledger.crypto import DataKey
@@ -63,6 +64,8 @@ _OF_CONVERSATION = with_key(reviews).where(reviews.c.conversation == bindparam("
 _LATEST = (
     with_key(reviews).where(reviews.c.lookup == bindparam("lookup")).order_by(reviews.c.seq.desc()).limit(1)
 )
+_IDS = select(reviews.c.id).where(reviews.c.conversation.in_(bindparam("among", expanding=True)))
+_REMOVE = delete(reviews).where(reviews.c.id == bindparam("of"))
 _ADD = insert(reviews)
 _SAVE = update(reviews).where(reviews.c.id == bindparam("of"))
 
@@ -90,6 +93,13 @@ class Reviews:
 
     def of_conversation(self, conversation: str) -> list[StoredReview]:
         return [self._open(row) for row in self._sql.rows(_OF_CONVERSATION, conversation=conversation)]
+
+    def ids_in(self, conversations: Collection[str]) -> list[str]:
+        return [row.id for row in self._sql.rows_among(_IDS, conversations)]
+
+    def destroy(self, ids: Collection[str]) -> None:
+        self._sql.run(_REMOVE, [{"of": id} for id in ids])
+        self._sql.destroy_keys(ids)
 
     def add(self, conversation: str, lookup: str, seq: int, body: ReviewBody) -> StoredReview:
         id = new_id("rev")

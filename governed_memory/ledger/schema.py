@@ -1,9 +1,11 @@
 """The tables. What a user wrote is sealed; `lookup`, `slot`, `space` and `tag` are keyed hashes."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-FORMAT = "1"
+FORMAT = "2"
 VERSION_TABLE = "gm_format"
+
+_HAS_PERSON = text("person IS NOT NULL")
 
 metadata = MetaData()
 
@@ -42,6 +44,16 @@ events = Table(
     Column("body", Text, nullable=False),
     Column("signature", LargeBinary, nullable=False),
     sqlite_with_rowid=False,
+)
+
+# Where a trimmed chain starts.
+anchors = Table(
+    "gm_anchors",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    Column("hash", Text, nullable=False),
+    Column("signature", LargeBinary, nullable=False),
 )
 
 people = Table(
@@ -135,4 +147,24 @@ state = Table(
     Column("ordinal", Integer, nullable=False),
     Column("name", LargeBinary, nullable=False),
     Column("value", LargeBinary, nullable=False),
+    # Set for an entry about someone other than the conversation's user. It is sealed under their key.
+    Column("person", Text),
+    Index("gm_state_person", "person", sqlite_where=_HAS_PERSON, postgresql_where=_HAS_PERSON),
+)
+
+erasures = Table(
+    "gm_erasures",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    # Of the idempotency key; until there is one, the row's id.
+    Column("lookup", Text, nullable=False),
+    # The plan is sealed, and goes when the erasure starts. The work and the receipt hold only ids.
+    Column("plan", LargeBinary),
+    Column("work", Text),
+    Column("receipt", Text),
+    Index("gm_erasures_lookup", "lookup", unique=True),
+    Index("gm_erasures_status", "tenant", "status", "seq"),
 )

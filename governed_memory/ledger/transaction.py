@@ -24,7 +24,7 @@ class Transaction:
         self.records = Records(sql, self.tenant)
         self.flows = Flows(sql)
         self.reviews = Reviews(sql)
-        self.state = StateEntries(sql)
+        self.state = StateEntries(sql, self.people)
 
     def setting(self, name: str) -> str | None:
         row = self._sql.first(_SETTING, name=name)

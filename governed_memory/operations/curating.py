@@ -78,7 +78,7 @@ def _reach(operation: Operation, id: str, *, cascade: bool) -> _Reach:
         return flows if cascade else [flow for flow in flows if flow.kind in (FlowKind.READ, FlowKind.SHARE)]
 
     root = None if ledger.records.was_purged(id) else _find(operation, id)
-    records, conversations = descendants(id, flows_from)
+    records, conversations = descendants([id], flows_from)
     return _Reach(
         id, root, ledger.records.get_many(records), list(ledger.conversations.get_many(conversations))
     )

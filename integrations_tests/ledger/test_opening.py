@@ -64,9 +64,9 @@ def test_the_environment_gives_the_key_unless_an_argument_does(open_memory, loca
 
 
 def test_a_newer_format_is_refused_and_left_alone(open_memory, memory, sql, dump):
-    sql("UPDATE gm_format SET version_num = '2'")
+    sql("UPDATE gm_format SET version_num = '99'")
     before = dump()
-    with pytest.raises(FormatError, match=r"format '2', from a newer release.*Upgrade"):
+    with pytest.raises(FormatError, match=r"format '99', from a newer release.*Upgrade"):
         open_memory()
     assert dump() == before
 

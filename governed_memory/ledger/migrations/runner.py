@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlalchemy import Connection, column, inspect, select, table
 
 from governed_memory.errors import FormatError
+from governed_memory.ledger.crypto import Keyring
 from governed_memory.ledger.schema import FORMAT, VERSION_TABLE
 
 # Alembic keeps the connection in a global, so two threads would migrate each other's databases.
@@ -25,12 +26,13 @@ def stored_format(connection: Connection) -> str | None:
     return found
 
 
-def migrate(connection: Connection) -> None:
+def migrate(connection: Connection, keyring: Keyring | None = None) -> None:
+    """`keyring` is None only for an empty database."""
     # Importing Alembic takes longer than opening a current ledger does.
     from alembic import command
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection})
+    config = Config(attributes={"connection": connection, "keyring": keyring})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     with _ALEMBIC:
         command.upgrade(config, FORMAT)
