@@ -25,6 +25,7 @@ from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
 from governed_memory.memory import GovernedMemory
 from governed_memory.operations.acting import ParallelCalls
+from governed_memory.operations.reporting import Finding, Report
 from governed_memory.operations.requests import WriteOptions
 from governed_memory.policies import load_policy
 from governed_memory.results import Event, Explanation, Hit, Lineage, Record, Results, Review
@@ -41,6 +42,7 @@ __all__ = [
     "EmbedderError",
     "Event",
     "Explanation",
+    "Finding",
     "FormatError",
     "GovernedMemory",
     "GovernedMemoryError",
@@ -57,6 +59,7 @@ __all__ = [
     "PrincipalSource",
     "RatedLabel",
     "Record",
+    "Report",
     "Results",
     "Review",
     "ReviewKind",

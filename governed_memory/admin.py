@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date, timedelta
 from itertools import islice
 
 from governed_memory.errors import InvalidInput
@@ -13,10 +14,17 @@ from governed_memory.kernel.names import checked_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.reviews import ReviewStatus
-from governed_memory.operations import curating, explaining, reviewing
-from governed_memory.operations.arguments import checked_count, checked_flag, checked_text
+from governed_memory.operations import curating, explaining, reporting, reviewing
+from governed_memory.operations.arguments import (
+    checked_count,
+    checked_flag,
+    checked_span,
+    checked_text,
+    checked_time,
+)
 from governed_memory.operations.core import Call, Core, Operation, require
 from governed_memory.operations.presenting import present_event
+from governed_memory.operations.reporting import Report
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.results import Event, Explanation, Lineage, Record, Review
 
@@ -107,6 +115,16 @@ class Admin:
         """In plain words, why the decision of that sequence number fell as it did, and what led to it."""
         with self._changing("explain", REVIEWER) as operation:
             return explaining.explain(operation, checked_count(event, "event", 2**62))
+
+    def report(self, *, since: date | str | timedelta | None = None) -> Report:
+        """What was withheld, held or denied, or would have been but for monitor mode.
+
+        `since` is a time, or an age.
+        """
+        with self._call("report", AUDITOR) as call, call.snapshot() as operation:
+            if isinstance(since, timedelta):
+                since = operation.now - abs(checked_span(since, "since"))
+            return reporting.report(operation, None if since is None else checked_time(since, "since"))
 
     def verify(self) -> Verification:
         """Check every hash and signature. The result names the first event that is missing or altered."""

@@ -1,6 +1,5 @@
 """Reads. The index proposes; what is returned is brought up to date and gated in the auditing transaction."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +12,7 @@ from governed_memory.kernel.gates.reading import Reader, Relation, may_read
 from governed_memory.kernel.labels import Standing
 from governed_memory.ledger.record_rows import RecordCopy
 from governed_memory.operations.core import Call, Operation, judge, require
+from governed_memory.operations.objections import Objections
 from governed_memory.operations.presenting import present
 from governed_memory.operations.requests import Address
 from governed_memory.operations.versions import Slot
@@ -20,7 +20,7 @@ from governed_memory.operations.visit import Caller, Visit, existing, visiting
 from governed_memory.results import Hit, Record, Results
 
 _ATTEMPTS = 3
-_Proposal = tuple[list[str], Counter[Decision]]
+_Proposal = tuple[list[str], Objections]
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Scope:
     include_history: bool = False
     renew: bool = False
 
-    def gate(self, operation: Operation) -> Gate:
+    def gate(self, operation: Operation, objections: Objections) -> Gate:
         reader = Reader(
             operation.policy, operation.principal.purpose, self.include_untrusted, self.include_history
         )
@@ -43,7 +43,9 @@ class Scope:
         def gate(standing: Standing, relation: Relation) -> Decision | None:
             case = (standing, relation)
             if case not in decided:
-                decided[case] = judge(may_read, reader, standing, relation)
+                decided[case] = decision = judge(may_read, reader, standing, relation)
+                if decision is not None and decision.causes:
+                    objections.judged(standing, decision)
             return decided[case]
 
         return gate
@@ -89,24 +91,24 @@ def namespaces(
 def get(call: Call, caller: Caller, scope: Scope, addresses: Sequence[Address]) -> Results[Record | None]:
     with visiting(call, caller) as visit:
         visit.ledger.records.get_many(address.id for address in addresses if address.id)
-        objections: Counter[Decision] = Counter()
+        objections = Objections()
         permitted = [
             _permitted(visit, scope, _candidates(visit, address), objections) for address in addresses
         ]
         found = [next(iter(records), None) for records in permitted]
         shown = {record.id: record for record in _hand_over(visit, scope, filter(None, found), objections)}
-        return Results((shown[record.id] if record else None for record in found), objections)
+        return Results((shown[record.id] if record else None for record in found), objections.totals)
 
 
 def history(call: Call, caller: Caller, scope: Scope, address: Address) -> Results[Record]:
     with visiting(call, caller) as visit:
-        objections: Counter[Decision] = Counter()
+        objections = Objections()
         versions: list[RecordCopy] = []
         for slot in _slots(visit, address):
             versions = versions or list(
                 _permitted(visit, scope, visit.ledger.records.versions(slot), objections)
             )
-        return Results(_hand_over(visit, scope, versions, objections), objections)
+        return Results(_hand_over(visit, scope, versions, objections), objections.totals)
 
 
 def _read_proposed(
@@ -115,11 +117,12 @@ def _read_proposed(
     scope: Scope,
     propose: Callable[[Sequence[View]], list[str]],
     query: Query | None = None,
-) -> tuple[list[Record], Counter[Decision]]:
+) -> tuple[list[Record], Mapping[Decision, int]]:
     for audience in scope.audiences:
         require(may_use_space, caller.principal, audience, writing=False)
     reachable = call.spaces
-    ids = [reachable[audience] for audience in dict.fromkeys(scope.audiences or reachable)]
+    audiences = {reachable[audience]: audience for audience in scope.audiences or reachable}
+    ids = list(audiences)
 
     def catch_up(operation: Operation) -> list[Space]:
         if query:
@@ -127,10 +130,13 @@ def _read_proposed(
         return call.core.index.spaces(operation.ledger, ids)
 
     def choose(operation: Operation, conversations: Set[str], spaces: list[Space]) -> _Proposal:
-        gate = scope.gate(operation)
+        objections = Objections()
+        gate = scope.gate(operation, objections)
         selection = Selection(gate, conversations, operation.now, scope.namespace, scope.metadata)
         views = [space.view(selection, query.terms if query else None) for space in spaces if len(space)]
-        return propose(views), sum((view.objections for view in views), Counter[Decision]())
+        for view in views:
+            objections.count(audiences[view.space.id], view.objections)
+        return propose(views), objections
 
     def ahead_of_the_lock() -> _Proposal:
         with call.snapshot() as operation:
@@ -148,10 +154,10 @@ def _read_proposed(
                 current = [] if early else catch_up(visit.operation)
                 proposed, objections = early or choose(visit.operation, visit.ids, current)
                 stored = filter(visit.reaches, _fetch(visit, proposed, current))
-                records = list(_permitted(visit, scope, stored, Counter()))
+                records = list(_permitted(visit, scope, stored, Objections()))
                 if len(records) < len(proposed) and attempts_left:
                     raise _Stale
-                return _hand_over(visit, scope, records, objections), objections
+                return _hand_over(visit, scope, records, objections), objections.totals
         except _Stale:
             continue
 
@@ -187,20 +193,20 @@ def _candidates(visit: Visit, address: Address) -> Sequence[RecordCopy]:
 
 
 def _permitted(
-    visit: Visit, scope: Scope, records: Iterable[RecordCopy], objections: Counter[Decision]
+    visit: Visit, scope: Scope, records: Iterable[RecordCopy], objections: Objections
 ) -> Iterable[RecordCopy]:
-    gate = scope.gate(visit.operation)
+    gate = scope.gate(visit.operation, objections)
     for record in records:
         relation = record.state.relation_to(visit.ids, visit.operation.now)
         decision = gate(record.state.standing, relation)
         if decision is not None and decision.causes:
-            objections[decision] += 1
+            objections.count(record.content.audience, {decision: 1})
         if decision:
             yield record
 
 
 def _hand_over(
-    visit: Visit, scope: Scope, permitted: Iterable[RecordCopy], objections: Counter[Decision]
+    visit: Visit, scope: Scope, permitted: Iterable[RecordCopy], objections: Objections
 ) -> list[Record]:
     """Audit the read, and let the conversation take on the labels of what it gets."""
     operation, records = visit.operation, list(permitted)
@@ -209,21 +215,20 @@ def _hand_over(
         PERMITTED,
         records=[record.id for record in records],
         origins=sorted(origins),
-        **withheld_counts(objections),
+        **objections.for_the_chain(),
     )
     visit.read(records, decision.event or 0)
     renewed = [record.id for record in records if record.state.ttl is not None] if scope.renew else []
     for stored in visit.ledger.records.get_many(renewed):
         visit.ledger.records.save(stored, replace(stored.state, renewed_at=operation.now))
     operation.notices += [
-        ("A read left out a record", said) for said in objections if said.would or not records
+        ("A read left out a record", said) for said in objections.totals if said.would or not records
     ]
     return [present(operation, record) for record in records]
 
 
-def withheld_counts(objections: Mapping[Decision, int]) -> dict[str, Any]:
-    counted: Results[None] = Results((), objections)
-    return {
-        "withheld": {rule.value: count for rule, count in counted.withheld.items()},
-        "would_withhold": {rule.value: count for rule, count in counted.would_withhold.items()},
-    }
+def withheld_counts(counts: Mapping[Decision, int]) -> dict[str, Any]:
+    """An event's fields for objections to texts that are in no space."""
+    objections = Objections()
+    objections.count(None, counts)
+    return objections.for_the_chain()

@@ -1,0 +1,73 @@
+"""`report`: what the gates stopped or would have stopped, and the policy that would change it."""
+
+from __future__ import annotations
+
+import re
+from datetime import timedelta
+
+import click
+
+import governed_memory as gm
+from governed_memory.cli.documents import plain, print_json
+from governed_memory.cli.opening import open_memory, operator, policy_in_force
+from governed_memory.cli.options import Settings, with_settings
+from governed_memory.cli.terminal import STYLES, Screen, counted
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_OUTCOMES = {"withhold": "withheld", "hold": "held", "deny": "denied"}
+
+
+@click.command("report", short_help="Sum up what was, or would have been, stopped.")
+@click.option("--since", metavar="WHEN", help="A time such as 2026-03-01, or an age such as 30m, 12h or 7d.")
+@with_settings
+def report(settings: Settings, since: str | None) -> None:
+    """Sum up what was withheld, held or denied, or would have been but for monitor mode.
+
+    Give the application's --policy, so that the suggested lines build on it.
+    """
+    age = re.fullmatch(r"(\d{1,6})([mhdw])", since or "")
+    with open_memory(settings) as memory:
+        policy = policy_in_force(memory, settings)
+        admin = memory.admin(operator(settings))
+        summary = admin.report(since=timedelta(**{_UNITS[age[2]]: int(age[1])}) if age else since)
+    if settings.as_json:
+        print_json({"tenant": settings.tenant, **plain(summary)})
+    else:
+        _show(Screen(), settings.tenant, summary, has_policy=policy.hash != gm.Policy().hash)
+
+
+def _show(screen: Screen, tenant: str, summary: gm.Report, *, has_policy: bool) -> None:
+    period = f" since {summary.since:%Y-%m-%d %H:%M %Z}" if summary.since else ""
+    screen.say(f"The tenant {tenant} has {counted(summary.events, 'event')}{period}.")
+    if summary.trimmed:
+        screen.say(f"The first {counted(summary.trimmed, 'event')} had been trimmed, and are left out.")
+    if summary.events and not summary.findings:
+        screen.say("Nothing was withheld, held or denied, and nothing would have been.")
+    for enforced, title in ((False, "Would have been stopped, but for monitor mode"), (True, "Stopped")):
+        findings = [finding for finding in summary.findings if finding.enforced is enforced]
+        if findings:
+            screen.heading(title)
+        for finding in findings:
+            _show_finding(screen, finding)
+    if summary.policy_lines:
+        screen.heading("Policy that would let it pass")
+        screen.say("Take only the lines you agree with. Each replaces the same key of your policy.")
+        if not has_policy:
+            screen.say("They assume that there is no policy yet. If there is one, pass --policy FILE.")
+        screen.blank()
+        for line in summary.policy_lines.splitlines():
+            screen.row((line, "dim" if line.startswith("#") else ""))
+
+
+def _show_finding(screen: Screen, finding: gm.Finding) -> None:
+    what = counted(finding.calls, "call") + f" to {finding.tool or finding.operation}"
+    if finding.records:
+        noun = "text" if finding.operation == "screen" else "record"
+        what = f"at least {counted(finding.records, noun)}, in {what}"
+    outcome = (_OUTCOMES[finding.verdict], STYLES[finding.verdict])
+    screen.say((finding.rule, "bold"), " ", outcome, f": {what}")
+    if finding.origins:
+        screen.field("From", ", ".join(finding.origins), width=8, indent=2)
+    screen.field("Latest", f"event {finding.last_event}", width=8, indent=2)
+    if finding.advice:
+        screen.field("Advice", finding.advice, width=8, indent=2)
