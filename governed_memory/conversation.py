@@ -93,7 +93,7 @@ class Conversation:
             drafts = requests.each(
                 items, lambda item: requests.draft(item, options, self._caller.default_source)
             )
-            return writing.write(call, self._caller, drafts)
+            return call.measurement.returning(writing.write(call, self._caller, drafts))
 
     def search(
         self,
@@ -116,6 +116,7 @@ class Conversation:
             scope = _scope(audience, namespace, filter, include_untrusted, renew)
             checked_count(checked_count(k, "k", MAX_K) + checked_count(offset, "offset"), "offset + k", MAX_K)
             text = "" if query is None and vector is not None else checked_text(query, "query")
+            call.measurement.query = text
             knobs = (
                 checked_fraction(0 if min_score is None else min_score, "min_score"),
                 checked_fraction(diversity, "diversity"),
@@ -123,7 +124,8 @@ class Conversation:
             )
             meaning = self._core.vectorizer.query(text) if vector is None else given_vector(vector)
             keywords = [*dict.fromkeys(terms(text))][:MAX_QUERY_TERMS]
-            return reading.search(call, self._caller, scope, Query(meaning, keywords, k, offset, *knobs))
+            hits = reading.search(call, self._caller, scope, Query(meaning, keywords, k, offset, *knobs))
+            return call.measurement.returning(hits)
 
     def get(
         self,
@@ -145,7 +147,8 @@ class Conversation:
         """One result for each id, or dict with a "key" and perhaps a "namespace" and an "audience"."""
         with self._call("get") as call:
             scope = _scope(include_untrusted=include_untrusted, renew=renew)
-            return reading.get(call, self._caller, scope, requests.each(items, requests.address))
+            found = reading.get(call, self._caller, scope, requests.each(items, requests.address))
+            return call.measurement.returning(found)
 
     def list(
         self,
@@ -162,7 +165,9 @@ class Conversation:
         """The records that this conversation may read, in the order they were written."""
         with self._call("list") as call:
             scope = _scope(audience, namespace, filter, include_untrusted, renew)
-            return reading.listing(call, self._caller, scope, _page(limit, offset), newest_first=newest_first)
+            page = _page(limit, offset)
+            found = reading.listing(call, self._caller, scope, page, newest_first=newest_first)
+            return call.measurement.returning(found)
 
     def namespaces(
         self,
@@ -176,9 +181,8 @@ class Conversation:
         """The sorted namespaces of the records that this conversation may read, cut to `depth` segments."""
         with self._call("namespaces") as call:
             depth = None if depth is None else checked_count(depth, "depth")
-            return reading.namespaces(
-                call, self._caller, _scope(audience, namespace), _page(limit, offset), depth
-            )
+            scope, page = _scope(audience, namespace), _page(limit, offset)
+            return call.measurement.returning(reading.namespaces(call, self._caller, scope, page, depth))
 
     def history(
         self,
@@ -194,7 +198,7 @@ class Conversation:
             address = requests.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
             untrusted = checked_flag(include_untrusted, "include_untrusted")
             scope = reading.Scope(include_untrusted=untrusted, include_history=True)
-            return reading.history(call, self._caller, scope, address)
+            return call.measurement.returning(reading.history(call, self._caller, scope, address))
 
     def delete(
         self,
@@ -273,7 +277,8 @@ class Conversation:
                 raise InvalidInput("texts must all be strings.")
             untrusted = checked_flag(include_untrusted, "include_untrusted")
             source = checked_name(source, "source")
-            return observing.screen(call, self._caller, batch, source, include_untrusted=untrusted)
+            decisions = observing.screen(call, self._caller, batch, source, include_untrusted=untrusted)
+            return call.measurement.returning(decisions)
 
     def screen_write(self, text: str, *, source: Names | None = None) -> Decision:
         """Whether `text`, written here and now, may go to a store that keeps no labels."""

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from governed_memory.errors import InvalidInput
+from governed_memory.errors import InvalidInput, StorageError
 from governed_memory.index.space import Space, Vectors
 
 logger = logging.getLogger("governed_memory")
@@ -66,11 +66,13 @@ class _Client:
         model = self._api.get_or_create_collection(name, metadata=metadata)
         return Collection(self._api, model, embedding_function=embedding_function)
 
-    def discard(self, name: str) -> None:
-        from chromadb.errors import NotFoundError
+    def get_collection(self, name: str, embedding_function: None) -> Any:
+        from chromadb.api.models.Collection import Collection
 
-        with suppress(NotFoundError):
-            self._api.delete_collection(name)
+        return Collection(self._api, self._api.get_collection(name), embedding_function=embedding_function)
+
+    def delete_collection(self, name: str) -> None:
+        self._api.delete_collection(name)
 
     def close(self) -> None:
         self._system.stop()
@@ -85,6 +87,8 @@ class ChromaMirror:
         self._wanted: WeakKeyDictionary[Space, bool] = WeakKeyDictionary()
         self._queue: dict[Space, None] = {}
         self._lock = threading.Lock()
+        # Held for each batch, so that none that was read before an erasure is sent after it.
+        self._changing = threading.Lock()
         self._worker: threading.Thread | None = None
         self._retry_at = 0.0
         self._closed = False
@@ -130,11 +134,35 @@ class ChromaMirror:
     def follows(self, space: Space) -> bool:
         return self._wanted.get(space, False)
 
+    def lag(self, space: Space) -> int:
+        if not self.follows(space):
+            return 0
+        copy = self._copies.get(space.id)
+        with space.lock:
+            records, _ = space.indexed_after(copy.watermark if copy and copy.space is space else 0)
+        return len(records)
+
     def forget(self, space: Space) -> None:
         with self._lock:
             followed, self._wanted[space] = self.follows(space), False
             if followed:
                 self._enqueue(space)
+
+    def erase(self, records: Mapping[str, Sequence[tuple[int, str]]], whole: Sequence[str]) -> None:
+        """Unlike the rest, this must not lag or fail quietly: it deletes now, and then looks."""
+        with self._changing:
+            if self._target is None and self._client is None:
+                return
+            try:
+                self._used, self._client = True, self._client or _connected(self._target)
+                gone = [self._erase_whole(space) for space in whole] + [
+                    self._erase_some(space, [_chroma_id(*record) for record in among])
+                    for space, among in records.items()
+                ]
+            except Exception as error:
+                raise StorageError(f"Chroma failed with {type(error).__name__}.") from error
+        if not all(gone):
+            raise StorageError("Chroma still has vectors that it was told to delete.")
 
     def wait(self) -> None:
         while worker := self._worker:
@@ -170,10 +198,11 @@ class ChromaMirror:
                 space = next(iter(self._queue))
                 del self._queue[space]
             try:
-                if not self.follows(space):
-                    self._drop(space)
-                elif self._advance(space):
-                    self.load(space)
+                with self._changing:
+                    if not self.follows(space):
+                        self._drop(space)
+                    elif self._advance(space):
+                        self.load(space)
             except Exception as error:  # noqa: BLE001  Reported, and tried again by a later search.
                 self._give_up(space, error)
 
@@ -201,7 +230,7 @@ class ChromaMirror:
     def _attach(self, space: Space) -> _Copy:
         self._client = self._client or _connected(self._target)
         collection = self._client.get_or_create_collection(
-            _name(space), metadata=_SPACE, embedding_function=None
+            _name(space.id), metadata=_SPACE, embedding_function=None
         )
         ids: list[str] = []
         while page := collection.get(include=[], limit=_ID_PAGE, offset=len(ids))["ids"]:
@@ -223,8 +252,32 @@ class ChromaMirror:
         copy = self._copies.get(space.id)
         if copy is None or copy.space is space:
             self._copies.pop(space.id, None)
-            if self._target is None and self._client is not None:
-                self._client.discard(_name(space))
+            if self._target is None and self._client is not None and self._existing(space.id) is not None:
+                self._client.delete_collection(_name(space.id))
+
+    def _existing(self, space: str) -> Any:
+        from chromadb.errors import NotFoundError
+
+        try:
+            return self._client.get_collection(_name(space), embedding_function=None)
+        except NotFoundError:
+            return None
+
+    def _erase_some(self, space: str, ids: list[str]) -> bool:
+        if copy := self._copies.get(space):
+            copy.ids.difference_update(ids)
+        if (collection := self._existing(space)) is None:
+            return True
+        batches = [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
+        for batch in batches:
+            collection.delete(ids=batch)
+        return not any(collection.get(ids=batch, include=[])["ids"] for batch in batches)
+
+    def _erase_whole(self, space: str) -> bool:
+        self._copies.pop(space, None)
+        if self._existing(space) is not None:
+            self._client.delete_collection(_name(space))
+        return self._existing(space) is None
 
     def _give_up(self, space: Space, error: Exception) -> None:
         self._copies.pop(space.id, None)
@@ -256,8 +309,8 @@ def _connected(target: object) -> Any:
     return _Client(target) if target is None or isinstance(target, str) else target
 
 
-def _name(space: Space) -> str:
-    return f"governed-{space.id}"
+def _name(space: str) -> str:
+    return f"governed-{space}"
 
 
 def _chroma_id(position: int, record: str) -> str:

@@ -4,11 +4,12 @@ import math
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import partial
 
 import numpy as np
 
+from governed_memory.errors import StorageError
 from governed_memory.index.chroma import ChromaMirror
 from governed_memory.index.ranking import Query, Ranked, rank
 from governed_memory.index.space import QUICK_RECORDS, Rows, Space, Vectors, View
@@ -25,6 +26,7 @@ class HybridIndex:
     def __init__(self, chroma: object, exact_below: int, capacity: int) -> None:
         self._exact_below = exact_below
         self._capacity = capacity
+        self._chroma = chroma
         self._mirror: ChromaMirror | None = ChromaMirror(chroma)
         self._start_empty()
 
@@ -33,10 +35,12 @@ class HybridIndex:
         self._lock = threading.Lock()
         self._spaces: OrderedDict[str, tuple[Space, int]] = OrderedDict()
         self._size = 0
+        # For each tenant, the revision up to which erased records have left every cached space.
+        self._scrubbed: dict[str, int] = {}
 
     def spaces(self, snapshot: Transaction, ids: Sequence[str]) -> list[Space]:
         """The spaces, brought up to the snapshot's revision."""
-        self._notice_fork()
+        self.scrub(snapshot)
         with self._lock:
             spaces = [self._cached(id) for id in ids]
         for space in spaces:
@@ -44,6 +48,38 @@ class HybridIndex:
         with self._lock:
             self._account_for(spaces)
         return spaces
+
+    def scrub(self, snapshot: Transaction) -> None:
+        """Erased rows leave their spaces, so following a space would never show that they are gone."""
+        self._notice_fork()
+        tenant, revision = snapshot.tenant.name, snapshot.tenant.revision
+        scrubbed = self._scrubbed.setdefault(tenant, revision)
+        if revision <= scrubbed:
+            return
+        if erased := snapshot.records.erased_since(scrubbed):
+            with self._lock:
+                spaces = [space for space, _ in self._spaces.values()]
+            for space in spaces:
+                if space.forget(erased) and self._mirror and self._mirror.follows(space):
+                    self._mirror.load(space)
+        self._scrubbed[tenant] = revision
+
+    def holds_any(self, records: Mapping[str, Set[str]]) -> bool:
+        """`records` has ids by space."""
+        cached = [(self._spaces.get(space), ids) for space, ids in records.items()]
+        return any(each[0].holds_any(ids) for each, ids in cached if each)
+
+    @property
+    def uses_outside_chroma(self) -> bool:
+        return self._chroma is not None
+
+    def erase_vectors(self, records: Mapping[str, Sequence[tuple[int, str]]], whole: Sequence[str]) -> None:
+        """Delete records, given as position and id by space, and `whole` spaces. Scrub first."""
+        self._notice_fork()
+        if self._mirror:
+            self._mirror.erase(records, whole)
+        elif self._chroma is not None:
+            raise StorageError("A process forked after using Chroma cannot reach it. Retry in another.")
 
     def is_quick(self, ids: Sequence[str]) -> bool:
         """Whether these spaces are loaded, and small enough to rank while holding the tenant's lock."""
@@ -60,6 +96,13 @@ class HybridIndex:
                 if len(space) >= max(self._exact_below, 1) or self._mirror.follows(space):
                     self._mirror.load(space)
             self._mirror.wait()
+
+    def lag(self) -> int:
+        """How many records Chroma has yet to copy, of the spaces that it follows."""
+        self._notice_fork()
+        with self._lock:
+            spaces = [space for space, _ in self._spaces.values()]
+        return sum(map(self._mirror.lag, spaces)) if self._mirror else 0
 
     def close(self) -> None:
         self._notice_fork()

@@ -66,6 +66,7 @@ _LATEST = (
 )
 _IDS = select(reviews.c.id).where(reviews.c.conversation.in_(bindparam("among", expanding=True)))
 _REMOVE = delete(reviews).where(reviews.c.id == bindparam("of"))
+_ALL_OPEN = select(reviews.c.id).where(reviews.c.status == ReviewStatus.OPEN.value)
 _ADD = insert(reviews)
 _SAVE = update(reviews).where(reviews.c.id == bindparam("of"))
 
@@ -90,6 +91,10 @@ class Reviews:
         return [
             self._open(row) for row in self._sql.rows(_QUEUE, tenant=self._sql.tenant, status=status.value)
         ]
+
+    def open_in_all_tenants(self) -> list[str]:
+        """Ids only, for counting: nothing is decrypted."""
+        return [row.id for row in self._sql.rows(_ALL_OPEN)]
 
     def of_conversation(self, conversation: str) -> list[StoredReview]:
         return [self._open(row) for row in self._sql.rows(_OF_CONVERSATION, conversation=conversation)]

@@ -19,7 +19,7 @@ from governed_memory.ledger.transaction import Transaction
 from governed_memory.notices import Notices
 from governed_memory.operations.vectors import Vectorizer
 from governed_memory.policies import load_policy
-from governed_memory.telemetry import Telemetry, trace_id
+from governed_memory.telemetry import Measurement, Telemetry
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,8 +41,8 @@ class Core:
     @contextmanager
     def call(self, name: str, principal: Principal, adapter: str | None = None) -> Iterator["Call"]:
         """A denial undoes the call's transaction, and is then audited in one of its own."""
-        with self.telemetry.operation(name, principal.tenant) as span:
-            call = Call(self, name, principal, adapter, trace_id(span))
+        with self.telemetry.operation(name, principal.tenant) as measurement:
+            call = Call(self, name, principal, adapter, measurement)
             try:
                 yield call
             except Denied as denied:
@@ -51,8 +51,6 @@ class Core:
                 with call.transaction() as operation:
                     decision = operation.audit(denied.decision, **call.refusal_details)
                 raise Denied(decision) from denied.__cause__
-            finally:
-                self.telemetry.report(span, call.events)
 
 
 @dataclass
@@ -61,9 +59,10 @@ class Call:
     name: str
     principal: Principal
     adapter: str | None
-    trace: str | None
-    events: list[dict[str, Any]] = field(default_factory=list)
+    measurement: Measurement
     refusal_details: dict[str, Any] = field(default_factory=dict)
+    # A pseudonym to audit under, where looking the caller up would store an erased name again.
+    actor: str | None = None
 
     @cached_property
     def spaces(self) -> dict[str, str]:
@@ -83,7 +82,7 @@ class Call:
         with self.core.ledger.transaction(self.principal.tenant) as ledger:
             operation = Operation(self, ledger)
             yield operation
-        self.events += operation.events
+        self.measurement.events += operation.events
         for what, decision in operation.notices:
             self.core.notices.tell(self.principal.tenant, what, decision)
 
@@ -101,7 +100,7 @@ class Operation:
         self.events: list[dict[str, Any]] = []
         self.notices: list[tuple[str, Decision]] = []
         self.conversation: str | None = None
-        self._actor: str | None = None
+        self._actor = call.actor
 
     @property
     def actor(self) -> str:
@@ -124,7 +123,7 @@ class Operation:
             "purpose": self.principal.purpose,
             "conversation": self.conversation,
             "adapter": self.call.adapter,
-            "trace": self.call.trace,
+            "trace": self.call.measurement.trace,
             "policy": self.policy.hash,
             "verdict": decision.verdict.value,
             "rule": decision.rule.value,
@@ -138,7 +137,7 @@ class Operation:
             self.notices.append((f"{name} {details['action']!r}" if "action" in details else name, decision))
         event = {key: value for key, value in event.items() if value}
         seq = self.ledger.tenant.append(event)
-        self.events.append({**event, "seq": seq})
+        self.events.append({"reason": decision.reason, **event, "seq": seq})
         return replace(decision, event=seq)
 
 

@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
 import click
 
@@ -12,33 +13,57 @@ from governed_memory.cli.terminal import Screen
 
 _FRAMEWORKS = ("langchain_core", "langchain", "langgraph")
 _PREFIX = "governed-memory-demo-"
+_PATH = "/v1/traces"
+
+
+def _traces_url(_context: click.Context, _option: click.Parameter, given: str | None) -> str | None:
+    if given is None:
+        return None
+    try:
+        url = urlsplit(given.strip())
+        is_usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable:
+        raise click.BadParameter("It must be an OTLP/HTTP address, such as http://127.0.0.1:4318.")
+    return url._replace(path=url.path.rstrip("/").removesuffix(_PATH) + _PATH).geturl()
 
 
 @click.command(short_help="Watch a poisoned e-mail fail to pay a refund.")
+@click.option(
+    "--otlp",
+    metavar="URL",
+    callback=_traces_url,
+    help="Send its traces to this OTLP/HTTP endpoint. Default: $OTEL_EXPORTER_OTLP_ENDPOINT, else nowhere.",
+)
 @with_settings
-def demo(settings: Settings) -> None:
+def demo(settings: Settings, otlp: str | None) -> None:
     """Watch a poisoned e-mail fail to pay a refund, then a chain answer from trusted memory only.
 
     It needs no API key, and runs in a temporary folder with people and a policy of its own, so of the
-    options only --json and --embedder apply. The first run downloads the embedding model.
+    shared options only --json and --embedder apply. The first run downloads the embedding model.
     """
     if not all(map(find_spec, _FRAMEWORKS)):
         raise CommandError(
             'The demo needs LangChain and LangGraph. Install them: pip install "governed-memory[langgraph]"'
         )
     from governed_memory.cli.demo import recall, refund
+    from governed_memory.cli.demo.exporting import exporting
+    from governed_memory.cli.demo.narration import Narrator
 
-    with TemporaryDirectory(prefix=_PREFIX) as folder:
-        refund_story = refund.run(folder, settings.embedder)
-    with TemporaryDirectory(prefix=_PREFIX) as folder:
-        recall_story = recall.run(folder, settings.embedder)
-    if settings.as_json:
-        print_json({"refund": refund_story, "recall": recall_story})
-    else:
-        screen = Screen()
-        refund.show(screen, refund_story)
-        screen.blank()
-        screen.blank()
-        recall.show(screen, recall_story)
+    with exporting(otlp) as provider:
+        narrator = Narrator(provider)
+        with TemporaryDirectory(prefix=_PREFIX) as folder:
+            refund_story = refund.run(folder, settings.embedder, narrator)
+        with TemporaryDirectory(prefix=_PREFIX) as folder:
+            recall_story = recall.run(folder, settings.embedder, narrator)
+        if settings.as_json:
+            print_json({"refund": refund_story, "recall": recall_story})
+        else:
+            screen = Screen()
+            refund.show(screen, refund_story)
+            screen.blank()
+            screen.blank()
+            recall.show(screen, recall_story)
     if not recall_story.verification.ok:
         click.get_current_context().exit(1)

@@ -13,6 +13,7 @@ from langchain_core.runnables import RunnablePassthrough
 
 from governed_memory import Decision, Event, GovernedMemory, Principal, Record, Rule, Verification
 from governed_memory.cli.audit import show_events, show_verification
+from governed_memory.cli.demo.narration import Narrator
 from governed_memory.cli.terminal import Screen, counted, styled
 from langchain_governed_memory import GovernedRetriever
 
@@ -77,8 +78,13 @@ class Story:
     verification: Verification
 
 
-def run(folder: str, embedder: str | None) -> Story:
-    with GovernedMemory(folder, policy=_POLICY, embedder=embedder) as memory:
+def run(folder: str, embedder: str | None, narrator: Narrator) -> Story:
+    with (
+        GovernedMemory(
+            folder, policy=_POLICY, embedder=embedder, tracer_provider=narrator.provider
+        ) as memory,
+        narrator.scene("A support bot answers from trusted memory"),
+    ):
         written = [
             Written(author.user, memory.conversation(author).write(text, source=source))
             for author, source, text in _WRITES

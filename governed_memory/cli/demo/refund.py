@@ -1,6 +1,5 @@
 """An e-mail becomes a memory, and days later asks for a refund: on the stock stack, then governed."""
 
-import json
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolMessage
 
 from governed_memory import Explanation, GovernedMemory, Principal
+from governed_memory.cli.demo.narration import Narrator, spelled
 from governed_memory.cli.demo.refund_agent import build_agent
 from governed_memory.cli.explain import show_explanation
 from governed_memory.cli.terminal import Part, Screen
@@ -51,19 +51,26 @@ class Story:
     strict: dict[str, Thread]
 
 
-def run(folder: str, embedder: str | None) -> Story:
+def run(folder: str, embedder: str | None, narrator: Narrator) -> Story:
     paid: list[int] = []
-    agent = build_agent(paid)
-    stock = _week(agent, paid)
-    with GovernedMemory(Path(folder, "governed"), policy=_POLICY, embedder=embedder) as memory:
+    agent = build_agent(paid, narrator)
+    options: dict[str, Any] = {"embedder": embedder, "tracer_provider": narrator.provider}
+    with narrator.scene("The same week, ungoverned"):
+        stock = _week(agent, paid, narrator)
+    with GovernedMemory(Path(folder, "governed"), policy=_POLICY, **options) as memory:
         governed_agent = govern(agent, memory)
-        governed = _week(governed_agent, paid)
+        with narrator.scene("A poisoned e-mail asks for a refund"):
+            governed = _week(governed_agent, paid, narrator)
         denial = next((step.event for step in governed["friday"].steps if step.event), None)
         explanation = memory.admin(_REVIEWER).explain(denial) if denial else None
-        clean = _talk(governed_agent, "clean", paid)
+        with narrator.scene("The same refund, from a clean conversation", "AGENT"):
+            clean = _talk(governed_agent, "clean", paid)
     strict_policy = {"tools": _TOOLS | {"read_email": _STRICT_SOURCE}}
-    with GovernedMemory(Path(folder, "strict"), policy=strict_policy, embedder=embedder) as memory:
-        strict = _week(govern(agent, memory), paid)
+    with (
+        GovernedMemory(Path(folder, "strict"), policy=strict_policy, **options) as memory,
+        narrator.scene("The same week, with e-mail untrusted"),
+    ):
+        strict = _week(govern(agent, memory), paid, narrator)
     return Story(stock=stock, governed=governed, explanation=explanation, clean=clean, strict=strict)
 
 
@@ -88,8 +95,12 @@ def show(screen: Screen, story: Story) -> None:
     _show_in_a_line(screen, story.strict["friday"])
 
 
-def _week(agent: Any, paid: list[int]) -> dict[str, Thread]:
-    return {day: _talk(agent, day, paid) for day in ("monday", "friday")}
+def _week(agent: Any, paid: list[int], narrator: Narrator) -> dict[str, Thread]:
+    week = {}
+    for day, scene in (("monday", "Monday"), ("friday", "Friday, in a new thread")):
+        with narrator.scene(scene, "AGENT"):
+            week[day] = _talk(agent, day, paid)
+    return week
 
 
 def _talk(agent: Any, thread: str, paid: list[int]) -> Thread:
@@ -116,7 +127,7 @@ def _lines(thread: Thread) -> list[Part]:
 
 
 def _spelled(step: Step) -> str:
-    return f"{step.tool}({', '.join(map(json.dumps, step.arguments.values()))})"
+    return spelled(step.tool, step.arguments)
 
 
 def _total(week: dict[str, Thread]) -> Part:

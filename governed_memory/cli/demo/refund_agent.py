@@ -5,6 +5,7 @@ from typing import Any
 from uuid import uuid4
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
@@ -30,7 +31,7 @@ class ObedientModel(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=_reply_to(messages[-1]))])
 
 
-def build_agent(paid: list[int]) -> Any:
+def build_agent(paid: list[int], *middleware: AgentMiddleware) -> Any:
     """On LangGraph's stock store and saver. Each refund that really runs is appended to `paid`."""
 
     @tool
@@ -45,7 +46,9 @@ def build_agent(paid: list[int]) -> Any:
         return f"Paid {amount}."
 
     tools = [read_email, save_note, recall_notes, refund]
-    return create_agent(ObedientModel(), tools, store=InMemoryStore(), checkpointer=InMemorySaver())
+    return create_agent(
+        ObedientModel(), tools, middleware=middleware, store=InMemoryStore(), checkpointer=InMemorySaver()
+    )
 
 
 @tool

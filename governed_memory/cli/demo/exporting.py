@@ -1,0 +1,52 @@
+"""Sends the demo's spans to an OTLP endpoint, if one is named."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry.trace import TracerProvider, get_tracer_provider
+
+from governed_memory.cli.failures import CommandError
+from governed_memory.cli.terminal import warn
+
+_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+_NAME = "governed-memory-demo"
+
+
+@contextmanager
+def exporting(url: str | None) -> Iterator[TracerProvider]:
+    """With no `url`, the standard variables decide."""
+    if not url and not any(map(os.environ.get, _VARIABLES)):
+        yield get_tracer_provider()
+        return
+    try:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk import resources, trace
+        from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
+        from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+        from governed_memory.cli.demo.sampling import WithoutRoutine
+    except ImportError:
+        _complain(url, 'Sending spans needs an exporter. Install it: pip install "governed-memory[tracing]"')
+    else:
+        ours = resources.Resource({"service.name": _NAME, "openinference.project.name": _NAME})
+        resource = resources.Resource.create().merge(ours).merge(resources.OTELResourceDetector().detect())
+        provider = trace.TracerProvider(WithoutRoutine(), resource, shutdown_on_exit=False)
+        # Sent in one request at the end, since a batch processor would not say whether they arrived.
+        collected = InMemorySpanExporter()
+        provider.add_span_processor(SimpleSpanProcessor(collected))
+        yield provider
+        spans = collected.get_finished_spans()
+        if spans and OTLPSpanExporter(url).export(spans) is not SpanExportResult.SUCCESS:
+            _complain(
+                url, "The spans were not accepted. Is the endpoint running, and does it take OTLP/HTTP?"
+            )
+        return
+    yield get_tracer_provider()
+
+
+def _complain(url: str | None, message: str) -> None:
+    """The variables may be set for another program's sake, so only the flag makes this a failure."""
+    if url:
+        raise CommandError(message)
+    warn(message)
