@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -12,6 +12,8 @@ from opentelemetry.trace import TracerProvider
 
 from governed_memory.admin import Admin
 from governed_memory.conversation import Conversation, entered
+from governed_memory.detection.protocol import Scanner
+from governed_memory.errors import InvalidInput
 from governed_memory.identity import CallSite, PrincipalSource, checked_principal, identify
 from governed_memory.index.embedders import resolve_embedder
 from governed_memory.index.hybrid import HybridIndex
@@ -19,8 +21,10 @@ from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.ledger import Ledger
-from governed_memory.operations.arguments import checked_count
+from governed_memory.operations.arguments import checked_batch, checked_count
 from governed_memory.operations.core import Core
+from governed_memory.operations.redacting import redact
+from governed_memory.operations.scanning import checked_scanners
 from governed_memory.operations.vectors import Vectorizer
 from governed_memory.operations.visit import Caller, names_of_conversations, open_conversation
 from governed_memory.policies import PolicySource, load_policy
@@ -35,6 +39,8 @@ class GovernedMemory:
         policy: A TOML file's path, a dict or a `Policy`, for tenants that have not stored their own.
         embedder: A sentence-transformers model or its name, a LangChain `Embeddings`, or a function
             from a list of texts to vectors. The default is all-MiniLM-L6-v2 on ONNX Runtime.
+        scanners: They replace the default, `[InjectionEnsemble()]`. The built-in scanner of sensitive data
+            runs besides, as the policy sets it.
         chroma: A Chroma server's URL, or a client. The default is a Chroma in this process's memory.
         exact_below: Fewer records than this are scored exactly, which is faster; 0 always uses Chroma.
         key: The master key, 32 or more random characters or bytes. The default is `GOVERNED_MEMORY_KEY`,
@@ -50,6 +56,7 @@ class GovernedMemory:
         *,
         policy: PolicySource | None = None,
         embedder: object = None,
+        scanners: Sequence[Scanner] | None = None,
         chroma: object = None,
         exact_below: int = 1_000,
         key: str | bytes | None = None,
@@ -58,12 +65,15 @@ class GovernedMemory:
         clock: Callable[[], datetime] | None = None,
     ) -> None:
         rules = Policy() if policy is None else load_policy(policy)
+        scanning = checked_scanners(scanners)
         vectorizer = Vectorizer(resolve_embedder(embedder))
         limits = checked_count(exact_below, "exact_below"), checked_count(cache_records, "cache_records")
         index = HybridIndex(chroma, *limits)
         ledger = Ledger(location, key)
         clock = clock or partial(datetime.now, UTC)
-        self._core = Core(ledger, index, vectorizer, rules, Telemetry(tracer_provider), clock)
+        self._core = Core(
+            ledger, index, vectorizer, rules, Telemetry(tracer_provider), clock, scanners=scanning
+        )
         self._embedder = embedder
         self._finders: dict[Callable[[], CallSite | None], None] = {}
         # Without embedder= the check waits for the first vector, so that auditing needs no model.
@@ -104,9 +114,8 @@ class GovernedMemory:
         if within is not None and not isinstance(within, Conversation):
             within = self.conversation(principal, checked_name(within, "within"))
         if within is not None:
-            caller = replace(
-                caller, within=tuple(within._caller.names), home=within._caller.home or within.id
-            )
+            outer = within._caller
+            caller = replace(caller, within=tuple(outer.names), home=outer.home or within.id, outer=(outer,))
         earlier = (
             continues._caller
             if isinstance(continues, Conversation)
@@ -166,6 +175,14 @@ class GovernedMemory:
     def add_site_finder(self, finder: Callable[[], CallSite | None]) -> None:
         """For adapters: teach this memory to find a framework's run, so that other adapters join it too."""
         self._finders[finder] = None
+
+    def redact(self, principal: Principal, texts: Iterable[str]) -> list[str]:
+        """The texts without the kinds that the principal's tenant redacts. Nothing is stored or audited."""
+        with self._core.call("redact", checked_principal(principal)) as call:
+            batch = checked_batch(texts, "texts")
+            if not all(isinstance(text, str) for text in batch):
+                raise InvalidInput("texts must all be strings.")
+            return redact(call, batch)
 
     def warm(self, principal: Principal) -> None:
         """Load the principal's spaces, and wait until Chroma has the large ones. Searches work without it."""

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from governed_memory.errors import PolicyError
-from governed_memory.kernel.policy import ActionRule, Limit, Policy, PurposeRule, Reviews, Scanners, Sources
+from governed_memory.kernel.policy import ActionRule, Limit, Policy, PurposeRule, Retention, Reviews, Scanners, Sources
 
 PolicySource = Policy | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -20,6 +20,7 @@ _SECTIONS: dict[object, Any] = {
     "purposes": PurposeRule,
     "actions": ActionRule,
     "reviews": Reviews,
+    "retention": Retention,
     "scanners": Scanners,
 }
 
@@ -58,7 +59,8 @@ def _describe(error: ErrorDetails) -> str:
     path = ".".join(map(str, location))
     if error["type"] != "extra_forbidden":
         problem = error["msg"].removeprefix("Value error, ").replace("valid tuple", "list").rstrip(".")
-        return f"{path}: {problem}." if path else f"{problem}."
+        problem += "" if problem.endswith("?") else "."
+        return f"{path}: {problem}" if path else problem
     section = Policy if len(location) == 1 else Limit if len(location) > 3 else _SECTIONS[location[0]]
     known = list(section.model_fields)
     close = difflib.get_close_matches(str(location[-1]), known, n=1)

@@ -23,6 +23,7 @@ def show_policy(screen: Screen, policy: gm.Policy) -> None:
         "Actions": _actions(policy),
         "Approvals": [f"expire after {policy.reviews.approval_minutes:g} minutes"],
         "Scanner": [f"injection {'on' if policy.scanners.injection else 'off'}"],
+        "Sensitive": _sensitive(policy),
         "Hash": [policy.hash],
     }
     for title, lines in sections.items():
@@ -36,6 +37,14 @@ def _sources(policy: gm.Policy, level: gm.Trust) -> str:
     others = {"tool:(unlisted)": "any unlisted tool", "(unlisted)": "any other source"}
     names += [words for probe, words in others.items() if policy.trust_in_origin(probe) is level]
     return ", ".join(names) or "none"
+
+
+def _sensitive(policy: gm.Policy) -> Iterator[str]:
+    rules = policy.sensitive
+    for handling in sorted(set(rules.kinds.values())):
+        yield f"{handling} {', '.join(kind for kind, its in rules.kinds.items() if its == handling)}"
+    yield from (f"{kind} matches {pattern}" for kind, pattern in rules.patterns.items())
+    yield f"national phone numbers of {', '.join(rules.phone_regions) or 'no region'}"
 
 
 def _allowed(sources: tuple[str, ...] | None) -> str:

@@ -1,11 +1,13 @@
 """The policy, and what it says about sources, tools and actions."""
 
+import difflib
 import hashlib
 import math
+import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 import rfc8785
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictStr, model_validator
@@ -24,9 +26,13 @@ _DEFAULT_TRUST = {
 # LangMem's tools return only what passed this memory's gates.
 _DEFAULT_TOOLS = {"search_memory": READS, "manage_memory": READS}
 _DEFAULT_ACTIONS = ("refund", "send_email", "escalate")
+_SENSITIVE_SETTINGS = ("phone_regions", "patterns", "custom_kinds")
+_LONGEST_KIND = 100
 
 Name = Annotated[str, Field(strict=True, min_length=1)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Days = Annotated[int, Field(strict=True, ge=1, le=100_000)]
+Handling = Literal["label", "redact", "deny", "ignore"]
 
 
 class Section(BaseModel):
@@ -97,8 +103,82 @@ class Reviews(Section):
     approval_minutes: Annotated[Number, Field(gt=0, le=10**6)] = 60
 
 
+class Retention(Section):
+    """How long `sweep` lets things stay. With no limit they stay for good."""
+
+    history_days: Days | None = None
+    conversation_days: Days | None = None
+    audit_days: Days | None = None
+
+
 class Scanners(Section):
     injection: StrictBool = True
+
+
+def is_kind(name: object) -> bool:
+    """Kinds go into labels, events and logs."""
+    return isinstance(name, str) and 0 < len(name) <= _LONGEST_KIND and name.isprintable()
+
+
+def _checked_pattern(pattern: str) -> str:
+    try:
+        matches_nothing = re.search(pattern, "")
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a valid regular expression ({error})") from None
+    if matches_nothing:
+        raise ValueError("it matches the empty string; make it require a character")
+    return pattern
+
+
+def _checked_region(region: str) -> str:
+    from phonenumbers import SUPPORTED_REGIONS
+
+    if region not in SUPPORTED_REGIONS:
+        raise ValueError(f'{region!r} is not a region; give an ISO 3166 code in capitals, such as "GB"')
+    return region
+
+
+class Sensitive(Section):
+    """What happens to each kind of sensitive data. A kind of one's own must be declared to be set."""
+
+    model_config = ConfigDict(extra="allow")
+
+    email: Handling = "label"
+    phone: Handling = "label"
+    card: Handling = "label"
+    iban: Handling = "label"
+    us_ssn: Handling = "label"
+    cn_id: Handling = "label"
+    credential: Handling = "label"
+    medical: Handling = "label"
+    phone_regions: tuple[Annotated[StrictStr, AfterValidator(_checked_region)], ...] = ("US",)
+    patterns: dict[Name, Annotated[StrictStr, AfterValidator(_checked_pattern)]] = {}
+    custom_kinds: tuple[Name, ...] = ()
+
+    @cached_property
+    def kinds(self) -> dict[str, Handling]:
+        """Every kind that is built in or declared."""
+        stated = self.model_dump(exclude=set(_SENSITIVE_SETTINGS))
+        return stated | {kind: "label" for kind in (*self.patterns, *self.custom_kinds) if kind not in stated}
+
+    @cached_property
+    def ignored(self) -> frozenset[str]:
+        return frozenset(kind for kind, handling in self.kinds.items() if handling == "ignore")
+
+    @model_validator(mode="after")
+    def _sets_only_known_kinds(self) -> Self:
+        declared = [*self.patterns, *self.custom_kinds]
+        for kind in declared:
+            if kind in (*_SENSITIVE_SETTINGS, "injection") or not is_kind(kind):
+                raise ValueError(f"{kind!r} cannot be the name of a kind; choose another, short one")
+        for kind, handling in (self.model_extra or {}).items():
+            if kind not in declared:
+                close = difflib.get_close_matches(kind, [*type(self).model_fields, *declared], n=1)
+                cure = f"did you mean {close[0]!r}?" if close else "list a scanner's own in custom_kinds"
+                raise ValueError(f"unknown kind {kind!r}; {cure}")
+            if handling not in get_args(Handling):
+                raise ValueError(f"{kind} should be 'label', 'redact', 'deny' or 'ignore'")
+        return self
 
 
 class Policy(Section):
@@ -110,7 +190,9 @@ class Policy(Section):
     purposes: dict[Name, PurposeRule] = {}
     actions: dict[Name, ActionRule] = {}
     reviews: Reviews = Reviews()
+    retention: Retention = Retention()
     scanners: Scanners = Scanners()
+    sensitive: Sensitive = Sensitive()
 
     @model_validator(mode="after")
     def _knows_its_markers(self) -> Self:
@@ -158,7 +240,11 @@ class Policy(Section):
 
     def rate(self, label: Label, trust: Trust | None = None) -> RatedLabel:
         rating = trust or self.trust(label)
-        return RatedLabel(label.origins, label.purposes, label.sensitivity, label.flagged, trust=rating)
+        return RatedLabel(label.origins, label.purposes, self.sensitivity(label), label.flagged, trust=rating)
+
+    def sensitivity(self, label: Label) -> frozenset[str]:
+        """Like trust, it is derived, so that ignoring a kind heals the labels already stored."""
+        return label.sensitivity and label.sensitivity - self.sensitive.ignored
 
     def origins_outside(self, label: Label, permitted: Iterable[str]) -> list[str]:
         patterns = dict.fromkeys((*permitted, READS))

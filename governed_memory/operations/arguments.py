@@ -1,11 +1,12 @@
 """Checks on values that callers pass. A message names the argument and the cure, never the value."""
 
+import copy
 import math
 import re
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from governed_memory.errors import InvalidInput
 from governed_memory.limits import MAX_BATCH, MAX_METADATA_CHARS, MAX_NESTING, MAX_TEXT_CHARS
@@ -87,6 +88,12 @@ class JsonCopy:
         self._argument = argument
         self._room = MAX_METADATA_CHARS
         self.value: dict[str, Any] = self._copy(value, depth=1)
+
+    def holding(self, value: dict[str, Any]) -> Self:
+        """With a redacted value, which is not held to the limit again: a placeholder may be the longer."""
+        changed = copy.copy(self)
+        changed.value, changed.strings = value, []
+        return changed
 
     def _copy(self, value: object, depth: int) -> Any:
         self._room -= len(value) + 1 if isinstance(value, str) else 1

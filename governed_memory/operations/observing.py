@@ -1,27 +1,32 @@
-"""Text that reaches the model from outside this memory."""
+"""Text that reaches the model from outside this memory.
+
+It is scanned for injections only: sensitive data counts when it is written, and is looked for then.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
-from governed_memory.detection.injection import find_injection
 from governed_memory.kernel.decisions import PERMITTED, Decision
 from governed_memory.kernel.gates.reading import Reader, Relation, may_lose_its_label, may_read
+from governed_memory.kernel.gates.writing import treat_sensitive
 from governed_memory.kernel.labels import RatedLabel, Standing
 from governed_memory.kernel.policy import TOOL_PREFIX
 from governed_memory.ledger.flows import Observation
 from governed_memory.operations.core import Call, judge
 from governed_memory.operations.reading import withheld_counts
+from governed_memory.operations.scanning import Scanned, scan, visiting_after
 from governed_memory.operations.visit import Caller, Visit, visiting
 
 
 def observe(
     call: Call, caller: Caller, source: str | None, tool: str | None, ref: str | None, text: str | None
 ) -> RatedLabel:
-    flagged = bool(text and judge(find_injection, text))
-    with visiting(call, caller) as visit:
+    with _visiting_with(call, caller, [text] if text else []) as (visit, scanned):
         policy = visit.operation.policy
         source = source or policy.source_behind(f"{TOOL_PREFIX}{tool}")
-        observation = Observation(source, tool, ref, flagged and policy.scanners.injection)
+        observation = Observation(source, tool, ref, bool(scanned.flagged))
         take_in(visit, observation)
         visit.operation.audit(PERMITTED, source=source, tool=tool, flagged=observation.flagged)
         return policy.rate(visit.seen.label)
@@ -31,11 +36,10 @@ def screen(
     call: Call, caller: Caller, texts: Sequence[str], source: str, *, include_untrusted: bool
 ) -> list[Decision]:
     """Pass outside texts through the read gate as if they were records, and observe those that pass."""
-    scanned = [bool(judge(find_injection, text)) for text in texts]
-    with visiting(call, caller) as visit:
+    with _visiting_with(call, caller, texts) as (visit, scanned):
         operation, policy = visit.operation, visit.operation.policy
         reader = Reader(policy, caller.principal.purpose, include_untrusted)
-        flags = [flagged and policy.scanners.injection for flagged in scanned]
+        flags = [text in scanned.flagged for text in texts]
         verdicts: dict[bool, Decision] = {}
         for flagged in set(flags):
             standing = Standing(policy.exposure_to(source, flagged=flagged).label)
@@ -58,17 +62,29 @@ def screen(
 
 
 def screen_write(call: Call, caller: Caller, text: str, sources: Sequence[str]) -> Decision:
-    scanned = bool(judge(find_injection, text))
-    with visiting(call, caller) as visit:
+    scan_text = partial(scan, call, for_injection=[text], for_sensitive=[text])
+    with visiting_after(call, caller, scan_text) as (visit, scanned):
         policy, exposure = visit.operation.policy, visit.seen
         for source in sources:
-            exposure = exposure.join(
-                policy.exposure_to(source, flagged=scanned and policy.scanners.injection)
-            )
-        decision = judge(may_lose_its_label, policy, exposure)
+            exposure = exposure.join(policy.exposure_to(source, flagged=bool(scanned.flagged)))
+        kinds = {finding.kind for finding in scanned.sensitive.get(text, ())}
+        treatment = judge(treat_sensitive, policy, kinds, can_redact=False)
         return visit.operation.audit(
-            decision, origins=sorted(exposure.label.origins), flagged=exposure.label.flagged
+            treatment.decision and judge(may_lose_its_label, policy, exposure),
+            origins=sorted(exposure.label.origins),
+            flagged=exposure.label.flagged,
+            sensitivity=sorted(treatment.labelled | treatment.denied),
         )
+
+
+@contextmanager
+def _visiting_with(call: Call, caller: Caller, texts: Sequence[str]) -> Iterator[tuple[Visit, Scanned]]:
+    if texts:
+        with visiting_after(call, caller, partial(scan, call, for_injection=texts)) as entered:
+            yield entered
+    else:
+        with visiting(call, caller) as visit:
+            yield visit, Scanned(set(), {})
 
 
 def take_in(visit: Visit, observation: Observation) -> None:

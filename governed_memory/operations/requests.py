@@ -28,6 +28,8 @@ class WriteOptions(TypedDict, total=False):
     subjects: Iterable[str] | None
     metadata: Mapping[str, Any] | None
     at: datetime | date | str | None
+    created_at: datetime | date | str | None
+    updated_at: datetime | date | str | None
     expires: datetime | date | str | timedelta | None
     ttl: timedelta | None
     parents: Iterable[str] | None
@@ -35,6 +37,7 @@ class WriteOptions(TypedDict, total=False):
     independent: bool | None
     if_version: int | None
     sensitivity: Iterable[str] | None
+    identifiers: Iterable[str] | None
     kind: str | None
     index: bool | str | None
     vector: Sequence[float] | Vectors | None
@@ -52,6 +55,8 @@ class Draft:
     subjects: tuple[str, ...] = ()
     metadata: arguments.JsonCopy = field(default_factory=lambda: arguments.JsonCopy({}, "metadata"))
     at: datetime | None = None
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
     expires: datetime | timedelta | None = None
     ttl: timedelta | None = None
     parents: tuple[str, ...] = ()
@@ -59,10 +64,12 @@ class Draft:
     independent: bool = False
     if_version: int | None = None
     sensitivity: tuple[str, ...] = ()
+    identifiers: tuple[str, ...] = ()
     kind: str | None = None
     index: bool | str = True
     vector: Vectors | None = None
     flagged: bool = False
+    redacted: tuple[str, ...] = ()
 
     @property
     def searchable_text(self) -> str:
@@ -105,12 +112,12 @@ def _expiry(value: object, argument: str) -> datetime | timedelta:
 
 _CHECKS: dict[str, Callable[[Any, str], object]] = {
     **dict.fromkeys(("source", "ref", "key", "kind"), checked_name),
-    **dict.fromkeys(("namespace", "subjects", "parents", "sensitivity"), checked_names),
+    **dict.fromkeys(("namespace", "subjects", "parents", "sensitivity", "identifiers"), checked_names),
     "text": arguments.checked_text,
     "audience": lambda value, _: checked_audience(value),
     "purposes": _some_names,
     "metadata": arguments.JsonCopy,
-    "at": arguments.checked_time,
+    **dict.fromkeys(("at", "created_at", "updated_at"), arguments.checked_time),
     "expires": _expiry,
     "ttl": arguments.checked_span,
     "confidence": arguments.checked_fraction,

@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 from hashlib import sha256
 from json import dumps
 
-from governed_memory.detection.injection import find_injection
 from governed_memory.errors import Conflict, Denied, NotFound
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.gates.access import may_use_space
@@ -15,14 +14,18 @@ from governed_memory.kernel.gates.reading import Reader, may_be_recalled, may_re
 from governed_memory.kernel.gates.writing import Claim, label_write, may_change
 from governed_memory.kernel.labels import Exposure, Label, Standing, Status
 from governed_memory.kernel.lineage import FlowKind
+from governed_memory.kernel.names import OWN
+from governed_memory.kernel.policy import Policy
 from governed_memory.ledger.record_rows import Content, RecordState, StoredRecord
 from governed_memory.ledger.reviews import ReviewKind
 from governed_memory.operations.core import Call, judge, require
 from governed_memory.operations.holding import earlier_review, hold_change
 from governed_memory.operations.presenting import present
+from governed_memory.operations.redacting import treated
 from governed_memory.operations.requests import Draft
+from governed_memory.operations.scanning import visiting_after
 from governed_memory.operations.versions import Slot
-from governed_memory.operations.visit import Caller, Visit, visiting
+from governed_memory.operations.visit import Caller, Visit
 from governed_memory.results import Record
 
 _REMEMBERED_WRITERS = 32
@@ -34,15 +37,9 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
         return []
     for audience in {draft.audience for draft in drafts}:
         require(may_use_space, caller.principal, audience, writing=True)
-    for draft in drafts:
-        draft.flagged = bool(judge(find_injection, draft.everything_said))
-    unembedded = [draft for draft in drafts if draft.index and draft.vector is None]
-    vectors = call.core.vectorizer.documents([draft.searchable_text for draft in unembedded])
-    for draft, vector in zip(unembedded, vectors, strict=True):
-        draft.vector = vector
-    with visiting(call, caller) as visit:
-        call.core.vectorizer.claim(visit.ledger, {len(d.vector) for d in drafts if d.vector is not None})
-        writes = [_Write(visit, draft) for draft in drafts]
+    with visiting_after(call, caller, lambda policy: _prepared(call, policy, drafts)) as (visit, ready):
+        call.core.vectorizer.claim(visit.ledger, {len(d.vector) for d in ready if d.vector is not None})
+        writes = [_Write(visit, draft) for draft in ready]
         visit.ledger.records.load_tips(pending.slot.id for pending in writes)
         outcomes = [pending.apply() for pending in writes]
         now = visit.operation.now
@@ -52,14 +49,22 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
         return [present(visit.operation, record, decision) for record, decision in outcomes]
 
 
+def _prepared(call: Call, policy: Policy, drafts: Sequence[Draft]) -> list[Draft]:
+    ready = treated(call, policy, drafts)
+    unembedded = [draft for draft in ready if draft.index and draft.vector is None]
+    vectors = call.core.vectorizer.documents([draft.searchable_text for draft in unembedded])
+    for draft, vector in zip(unembedded, vectors, strict=True):
+        draft.vector = vector
+    return ready
+
+
 class _Write:
     def __init__(self, visit: Visit, draft: Draft) -> None:
         self._visit, self._draft = visit, draft
         self._operation, self._records = visit.operation, visit.ledger.records
         self._id = str(uuid.uuid4())
         policy = self._operation.policy
-        flagged = draft.flagged and policy.scanners.injection
-        claim = Claim(draft.source, frozenset(draft.purposes), frozenset(draft.sensitivity), flagged)
+        claim = Claim(draft.source, frozenset(draft.purposes), frozenset(draft.sensitivity), draft.flagged)
         purpose = self._operation.principal.purpose
         self._author, self._labelling = judge(label_write, policy, purpose, claim, self._inherited())
         if not self._labelling.allowed:
@@ -148,8 +153,8 @@ class _Write:
             audience=draft.audience,
             conversation=conversation,
             author=self._operation.actor,
-            written_at=now,
-            created_at=earlier.content.created_at if earlier else now,
+            written_at=draft.updated_at or (None if earlier else draft.created_at) or now,
+            created_at=earlier.content.created_at if earlier else draft.created_at or draft.updated_at or now,
             metadata=draft.metadata.value,
             key=draft.key,
             namespace=draft.namespace,
@@ -176,6 +181,8 @@ class _Write:
         for parent in draft.parents:
             self._visit.ledger.flows.add(FlowKind.PARENT, parent, record.id, seq)
         self._tag(record, draft.ref)
+        if draft.audience != OWN:
+            self._records.tag(record, "author", content.author)
         return record
 
     def _reinforce(self, record: StoredRecord, *, may_prolong: bool) -> None:
@@ -213,6 +220,8 @@ class _Write:
             source=self._draft.source,
             origins=sorted(label.origins),
             flagged=label.flagged,
+            sensitivity=sorted(self._operation.policy.sensitivity(label)),
+            redacted=list(self._draft.redacted),
         )
 
 

@@ -168,7 +168,7 @@ def test_screening_gates_outside_text_and_observes_what_passes(open_memory):
         ("reading.may_read", lambda chat: chat.search("fact")),
         ("reading.may_read", lambda chat: chat.get(key="k")),
         ("writing.may_change", lambda chat: chat.write("Another")),
-        ("writing.find_injection", lambda chat: chat.write("Another")),
+        ("scanning.InjectionEnsemble.scan", lambda chat: chat.write("Another")),
         ("removing.may_change", lambda chat: chat.delete(key="k")),
     ],
 )

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from governed_memory.kernel.labels import Label, Trust
 from governed_memory.kernel.policy import TOOL_PREFIX, UNGUARDED, Policy
@@ -15,6 +15,13 @@ def listed(names: Iterable[str]) -> str:
 
 def toml_key(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
+
+
+def sensitive_lines(policy: Policy, kinds: Collection[str], handling: str) -> str:
+    lines = [f'{toml_key(kind)} = "{handling}"' for kind in sorted(kinds)]
+    if undeclared := set(kinds) - policy.sensitive.kinds.keys():
+        lines.insert(0, f"custom_kinds = {listed({*policy.sensitive.custom_kinds, *undeclared})}")
+    return f"[sensitive] {'; '.join(lines)}"
 
 
 def origins_below(policy: Policy, label: Label, level: Trust) -> list[str]:

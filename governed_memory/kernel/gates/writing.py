@@ -1,11 +1,11 @@
 """The write gate: what label a write gets, and whether a change takes effect or waits for review."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
 from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
 from governed_memory.kernel.gates.reading import purpose_causes
-from governed_memory.kernel.gates.remedies import describe_doubt, listed, to_reach
+from governed_memory.kernel.gates.remedies import describe_doubt, listed, sensitive_lines, to_reach
 from governed_memory.kernel.labels import ANY, ANY_PURPOSE, Exposure, Label, Standing, Trust
 from governed_memory.kernel.names import OWN, TENANT
 from governed_memory.kernel.policy import Policy
@@ -19,6 +19,34 @@ class Claim:
     purposes: frozenset[str] = frozenset()
     sensitivity: frozenset[str] = frozenset()
     flagged: bool = False
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """The kinds of sensitive data found in a text, by what the policy does with them."""
+
+    labelled: frozenset[str]
+    redacted: frozenset[str]
+    denied: frozenset[str]
+    decision: Decision
+
+
+def treat_sensitive(
+    policy: Policy, kinds: Set[str], subject: str = "It", *, can_redact: bool = True
+) -> Treatment:
+    """Monitor mode changes nothing here: what was once stored cannot be unstored by enforcing later."""
+    labelled, redacted, denied = (
+        frozenset(kind for kind in kinds if policy.sensitive.kinds.get(kind, "label") == handling)
+        for handling in ("label", "redact", "deny")
+    )
+    if not can_redact:
+        redacted, denied = frozenset(), denied | redacted
+    causes = []
+    if denied:
+        reason = f"{subject} holds sensitive data ({listed(denied)}) that may not be stored."
+        line = sensitive_lines(policy, denied, "redact" if can_redact else "label")
+        causes.append(Cause(Rule.SENSITIVE_DENIED, reason, f"Leave that out, or set the policy {line}."))
+    return Treatment(labelled, redacted, denied, decide(Verdict.DENY, causes, monitor=policy.monitor))
 
 
 def label_write(
@@ -51,7 +79,7 @@ def may_change(
     adds_text: bool,
 ) -> Decision:
     """Judge a write, delete or purge by `author` that would replace or remove `targets`."""
-    causes = _sharing_causes(author, audience) if adds_text else []
+    causes = _sharing_causes(policy, author, audience) if adds_text else []
     for target in targets:
         causes += _version_causes(policy, purpose, author, audience, target)
     one_for_each_rule = {cause.rule: cause for cause in causes}
@@ -70,13 +98,15 @@ def approval_endorses(causes: Iterable[Rule]) -> bool:
     return Rule.VERSION_LESS_TRUSTED in causes
 
 
-def _sharing_causes(author: Exposure, audience: str) -> list[Cause]:
+def _sharing_causes(policy: Policy, author: Exposure, audience: str) -> list[Cause]:
     if audience == OWN:
         return []
     causes = []
-    if author.label.sensitivity:
-        reason = f"It is sensitive ({listed(author.label.sensitivity)}), and the space is shared."
-        causes.append(Cause(Rule.SPACE_SENSITIVE, reason, "Keep it in the user's space, or approve it."))
+    if kinds := policy.sensitivity(author.label):
+        reason = f"It is sensitive ({listed(kinds)}), and the space is shared."
+        line = sensitive_lines(policy, kinds, "ignore")
+        remedy = f"Keep it in the user's space, or approve it. If anyone may see such data: {line}."
+        causes.append(Cause(Rule.SPACE_SENSITIVE, reason, remedy))
     if outside := author.audiences - {audience, TENANT}:
         reason = f"It draws on the spaces {listed(outside)}, which its readers may not see."
         remedy = "Write it from a conversation that read only that space and the tenant's, or approve it."
