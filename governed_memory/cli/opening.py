@@ -17,11 +17,11 @@ from governed_memory.cli.terminal import warn
 _LEDGER_FILE = "ledger.sqlite3"
 
 
-def open_memory(settings: Settings, *, create: bool = False) -> gm.GovernedMemory:
-    """Without `create`, a mistyped folder is an error and not a new, empty memory."""
+def open_memory(settings: Settings, *, create: bool = False, key: str | None = None) -> gm.GovernedMemory:
+    """Without `create`, a mistyped folder or database is an error and not a new, empty memory."""
     if not create:
         _require_memory(settings.location)
-    return gm.GovernedMemory(settings.location, policy=settings.policy, embedder=settings.embedder)
+    return gm.GovernedMemory(settings.location, policy=settings.policy, embedder=settings.embedder, key=key)
 
 
 @contextmanager
@@ -59,13 +59,25 @@ def policy_in_force(memory: gm.GovernedMemory, settings: Settings) -> gm.Policy:
 
 
 def _require_memory(location: str) -> None:
-    if "://" in location or location == ":memory:":
+    if location == ":memory:":
         return
-    try:
-        (Path(location).expanduser() / _LEDGER_FILE).stat()
-    except (FileNotFoundError, NotADirectoryError):
+    if "://" in location:
+        # Imported here, so that --help loads no database library.
+        from governed_memory.ledger.ledger import look_for_ledger
+
+        location, found = look_for_ledger(location)
+    else:
+        found = _has_ledger_file(location)
+    if not found:
         raise CommandError(
             f"There is no memory at {location}. Name one with --memory, or create one with `import`."
-        ) from None
+        )
+
+
+def _has_ledger_file(folder: str) -> bool:
+    try:
+        return (Path(folder).expanduser() / _LEDGER_FILE).stat().st_size > 0
+    except (FileNotFoundError, NotADirectoryError):
+        return False
     except OSError as error:
-        raise CommandError(f"The memory at {location} cannot be opened: {error.strerror}.") from error
+        raise CommandError(f"The memory at {folder} cannot be opened: {error.strerror}.") from error

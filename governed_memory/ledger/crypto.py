@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -10,12 +11,13 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from governed_memory.errors import TamperedError
+from governed_memory.errors import MasterKeyError, TamperedError
 
 KEY_BYTES = 32
 _NONCE_BYTES = 12
 _FINGERPRINT_BYTES = 4
 DESTROYED = bytes(_FINGERPRINT_BYTES + _NONCE_BYTES + KEY_BYTES + 16)
+ROTATED = "The master key was rotated while this memory was open."
 
 
 class DataKey:
@@ -45,14 +47,14 @@ class MasterKey:
             secret
         )
         self._key = DataKey(derived[:KEY_BYTES])
-        self._fingerprint = derived[KEY_BYTES:]
+        self.fingerprint = derived[KEY_BYTES:]
 
     def wrap(self, key: DataKey, owner: str) -> bytes:
-        return self._fingerprint + self._key.seal(key.secret, f"key/{owner}")
+        return self.fingerprint + self._key.seal(key.secret, f"key/{owner}")
 
     def wrapped(self, wrapped: bytes) -> bool:
         """Whether this master key, and not another, wrapped it."""
-        return wrapped[:_FINGERPRINT_BYTES] == self._fingerprint
+        return wrapped[:_FINGERPRINT_BYTES] == self.fingerprint
 
     def unwrap(self, wrapped: bytes, owner: str) -> DataKey:
         return DataKey(self._key.open(wrapped[_FINGERPRINT_BYTES:], f"key/{owner}"))
@@ -61,10 +63,31 @@ class MasterKey:
 class Keyring:
     """The keys that belong to the ledger as a whole."""
 
-    def __init__(self, master: MasterKey, blinding: DataKey, signing: DataKey) -> None:
+    def __init__(
+        self, master: MasterKey, blinding: DataKey, signing: DataKey, reload: Callable[[], list[MasterKey]]
+    ) -> None:
+        # As last seen. Only `Sql` knows whether it is still in force, so wrap and unwrap through that.
         self.master = master
+        # What this process is rotating to, for its other threads, which may see the commit first.
+        self.incoming = master
+        self._reload = reload
         self.signing = Ed25519PrivateKey.from_private_bytes(signing.secret)
         self._blinding = blinding.secret
+
+    def follow(self, witness: bytes) -> MasterKey:
+        """The master key in force, given one of the ledger's own keys as it is wrapped now."""
+        for known in (self.master, self.incoming):
+            if known.wrapped(witness):
+                self.master = known
+                return known
+        try:
+            found = next((key for key in self._reload() if key.wrapped(witness)), None)
+        except MasterKeyError as error:
+            raise MasterKeyError(f"{ROTATED} {error}") from error
+        if found is None:
+            raise MasterKeyError(f"{ROTATED} Open it again with the new key.")
+        self.master = self.incoming = found
+        return found
 
     def blind(self, *parts: object) -> str:
         """A name that can be looked up but not read."""

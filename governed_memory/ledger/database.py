@@ -8,17 +8,17 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from pathlib import Path
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, make_url, select
 from sqlalchemy.engine.interfaces import DBAPICursor
-from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, SQLAlchemyError
 from sqlalchemy.pool import StaticPool
 
-from governed_memory.errors import StorageError
+from governed_memory.errors import Conflict, StorageError
 
 IN_MEMORY = ":memory:"
 LEDGER_FILE = "ledger.sqlite3"
 _LOCK_WAIT_SECONDS = 120
-_CHECKPOINT_WAIT_MS = 2000
+_BRIEF_WAIT_MS = 2000
 _SET_UP_LOCK = 0x676F766D656D
 
 
@@ -27,8 +27,12 @@ class Database:
         name = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
         self.in_memory = name == IN_MEMORY
         self.folder: Path | None = None
+        # For messages. A password may be in a URL's query too.
+        self.name = name
         if "://" in name:
             self._engine = _postgres_engine(name)
+            url = self._engine.url
+            self.name = str(URL.create("postgresql", url.username, None, url.host, url.port, url.database))
         else:
             self.folder = None if self.in_memory else _prepared_folder(name)
             self._engine = _sqlite_engine(self.folder)
@@ -72,6 +76,47 @@ class Database:
                 connection.execute(select(func.pg_advisory_xact_lock(_SET_UP_LOCK)))
             yield connection
 
+    def hold_writers(self, connection: Connection, table: Table) -> None:
+        """Within `setting_up`: wait for those who have locked a row of the table, and keep out the rest."""
+        if not self.is_sqlite:
+            connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
+            connection.exec_driver_sql(f"LOCK TABLE {table.name} IN EXCLUSIVE MODE")
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """Every table as it was at one moment, while writers carry on."""
+        with self._connecting(exclusive=self.in_memory), self._engine.connect() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def reading_alone(self) -> Iterator[Connection]:
+        """For SQLite. Raises Conflict if anyone else has the file open, even idly; and keeps them out."""
+        if self.in_memory:
+            with self.reading() as connection:
+                yield connection
+            return
+        with self._connecting(exclusive=True):
+            self._engine.dispose()
+            with self._engine.connect() as connection:
+                # Closing it for good is what gives the lock back.
+                connection.detach()
+                connection.exec_driver_sql(f"PRAGMA busy_timeout={_BRIEF_WAIT_MS}")
+                connection.exec_driver_sql("PRAGMA locking_mode=EXCLUSIVE")
+                try:
+                    connection.exec_driver_sql("BEGIN EXCLUSIVE")
+                except OperationalError as error:
+                    if getattr(error.orig, "sqlite_errorcode", None) != sqlite3.SQLITE_BUSY:
+                        raise
+                    raise Conflict(
+                        f"The memory at {self.name} is open elsewhere, and what is written there from now "
+                        "on would be left behind. Stop everything that uses it, then try again."
+                    ) from None
+                yield connection
+
     def checkpoint(self) -> bool:
         """Whether the write-ahead log is now empty. A reader that stays keeps it from being so."""
         if self.folder is None:
@@ -81,7 +126,7 @@ class Database:
             closing(self._engine.raw_connection()) as connection,
             closing(connection.cursor()) as cursor,
         ):
-            cursor.execute(f"PRAGMA busy_timeout={_CHECKPOINT_WAIT_MS}")
+            cursor.execute(f"PRAGMA busy_timeout={_BRIEF_WAIT_MS}")
             try:
                 cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 [(busy, _, _)] = cursor.fetchall()
@@ -115,6 +160,19 @@ class Database:
             raise StorageError(f"The ledger's database failed: {summary}") from error
         finally:
             self._connected_threads.discard(thread)
+
+
+def sync(path: Path) -> None:
+    """Puts a file's contents, or a folder's names, on disk. Never the ledger's: closing drops its locks."""
+    is_folder = path.is_dir()
+    # Windows cannot open a folder.
+    if is_folder and os.name == "nt":
+        return
+    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _prepared_folder(name: str) -> Path:
@@ -151,6 +209,9 @@ def _postgres_engine(location: str) -> Engine:
         raise StorageError("The location is not a valid URL. Use postgresql://USER@HOST/DATABASE.") from None
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise StorageError(f'The location must be a folder, "{IN_MEMORY}" or a postgresql:// URL.')
+    # The rest of such a password would be taken for the host, and shown in the driver's errors.
+    if "@" in (url.host or "") or (url.password and "@" in (url.database or "")):
+        raise StorageError("The URL has a second @. In a password, write it as %40.")
     try:
         return create_engine(
             url.set(drivername="postgresql+psycopg"),

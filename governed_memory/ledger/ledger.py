@@ -2,34 +2,42 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection
 
-from governed_memory.errors import MasterKeyError, TamperedError
+from governed_memory.errors import MasterKeyError, StorageError
 from governed_memory.kernel.names import OWN
-from governed_memory.ledger import schema
-from governed_memory.ledger.crypto import KEY_BYTES, DataKey, Keyring, MasterKey
-from governed_memory.ledger.database import Database
-from governed_memory.ledger.master_key import KEY_FILE, KEY_VARIABLE, folder_key, stated_key
+from governed_memory.ledger import own_keys, schema
+from governed_memory.ledger.crypto import Keyring, MasterKey
+from governed_memory.ledger.database import LEDGER_FILE, Database
+from governed_memory.ledger.key_file import KeyFile, new_secret
+from governed_memory.ledger.master_key import HOW_TO_MAKE_ONE, KEY_VARIABLE, StatedKey, keys_from, stated_key
 from governed_memory.ledger.migrations.runner import migrate, stored_format
 from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.transaction import Transaction
 
-_LEDGER_KEYS = ("ledger:blinding", "ledger:signing")
+_NEEDS_A_KEY = f"PostgreSQL needs a master key: pass key= or set {KEY_VARIABLE}. {HOW_TO_MAKE_ONE}"
 
 
 class Ledger:
-    def __init__(self, location: str | os.PathLike[str], key: str | bytes | None) -> None:
-        master = stated_key(key)
+    def __init__(self, location: str | os.PathLike[str], key: StatedKey | None) -> None:
+        # None where the ledger makes its own: the folder's file, or a throwaway.
+        self.stated = stated_key(key)
+        given = [] if self.stated is None else keys_from(self.stated)
         self._database = Database(location)
         self.backend = self._database.backend
+        self.key_file = KeyFile(self._database.folder) if self._database.folder else None
         try:
-            with self._database.setting_up() as connection:
-                self.keyring = self._set_up(connection, master)
+            self._open(given)
         except BaseException:
             self._database.close()
             raise
+
+    @property
+    def database(self) -> Database:
+        """For work on the whole ledger: rotating and copying."""
+        return self._database
 
     @contextmanager
     def snapshot(self, tenant: str) -> Iterator[Transaction]:
@@ -55,26 +63,61 @@ class Ledger:
     def close(self) -> None:
         self._database.close()
 
-    def _set_up(self, connection: Connection, master: MasterKey | None) -> Keyring:
-        found = stored_format(connection)
-        if master is None and self._database.in_memory:
-            master = MasterKey(os.urandom(KEY_BYTES))
-        master = master or folder_key(self._database.folder, ledger_is_new=found is None)
-        if found != schema.FORMAT:
-            migrate(connection)
-        if found is None:
-            rows = [{"owner": owner, "wrapped": master.wrap(DataKey(), owner)} for owner in _LEDGER_KEYS]
-            connection.execute(insert(schema.keys), rows)
-        return Keyring(master, *(_ledger_key(connection, master, owner) for owner in _LEDGER_KEYS))
+    def sql_on(self, connection: Connection, tenant: str = "") -> Sql:
+        """Within a transaction that spans tenants, in this database or in a copy of it."""
+        return Sql(connection.connection.cursor(), connection.dialect.name, self.keyring, tenant)
+
+    def _open(self, given: list[MasterKey]) -> None:
+        # Before connecting, which would make a file, and discard a write-ahead log that has none.
+        self._refuse_fresh_start(only_if_no_file=True)
+        with self._database.setting_up() as connection:
+            found = stored_format(connection)
+            if found is None:
+                self._refuse_fresh_start()
+                master = given[0] if given else self._make_key()
+            else:
+                master = own_keys.master_among(connection, given or self._load_keys())
+            if found is None:
+                migrate(connection)
+                own_keys.create(connection, master)
+            blinding, signing = (
+                master.unwrap(own_keys.wrapped(connection, owner), owner)
+                for owner in (own_keys.BLINDING, own_keys.SIGNING)
+            )
+            self.keyring = Keyring(master, blinding, signing, self._load_keys)
+            if found not in (None, schema.FORMAT):
+                migrate(connection, self.keyring)
+        if self.key_file and not given and self.key_file.is_waiting():
+            with self._database.setting_up() as connection:
+                self.key_file.settle(own_keys.wrapped(connection))
+
+    def _refuse_fresh_start(self, *, only_if_no_file: bool = False) -> None:
+        if self.key_file is None or not self.key_file.exists():
+            return
+        file = self.key_file.path.with_name(LEDGER_FILE)
+        if not (only_if_no_file and file.exists() and file.stat().st_size):
+            raise StorageError(
+                f"{file} is missing or empty, though the folder has a master key, so it once held a memory. "
+                f"Restore it from a backup. To start a new memory there, first remove {self.key_file.path}."
+            )
+
+    def _load_keys(self) -> list[MasterKey]:
+        if self.stated is not None:
+            return keys_from(self.stated)
+        if self.key_file is None:
+            raise MasterKeyError(_NEEDS_A_KEY)
+        return self.key_file.keys()
+
+    def _make_key(self) -> MasterKey:
+        if not self._database.is_sqlite:
+            raise MasterKeyError(_NEEDS_A_KEY)
+        secret = new_secret()
+        if self.key_file:
+            self.key_file.propose(secret)
+        return MasterKey(secret)
 
 
-def _ledger_key(connection: Connection, master: MasterKey, owner: str) -> DataKey:
-    wrapped = connection.scalar(select(schema.keys.c.wrapped).where(schema.keys.c.owner == owner))
-    if wrapped is None:
-        raise TamperedError("The ledger's own keys are missing. Restore it from a backup.")
-    if not master.wrapped(wrapped):
-        raise MasterKeyError(
-            "The master key is not the one this memory was created with. Give the right one as key=, "
-            f"in {KEY_VARIABLE} or as the folder's {KEY_FILE}; they are tried in that order."
-        )
-    return master.unwrap(wrapped, owner)
+def look_for_ledger(url: str) -> tuple[str, bool]:
+    """The database's name without its password, and whether it holds a ledger. Creates nothing."""
+    with closing(Database(url)) as database, database.reading() as connection:
+        return database.name, stored_format(connection) is not None

@@ -1,57 +1,44 @@
-"""Finding the master key: the argument, else the environment, else the folder's key file."""
+"""A master key that is stated: by the argument, by a provider or by the environment."""
 
 import os
-import secrets
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
 from governed_memory.errors import MasterKeyError
 from governed_memory.ledger.crypto import KEY_BYTES, MasterKey
 
 KEY_VARIABLE = "GOVERNED_MEMORY_KEY"
 KEY_FILE = "master.key"
-_HOW_TO_MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe(32))"'
+HOW_TO_MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe(32))"'
+
+# Gives the master key; or, around a rotation, the new one and the old.
+KeyProvider = Callable[[], str | bytes | Sequence[str | bytes]]
+StatedKey = str | bytes | KeyProvider
 
 
-def stated_key(key: str | bytes | None) -> MasterKey | None:
-    secret = os.environ.get(KEY_VARIABLE) if key is None else key
-    return None if secret is None else _checked(secret)
+def stated_key(key: StatedKey | None) -> StatedKey | None:
+    return os.environ.get(KEY_VARIABLE) if key is None else key
 
 
-def folder_key(folder: Path | None, *, ledger_is_new: bool) -> MasterKey:
-    if folder is None:
-        raise MasterKeyError(
-            f"PostgreSQL needs a master key: pass key= or set {KEY_VARIABLE}. {_HOW_TO_MAKE_ONE}"
-        )
-    path = folder / KEY_FILE
-    if not ledger_is_new and not path.exists():
-        raise MasterKeyError(
-            f"This memory has data but no master key. Restore {path}, pass key= or set {KEY_VARIABLE}."
-        )
+def keys_from(key: StatedKey) -> list[MasterKey]:
+    if not callable(key):
+        return [checked_key(key)]
     try:
-        if not path.exists():
-            _write_key(path)
-        return _checked(path.read_bytes().strip())
-    except OSError as error:
+        given = key()
+    except Exception as error:
+        # Its message may hold anything, so that stays in the cause.
         raise MasterKeyError(
-            f"{path} cannot be used: {error.strerror}. Correct that, pass key= or set {KEY_VARIABLE}."
+            f"The key provider raised {type(error).__name__}, so there is no master key."
         ) from error
+    if not given:
+        raise MasterKeyError("The key provider returned nothing, so there is no master key.")
+    return [checked_key(secret) for secret in (given if isinstance(given, list | tuple) else [given])]
 
 
-def _checked(secret: object) -> MasterKey:
+def checked_key(secret: object) -> MasterKey:
     if isinstance(secret, str):
         secret = secret.strip().encode()
     if not isinstance(secret, bytes) or len(secret) < KEY_BYTES:
         raise MasterKeyError(
-            f"The master key must be at least {KEY_BYTES} random characters or bytes. {_HOW_TO_MAKE_ONE}"
+            f"The master key must be at least {KEY_BYTES} random characters or bytes. {HOW_TO_MAKE_ONE}"
         )
     return MasterKey(secret)
-
-
-def _write_key(path: Path) -> None:
-    """The file is whole and on disk before anything is encrypted under it."""
-    draft = path.with_suffix(".new")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        file.write(secrets.token_urlsafe(KEY_BYTES) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)

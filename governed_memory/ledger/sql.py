@@ -10,7 +10,9 @@ from sqlalchemy import ClauseElement, Select, Table, bindparam, insert, select, 
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine.interfaces import DBAPICursor
 
-from governed_memory.ledger.crypto import DESTROYED, DataKey, Keyring
+from governed_memory.errors import MasterKeyError, TamperedError
+from governed_memory.ledger import own_keys
+from governed_memory.ledger.crypto import DESTROYED, ROTATED, DataKey, Keyring, MasterKey
 from governed_memory.ledger.schema import keys
 from governed_memory.ledger.statements import Prepared, prepared
 
@@ -20,6 +22,7 @@ AnySelect = Select[*tuple[Any, ...]]
 
 # Well below the number of parameters that either database accepts.
 _IN_LIST = 512
+_WITNESS = select(keys.c.wrapped).where(keys.c.owner == own_keys.SIGNING)
 _ADD_KEY = insert(keys)
 _DESTROY_KEY = update(keys).where(keys.c.owner == bindparam("of")).values(wrapped=DESTROYED)
 
@@ -42,6 +45,9 @@ class Sql:
         self.keyring = keyring
         self.tenant = tenant
         self._new_keys: list[dict[str, object]] = []
+        # A snapshot may read rows from both sides of a rotation.
+        self._masters = [keyring.master]
+        self._wrapping: MasterKey | None = None
 
     def rows(self, statement: ClauseElement, **parameters: object) -> list[AnyRow]:
         return self._fetch(prepared(statement, self._backend, tuple(parameters)), parameters)
@@ -80,12 +86,30 @@ class Sql:
         return self.keyring.blind(self.tenant, *parts)
 
     def new_key(self, owner: str) -> DataKey:
+        # A rotation waits for every tenant's lock, so what is in force now stays so until the commit.
+        self._wrapping = self._wrapping or self.master_in_force()
         key = DataKey()
-        self._new_keys.append({"owner": owner, "wrapped": self.keyring.master.wrap(key, owner)})
+        self._new_keys.append({"owner": owner, "wrapped": self._wrapping.wrap(key, owner)})
         return key
 
     def key_of(self, row: AnyRow) -> DataKey:
-        return self.keyring.master.unwrap(row.wrapped, row.id)
+        for master in self._masters:
+            if master.wrapped(row.wrapped):
+                return master.unwrap(row.wrapped, row.id)
+        master = self.master_in_force()
+        if len(self._masters) > 1 and row.wrapped != DESTROYED and not master.wrapped(row.wrapped):
+            # The row may have been read between two rotations. If it was tampered with, a retry says so.
+            raise MasterKeyError(f"{ROTATED} Try the call again.")
+        return master.unwrap(row.wrapped, row.id)
+
+    def master_in_force(self) -> MasterKey:
+        row = self.first(_WITNESS)
+        if row is None:
+            raise TamperedError(own_keys.MISSING)
+        master = self.keyring.follow(row.wrapped)
+        if master.fingerprint != self._masters[0].fingerprint:
+            self._masters.insert(0, master)
+        return master
 
     def destroy_keys(self, owners: Collection[str]) -> None:
         self.flush_keys()
