@@ -1,0 +1,128 @@
+"""E-mail addresses, credentials and medical wording.
+
+Each finder first looks for something cheap that any match must hold. A repetition is bounded, or possessive
+and able to start only once in a run, so time is linear.
+"""
+
+import re
+import string
+from collections.abc import Iterator
+
+Span = tuple[int, int]
+
+# Not \w, which would take in the Chinese or Japanese around an address.
+_LETTER = r"A-Za-z\u00c0-\u052f"
+_EMAIL = re.compile(
+    rf"(?<![{_LETTER}0-9._%+'-])[.'-]*+(?P<it>[{_LETTER}0-9._%+'-]++@"
+    rf"(?:[{_LETTER}0-9-]{{1,63}}+\.){{1,8}}(?P<top>[{_LETTER}]{{2,24}}+))"
+)
+_FILE_ENDINGS = frozenset({"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "service"})
+_URL_USER = re.compile(r"://(?:[^\s/:@]{0,64}:[^\s/@]{0,64})?\Z")
+
+_CREDENTIAL_HINTS = (
+    *("pass", "pwd", "secret", "key", "token", "bearer ", "basic ", "://", "密码", "pin"),
+    *("sk-", "k_live_", "k_test_", "akia", "asia", "aiza", "eyj", "xox", "glpat-", "hf_", "npm_"),
+    *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"),
+)
+_TOKEN = re.compile(
+    r"""(?<![\w-])(?:
+        (?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)(?=[a-z_-]*+[\dA-Z])[\w-]{20,}+
+      | (?:hf|npm)_[A-Za-z\d]{34,}+
+      | A[KS]IA[A-Z\d]{16}\b
+      | eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}+
+    )
+    | -----BEGIN[A-Z ]{1,20}PRIVATE[ ]KEY[A-Z ]{0,6}-----(?:[^"-]|-(?!----))*+(?:-----END[A-Z ]{1,40}-----)?
+    """,
+    re.ASCII | re.VERBOSE,
+)
+_PASSWORD = r"(?:pass(?:word|wd|phrase|code)|密码)"
+_SECRET = r"(?:secret|pwd|(?:api|access|secret|private)[ _-]?key|(?:api|access|auth|refresh|bot)[ _-]?token)"
+_IS = r"""(?:["']?[ ]?[:=]|[ ]is:?|是:?)[ ]{0,4}"""
+_BARE = r"""(?P<it>[!#-&(-~]{4,}+)"""
+_NAMED = [
+    re.compile(pattern, re.ASCII | re.IGNORECASE | re.MULTILINE)
+    for pattern in (
+        rf"""(?:{_PASSWORD}|{_SECRET}){_IS}(["'])(?P<it>(?:\\.|(?!\1)[^\n\\]){{4,200}}+)\1""",
+        # Unquoted, it must not look like the next word of a sentence.
+        rf"(?:{_PASSWORD}|{_SECRET}){_IS}(?=[!-~]{{0,40}}(?:\d|[!@#$%^&*_]\w)){_BARE}",
+        rf"{_PASSWORD}={_BARE}",
+        rf"^[\w-]{{0,40}}{_PASSWORD}: (?P<it>[^\s\"'][^\r\n]{{3,}}+)",
+        rf"(?:(?<![a-z])token{_IS}|\bbearer |authorization: basic )(?=[a-z]{{0,40}}\d)(?P<it>[\w.~+/=-]{{20,}}+)",
+        rf"(?<![a-z])(?-i:PIN|pin(?=\"?:))(?: code| number)?{_IS}(?P<it>\d{{4,8}})\b",
+        r"://[^\s/:@]{0,64}+:(?P<it>[^\s/@]{3,200}+)@",
+    )
+]
+_STAND_IN = re.compile(
+    r"[$%]?[<{\[(].*|\$[A-Z_]+|[*x•.]+|none|null|true|false|required|optional|(?:your|os\.).*", re.IGNORECASE
+)
+
+_CONDITIONS = """
+    adhd alzheimer alzheimers anaemia anemia anorexia arrhythmia arthritis asthma asthmatic autism autistic
+    biopsy bulimia celiac chemo chemotherapy chlamydia cirrhosis coeliac colitis copd crohn dementia diabetes
+    diabetic dialysis eczema endometriosis epilepsy epileptic fibromyalgia gonorrhea hepatitis herpes hiv
+    hypertension hypothyroidism hysterectomy ivf leukaemia leukemia lupus lymphoma mastectomy melanoma migraine
+    migraines osteoporosis pneumonia pregnancy pregnant psoriasis psychiatrist psychosis ptsd radiotherapy
+    schizophrenia sclerosis syphilis tuberculosis tumor tumour
+"""
+_DRUGS = """
+    adderall albuterol amoxicillin antidepressant antidepressants antipsychotic atorvastatin fluoxetine
+    gabapentin insulin levothyroxine lisinopril metformin methadone oxycodone ozempic prednisone prozac
+    sertraline warfarin xanax zoloft
+"""
+_ALWAYS_MEDICAL = frozenset((_CONDITIONS + _DRUGS).split())
+# Words with other uses, each with the phrase that makes it medical.
+_SOMETIMES_MEDICAL = {
+    "diagnosed": r"diagnosed with",
+    "diagnosis": r"(?:^|\b(?:my|her|his|medical) )diagnosis(?::| is| was)",
+    "cancer": r"(?<!tropic of )(?<!\ba )(?<!sign is )cancer|cancer (?:patient|survivor|diagnosis)",
+    "depression": r"(?:has|have|had|with|from|for|my|her|his|clinical|postpartum) depression",
+    "disorder": r"(?:anxiety|bipolar|eating|panic|personality|depressive|compulsive) disorder",
+    "disease": r"(?:heart|kidney|liver|lung|autoimmune|chronic|parkinson'?s) disease",
+    "allergic": r"(?:am|'m|is|'s|are|severely) allergic to|^allergic to",
+    "allergy": r"(?:nut|food|drug|penicillin|shellfish|latex) allergy",
+    "allergies": r"^allergies:",
+    "prescribed": r"(?:was|been|doctor|gp) prescribed|prescribed (?:me|her|him)\b",
+    "medication": r"(?:my|her|his|on|takes?|taking) medication|^medication:",
+    "medications": r"(?:my|her|his) medications|^medications:",
+    "surgery": r"(?:had|having|needs?|underwent|after|my|her|his|from) (?:\w{1,12} )?surgery",
+    "pressure": r"(?:high|low|my|her|his) blood pressure",
+    "miscarriage": r"miscarriage(?! of)",
+}
+_MEDICAL_HINTS = _ALWAYS_MEDICAL | _SOMETIMES_MEDICAL.keys()
+_MEDICAL_PHRASE = re.compile(rf"\b(?:{'|'.join(_SOMETIMES_MEDICAL.values())})")
+_MEDICAL_CHINESE = re.compile("确诊|癌症|肿瘤|糖尿病|高血压|抑郁症|艾滋病|乙肝|哮喘|癫痫|化疗|怀孕|胰岛素")
+# It ends at a double quote too, so that redacting one within JSON leaves JSON.
+_SENTENCE = re.compile(r'[^\s".!?。](?:\\.|[^"\r\n.!?。]|[.!?](?=\w))*+')
+_SPACED = bytes(code if chr(code) in string.ascii_letters else 32 for code in range(256)).lower()
+
+
+def emails(text: str) -> Iterator[Span]:
+    for match in _EMAIL.finditer(text) if "@" in text else ():
+        start, end = match.span("it")
+        is_login = match["it"].startswith("git@") or _URL_USER.search(text, max(start - 132, 0), start)
+        if not is_login and match["top"].lower() not in _FILE_ENDINGS:
+            yield start, end
+
+
+def credentials(text: str) -> Iterator[Span]:
+    if not any(map(text.lower().__contains__, _CREDENTIAL_HINTS)):
+        return
+    yield from (match.span() for match in _TOKEN.finditer(text))
+    for pattern in _NAMED:
+        for match in pattern.finditer(text):
+            if (value := match["it"].rstrip(".,;")) and not _STAND_IN.fullmatch(value):
+                yield match.start("it"), match.start("it") + len(value)
+
+
+def medical(text: str) -> Iterator[Span]:
+    """Whole sentences, since what surrounds the term says as much as the term does."""
+    if _is_medical(text, _MEDICAL_HINTS):
+        for sentence in _SENTENCE.finditer(text):
+            said = sentence[0]
+            if _is_medical(said, _ALWAYS_MEDICAL) or _MEDICAL_PHRASE.search(said.lower().replace("’", "'")):
+                yield sentence.span()
+
+
+def _is_medical(text: str, terms: frozenset[str]) -> bool:
+    words = text.encode("ascii", "replace").translate(_SPACED).decode().split()
+    return not terms.isdisjoint(words) or (not text.isascii() and bool(_MEDICAL_CHINESE.search(text)))
