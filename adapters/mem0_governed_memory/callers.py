@@ -52,7 +52,7 @@ class Callers:
             if isinstance(source, Principal) and source.agent is None:
                 source = replace(source, agent=scope.agent_id)
         else:
-            source = Principal(_user_for(scope), tenant=self.tenant, agent=scope.agent_id, purpose=purpose)
+            source = Principal(user_for(scope), tenant=self.tenant, agent=scope.agent_id, purpose=purpose)
         source = source or known
         chat = self.memory.current_conversation(source, user=scope.user_id, adapter=_ADAPTER)
         if scope.run_id is None:
@@ -74,7 +74,7 @@ class Callers:
         return "mem0:" + sha256(json.dumps([run_id, principal.user, principal.purpose]).encode()).hexdigest()
 
 
-def _user_for(scope: Scope) -> str:
+def user_for(scope: Scope) -> str:
     if scope.user_id:
         return scope.user_id
     if scope.agent_id:

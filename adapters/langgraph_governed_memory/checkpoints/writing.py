@@ -1,6 +1,6 @@
 """Writing a thread's rows: they are made first, and stored in a short transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint, CheckpointMetadata
@@ -34,6 +34,7 @@ class NewCheckpoint:
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
+        inline: Collection[str] = (),
     ) -> None:
         rest = {k: v for k, v in checkpoint.items() if k not in ("channel_values", "channel_versions")}
         run = metadata.get("run_id")
@@ -51,7 +52,7 @@ class NewCheckpoint:
             if isinstance(value, _TranscriptWrite | _TranscriptRef):
                 record.pointers[channel] = (value.transcript_id, value.head)
                 self._appends.append(Append.of(serde, channel, value, changed=channel in new_versions))
-            elif _is_small(value) or channel not in record.versions:
+            elif _is_small(value) or channel in inline or channel not in record.versions:
                 record.inline[channel] = serde.dumps_typed(value)
             else:
                 record.apart.append(channel)
