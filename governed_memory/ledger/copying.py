@@ -91,7 +91,7 @@ def _verify(ledger: Ledger, target: Connection) -> None:
     # A tenant whose row was deleted still has events.
     for name in target.scalars(union(select(schema.tenants.c.name), select(schema.events.c.tenant))).all():
         tenant = Tenant(ledger.sql_on(target, name), lock=False)
-        result = chain.verify(key, name, tenant.links(), tenant.head)
+        result = chain.verify(key, name, tenant.links(), tenant.head, tenant.anchor())
         if not (result.ok and tenant.is_authentic):
             raise TamperedError(
                 f"The chain of the tenant {name!r} is broken at event "

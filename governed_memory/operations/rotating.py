@@ -7,15 +7,17 @@ from governed_memory.ledger.rotation import Rotation, rotate
 from governed_memory.ledger.transaction import Transaction
 from governed_memory.operations.core import Call, Core, Operation
 
+_NAME = "rotate_key"
+_EVERY_TENANT = "*"
 # Whoever holds the master key. They are no tenant's user, and so have no pseudonym.
 _OPERATOR = "operator"
 
 
 def rotate_key(core: Core, new_key: StatedKey | None) -> Rotation:
-    def audit(tenant: str, ledger: Transaction) -> None:
-        call = Call(core, "rotate_key", Principal(_OPERATOR, tenant=tenant), None, None)
-        operation = Operation(call, ledger)
-        operation.actor = _OPERATOR
-        operation.audit(PERMITTED)
+    with core.telemetry.operation(_NAME, _EVERY_TENANT) as measurement:
 
-    return rotate(core.ledger, new_key, audit)
+        def audit(tenant: str, ledger: Transaction) -> None:
+            call = Call(core, _NAME, Principal(_OPERATOR, tenant=tenant), None, measurement, actor=_OPERATOR)
+            Operation(call, ledger).audit(PERMITTED)
+
+        return rotate(core.ledger, new_key, audit)
