@@ -11,7 +11,16 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from governed_memory.errors import PolicyError
-from governed_memory.kernel.policy import ActionRule, Limit, Policy, PurposeRule, Retention, Reviews, Scanners, Sources
+from governed_memory.kernel.policy import (
+    ActionRule,
+    Limit,
+    Policy,
+    PurposeRule,
+    Retention,
+    Reviews,
+    Scanners,
+    Sources,
+)
 
 PolicySource = Policy | Mapping[str, Any] | str | os.PathLike[str]
 

@@ -16,7 +16,12 @@ from mem0_governed_memory.messages import Message
 from mem0_governed_memory.records import SECTION, Item, as_note, hash_of, key_of, with_notes
 from mem0_governed_memory.scopes import OWN, Scope
 
-_REPORTED_REFUSALS = (Rule.PURPOSE_NONE_LEFT, Rule.SPACE_MEMBERSHIP, Rule.REVIEW_REJECTED)
+_REPORTED_REFUSALS = (
+    Rule.PURPOSE_NONE_LEFT,
+    Rule.SPACE_MEMBERSHIP,
+    Rule.REVIEW_REJECTED,
+    Rule.SENSITIVE_DENIED,
+)
 _PROCEDURE = "Note each step that the agent took and its result, in order, so that the task can be resumed."
 
 
@@ -48,6 +53,7 @@ class Addition:
     source: str | None
     purposes: tuple[str, ...] | None
     _flagged: list[str] = field(default_factory=list)
+    _stored: dict[str, str] = field(default_factory=dict)
 
     def verbatim(self) -> Item:
         # Each text is scanned as it is written; scanning first matters only for the replies to it.
@@ -60,13 +66,16 @@ class Addition:
 
     def facts(self, llm: object, instructions: str | None) -> Item:
         staged = [(stage, said) for stage, said in self._staged(scan=True) if not said.tool]
-        drafts = [
-            _Draft(stage, fact, {"hash": hash_of(fact)})
+        found = [
+            (stage, fact)
             for stage in _Stage
             for fact in _extract(llm, [said for at, said in staged if at is stage], instructions)
         ]
+        # A hash of the whole fact would give a short redacted number away, and never match what is stored.
+        hashes = map(hash_of, self.callers.memory.redact(self.chat.principal, [fact for _, fact in found]))
+        drafts = [_Draft(*each, {"hash": hash}) for each, hash in zip(found, hashes, strict=True)]
         known = self._known_already(drafts)
-        return self._store([draft for draft in drafts if draft.text not in known])
+        return self._store([draft for draft in drafts if draft.fields["hash"] not in known])
 
     def procedure(self, llm: object, instructions: str | None) -> Item:
         staged = self._staged(scan=True)
@@ -88,14 +97,14 @@ class Addition:
         return staged
 
     def _known_already(self, drafts: Sequence[_Draft]) -> set[str]:
-        """Facts that are stored with the same details, and that writing again would not make more trusted."""
+        """Hashes of facts stored with the same details, which writing again would not make more trusted."""
         if not drafts or self.purposes:
             return set()
         wanted = {**self.scope.ids, "hash": {"$in": [draft.fields["hash"] for draft in drafts]}}
         twins = self.callers.aside(self.chat).list(filter={SECTION: wanted})
         source = self.source or ("agent" if self.callers.known() else "unguarded")
         return {
-            twin.text
+            hash_of(twin.text)
             for twin in twins
             if (twin.label.trust is Trust.TRUSTED or twin.label.origins <= {source, *self.chat.label.origins})
             and {**twin.metadata, SECTION: None} == {**self.metadata, SECTION: None}
@@ -109,7 +118,7 @@ class Addition:
             chat = self._exposed_to(stage) if batch or stage is _Stage.AFTER_TOOL else self.chat
             notes |= self._write(chat, batch) if batch else {}
         results = [
-            _added(draft)
+            _added(draft, self._stored[draft.id])
             for draft in drafts
             if draft.id not in notes or notes[draft.id].verdict is Verdict.WITHHOLD
         ]
@@ -152,12 +161,17 @@ class Addition:
                 purposes=self.purposes,
                 audience=scope.audience,
                 expires=self.expires,
+                identifiers=[SECTION],
             )
         except (Denied, InvalidInput) as error:
             self.directory.remove(principal.tenant, entries)
             if not isinstance(error, Denied) or error.decision.rule not in _REPORTED_REFUSALS:
                 raise
+            if error.decision.rule is Rule.SENSITIVE_DENIED and len(drafts) > 1:
+                # One refused memory must not take the others with it.
+                return {id: note for draft in drafts for id, note in self._write(chat, [draft]).items()}
             return dict.fromkeys(entries, error.decision)
+        self._stored |= {id: record.text for id, record in zip(entries, records, strict=True)}
         notes = zip(entries, map(_objection, records), strict=True)
         return {memory_id: note for memory_id, note in notes if note is not None}
 
@@ -180,8 +194,8 @@ def _objection(record: Record) -> Decision | None:
     return None
 
 
-def _added(draft: _Draft) -> Item:
-    item: Item = {"id": draft.id, "memory": draft.text, "event": "ADD"}
+def _added(draft: _Draft, text: str) -> Item:
+    item: Item = {"id": draft.id, "memory": text, "event": "ADD"}
     if "role" in draft.fields:
         item |= {"actor_id": draft.fields.get("actor_id"), "role": draft.fields["role"]}
     return item

@@ -4,7 +4,7 @@ Another adapter's record goes by the id of any of its versions. If it has no key
 key that a Mem0 memory of that id would have.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from governed_memory import Conflict, Conversation, Decision, Record, Rule, Status
@@ -12,6 +12,7 @@ from mem0_governed_memory.errors import UnknownMemory
 from mem0_governed_memory.records import SECTION, hash_of, key_of, section_of
 
 Address = dict[str, Any]
+Redact = Callable[[list[str]], list[str]]
 
 _ATTEMPTS = 10
 _STORE_VALUE = "value"
@@ -45,6 +46,7 @@ def update(
     text: str | None,
     metadata: Mapping[str, Any],
     options: Mapping[str, Any],
+    redact: Redact,
 ) -> list[Decision]:
     """Merge into the current version. `options` are a write's."""
     attempts_left = _ATTEMPTS
@@ -53,7 +55,9 @@ def update(
         if (record := current(chat, memory_id)) is None:
             raise UnknownMemory
         try:
-            written = chat.write_many([_successor(record, memory_id, text, metadata) | dict(options)])[0]
+            written = chat.write_many(
+                [_successor(record, memory_id, text, metadata, redact) | dict(options)]
+            )[0]
         except Conflict:
             if attempts_left:
                 continue
@@ -89,12 +93,12 @@ def _address(record: Record, memory_id: str) -> Address:
 
 
 def _successor(
-    record: Record, memory_id: str, text: str | None, metadata: Mapping[str, Any]
+    record: Record, memory_id: str, text: str | None, metadata: Mapping[str, Any], redact: Redact
 ) -> dict[str, Any]:
     text = record.text if text is None else text
     merged = {**record.metadata, **metadata}
     if "hash" in (section := section_of(record)):
-        merged[SECTION] = {**section, "hash": hash_of(text)}
+        merged[SECTION] = {**section, "hash": hash_of(redact([text])[0])}
     kind = record.kind
     if kind == _STORE_VALUE and text != record.text:
         # A LangGraph store reads such a record from its metadata, whose body opens the text.
@@ -108,6 +112,7 @@ def _successor(
         "text": text,
         "kind": kind,
         "metadata": merged,
+        "identifiers": [SECTION] if section else None,
         "purposes": sorted(record.label.purposes),
         "parents": record.parents or None,
         "if_version": record.version if record.key else None,

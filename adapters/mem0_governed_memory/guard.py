@@ -41,9 +41,10 @@ class GuardedClient:
 
     def add(self, messages: object, *args: Any, source: str | None = None, **kwargs: Any) -> Any:
         """Raises `Denied` for what a governed memory would not recall. `source` is that of the messages."""
-        chat = self._conversation(args, kwargs)
+        scope = _scope(args, kwargs)
+        chat = self._callers.conversation(scope)
         tools = {f"tool:{message.tool}" for message in read_messages(messages) if message.tool}
-        _admit(chat, [messages, *map(_options, args), kwargs], {source or "agent", *tools})
+        _admit(chat, [messages, *map(_options, args), kwargs], {source or "agent", *tools}, scope)
         _authorize(chat, "add")
         return self._inner.add(messages, *args, **kwargs)
 
@@ -90,11 +91,7 @@ class GuardedClient:
         return self._inner.delete_all(**kwargs)
 
     def _conversation(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Conversation:
-        given = [
-            checked_mapping(_options(each), "options") for each in (*args, kwargs.get("options"), kwargs)
-        ]
-        filters = [checked_mapping(each.get("filters"), "filters") for each in given]
-        return self._callers.conversation(required_scope(*given, *filters))
+        return self._callers.conversation(_scope(args, kwargs))
 
     def _holder(self, item: Mapping[str, Any] | None) -> Conversation:
         owner = scope_of(item or {})._replace(run_id=None)
@@ -117,8 +114,16 @@ class GuardedClient:
         return [item for item, decision in zip(items, decisions, strict=True) if decision.allowed]
 
 
-def _admit(chat: Conversation, content: object, sources: set[str]) -> None:
-    if not (decision := chat.screen_write(_text_in(content), source=sorted(sources))):
+def _scope(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Scope:
+    given = [checked_mapping(_options(each), "options") for each in (*args, kwargs.get("options"), kwargs)]
+    filters = [checked_mapping(each.get("filters"), "filters") for each in given]
+    return required_scope(*given, *filters)
+
+
+def _admit(chat: Conversation, content: object, sources: set[str], scope: Scope | None = None) -> None:
+    # An id is often an e-mail address, and is no part of what is said.
+    text = "\n".join(said for said in _strings(content) if said not in (scope or ()))
+    if not (decision := chat.screen_write(text, source=sorted(sources))):
         raise Denied(decision)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
+from functools import partial
 from types import EllipsisType
 from typing import Any, NoReturn, Self
 
@@ -194,7 +195,9 @@ class Memory:
             **({} if expiration_date is ... else {"expires": end_of(expiration_date)}),
         }
         changes = callers_metadata(metadata)
-        decisions = by_id.update(self._required_holder(memory_id), memory_id, text, changes, options)
+        chat = self._required_holder(memory_id)
+        redact = partial(self._callers.memory.redact, chat.principal)
+        decisions = by_id.update(chat, memory_id, text, changes, options, redact)
         return confirmation("Memory updated successfully!", _notes(memory_id, decisions))
 
     def delete(self, memory_id: str) -> Item:

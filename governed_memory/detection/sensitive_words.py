@@ -47,7 +47,7 @@ _NAMED = [
         rf"(?:{_PASSWORD}|{_SECRET}){_IS}(?=[!-~]{{0,40}}(?:\d|[!@#$%^&*_]\w)){_BARE}",
         rf"{_PASSWORD}={_BARE}",
         rf"^[\w-]{{0,40}}{_PASSWORD}: (?P<it>[^\s\"'][^\r\n]{{3,}}+)",
-        rf"(?:(?<![a-z])token{_IS}|\bbearer |authorization: basic )(?=[a-z]{{0,40}}\d)(?P<it>[\w.~+/=-]{{20,}}+)",
+        rf"(?:(?<![a-z])token{_IS}|\bbearer |: basic )(?=[a-z]{{0,40}}\d)(?P<it>[\w.~+/=-]{{20,}}+)",
         rf"(?<![a-z])(?-i:PIN|pin(?=\"?:))(?: code| number)?{_IS}(?P<it>\d{{4,8}})\b",
         r"://[^\s/:@]{0,64}+:(?P<it>[^\s/@]{3,200}+)@",
     )
@@ -60,9 +60,9 @@ _CONDITIONS = """
     adhd alzheimer alzheimers anaemia anemia anorexia arrhythmia arthritis asthma asthmatic autism autistic
     biopsy bulimia celiac chemo chemotherapy chlamydia cirrhosis coeliac colitis copd crohn dementia diabetes
     diabetic dialysis eczema endometriosis epilepsy epileptic fibromyalgia gonorrhea hepatitis herpes hiv
-    hypertension hypothyroidism hysterectomy ivf leukaemia leukemia lupus lymphoma mastectomy melanoma migraine
-    migraines osteoporosis pneumonia pregnancy pregnant psoriasis psychiatrist psychosis ptsd radiotherapy
-    schizophrenia sclerosis syphilis tuberculosis tumor tumour
+    hypertension hypothyroidism hysterectomy ivf leukaemia leukemia lupus lymphoma mastectomy melanoma
+    migraine migraines osteoporosis pneumonia pregnancy pregnant psoriasis psychiatrist psychosis ptsd
+    radiotherapy schizophrenia sclerosis syphilis tuberculosis tumor tumour
 """
 _DRUGS = """
     adderall albuterol amoxicillin antidepressant antidepressants antipsychotic atorvastatin fluoxetine

@@ -16,7 +16,7 @@ from governed_memory.operations.scanning import Scanned, policy_in_force, scan
 # A value in metadata, after its field's name: "password: " is what shows "hunter2" to be one.
 Field = tuple[str, str]
 
-_BETWEEN_VALUES = re.compile(r"(\n|[,;:] )")
+_BETWEEN_VALUES = re.compile(r"([()]|[,;:] )")
 _LONGEST_CONTEXT = 64
 
 
@@ -55,12 +55,14 @@ def _treat(
     if not treatment.redacted:
         return draft
     clean = {field: _without(field[1], findings, treatment.redacted) for field, findings in found.items()}
-    echoes = {value: cleaned for (_, value), cleaned in clean.items() if cleaned != value}
+    echoes = {value: cleaned for (name, value), cleaned in clean.items() if name and cleaned != value}
 
     def redacted(text: str) -> str:
         # A text that lists the metadata's values may lack the names that gave them away.
-        pieces = _BETWEEN_VALUES.split(clean.get(("", text), text))
-        return "".join(echoes.get(piece, piece) for piece in pieces)
+        return "\n".join(
+            echoes.get(line) or "".join(echoes.get(piece, piece) for piece in _BETWEEN_VALUES.split(line))
+            for line in clean.get(("", text), text).split("\n")
+        )
 
     text, index = redacted(draft.text), redacted(draft.index) if isinstance(draft.index, str) else draft.index
     return replace(
