@@ -25,10 +25,23 @@ from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
 from governed_memory.memory import GovernedMemory
 from governed_memory.operations.acting import ParallelCalls
+from governed_memory.operations.chain_files import verify_audit
+from governed_memory.operations.erasure.results import ErasurePlan, ErasureStep, Receipt, Sweep
 from governed_memory.operations.reporting import Finding, Report
 from governed_memory.operations.requests import WriteOptions
+from governed_memory.operations.statements import verify_statement
 from governed_memory.policies import load_policy
-from governed_memory.results import Event, Explanation, Hit, Lineage, Record, Results, Review
+from governed_memory.results import (
+    Event,
+    Explanation,
+    Hit,
+    Lineage,
+    Reading,
+    Record,
+    Results,
+    Review,
+    as_json,
+)
 from governed_memory.state import State, StateTransaction
 from governed_memory.twins import async_twin
 
@@ -40,6 +53,8 @@ __all__ = [
     "Decision",
     "Denied",
     "EmbedderError",
+    "ErasurePlan",
+    "ErasureStep",
     "Event",
     "Explanation",
     "Finding",
@@ -58,6 +73,8 @@ __all__ = [
     "Principal",
     "PrincipalSource",
     "RatedLabel",
+    "Reading",
+    "Receipt",
     "Record",
     "Report",
     "Results",
@@ -70,11 +87,15 @@ __all__ = [
     "StateTransaction",
     "Status",
     "StorageError",
+    "Sweep",
     "TamperedError",
     "Trust",
     "Verdict",
     "Verification",
     "WriteOptions",
+    "as_json",
     "async_twin",
     "load_policy",
+    "verify_audit",
+    "verify_statement",
 ]

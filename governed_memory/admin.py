@@ -1,12 +1,13 @@
-"""`Admin`: reviews, quarantine, policy and the audit chain of one tenant."""
+"""`Admin`: reviews, quarantine, erasure, policy and the audit chain of one tenant."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, timedelta
 from itertools import islice
+from typing import Any
 
 from governed_memory.errors import InvalidInput
-from governed_memory.kernel import chain
 from governed_memory.kernel.chain import Verification
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.gates.access import AUDITOR, REVIEWER, may_administer
@@ -14,7 +15,7 @@ from governed_memory.kernel.names import checked_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.reviews import ReviewStatus
-from governed_memory.operations import curating, explaining, reporting, reviewing
+from governed_memory.operations import curating, explaining, exporting, proving, reporting, reviewing
 from governed_memory.operations.arguments import (
     checked_count,
     checked_flag,
@@ -22,9 +23,14 @@ from governed_memory.operations.arguments import (
     checked_text,
     checked_time,
 )
+from governed_memory.operations.chain_files import Progress, checked_path
 from governed_memory.operations.core import Call, Core, Operation, require
+from governed_memory.operations.erasure import erasing, planning, sweeping
+from governed_memory.operations.erasure.results import ErasurePlan, Receipt, Sweep
+from governed_memory.operations.erasure.selectors import checked_selector
 from governed_memory.operations.presenting import present_event
 from governed_memory.operations.reporting import Report
+from governed_memory.operations.statements import StatementSource
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.results import Event, Explanation, Lineage, Record, Review
 
@@ -126,16 +132,80 @@ class Admin:
                 since = operation.now - abs(checked_span(since, "since"))
             return reporting.report(operation, None if since is None else checked_time(since, "since"))
 
-    def verify(self) -> Verification:
-        """Check every hash and signature. The result names the first event that is missing or altered."""
-        tenant = self._principal.tenant
-        with self._call("verify", AUDITOR), self._core.ledger.snapshot(tenant) as ledger:
-            key = self._core.ledger.keyring.signing.public_key()
-            result = chain.verify(key, tenant, ledger.tenant.links_to_verify(), ledger.tenant.head)
-            if result.ok and not ledger.tenant.is_authentic:
-                problem = "The recorded head was altered, so events may be missing from here on."
-                return Verification(False, result.events, ledger.tenant.head.seq + 1, problem)
-            return result
+    def verify(
+        self, *, head: StatementSource | None = None, progress: Progress | None = None
+    ) -> Verification:
+        """Check every hash and signature. The result names the first event that is missing or altered.
+
+        With `head`, one that was kept elsewhere, it also finds a rollback.
+        """
+        with self._call("verify", AUDITOR) as call:
+            return proving.verify(call, head, progress)
+
+    def public_key(self) -> str:
+        """The Ed25519 key, in hex, that checks all that this memory signs."""
+        with self._call("public_key", AUDITOR):
+            return self._core.ledger.keyring.signing.public_key().public_bytes_raw().hex()
+
+    def head(self) -> dict[str, Any]:
+        """The chain's newest place, as signed JSON to keep where this database's owner cannot change it."""
+        with self._call("head", AUDITOR) as call, call.snapshot() as operation:
+            return proving.signed_head(operation)
+
+    def export_audit(
+        self, file: str | os.PathLike[str], *, overwrite: bool = False, progress: Progress | None = None
+    ) -> dict[str, Any]:
+        """Write the chain to a file for `verify_audit`. Returns the signed head that it ends at."""
+        with self._call("export_audit", AUDITOR) as call:
+            overwrite = checked_flag(overwrite, "overwrite")
+            return proving.export(call, checked_path(file), progress, overwrite=overwrite)
+
+    def plan_erasure(
+        self,
+        *,
+        subject: str | None = None,
+        ids: Iterable[str] | None = None,
+        source: str | None = None,
+        ref: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        query: str | None = None,
+        min_score: float = 0.6,
+        include_lineage: bool = False,
+    ) -> ErasurePlan:
+        """List what erasing would destroy, and destroy nothing. A record must meet every selector given.
+
+        Args:
+            subject: Alone, the whole person: their space, conversations, held changes and name too.
+            metadata: A filter, as in a search.
+            query: Records that hold all its words, or are at least `min_score` alike in meaning.
+            include_lineage: Also what the plan would otherwise list as related.
+        """
+        with self._call("plan_erasure", REVIEWER) as call:
+            selector = checked_selector(subject, ids, source, ref, metadata, query, min_score)
+            return planning.plan(
+                call, selector, include_lineage=checked_flag(include_lineage, "include_lineage")
+            )
+
+    def erase(self, plan_id: str, *, idempotency_key: str) -> Receipt:
+        """Carry out a plan. A repeat retries what failed or was interrupted, else returns the same receipt."""
+        with self._call("erase", REVIEWER) as call:
+            key = checked_name(idempotency_key, "idempotency_key")
+            return erasing.erase(call, checked_name(plan_id, "plan_id"), key)
+
+    def receipts(self) -> list[Receipt]:
+        """Of every erasure that was begun, in the order they were planned."""
+        with self._call("receipts", REVIEWER, AUDITOR) as call, call.snapshot() as operation:
+            return erasing.receipts(operation)
+
+    def sweep(self, *, dry_run: bool = False) -> Sweep:
+        """Destroy what has expired, and what the policy's `[retention]` no longer keeps."""
+        with self._call("sweep") as call:
+            return sweeping.sweep(call, dry_run=checked_flag(dry_run, "dry_run"))
+
+    def export(self, subject: str) -> dict[str, Any]:
+        """All that is held about a person, as JSON's types."""
+        with self._call("export") as call:
+            return exporting.export(call, checked_name(subject, "subject"))
 
     @contextmanager
     def _call(self, name: str, *roles: str) -> Iterator[Call]:

@@ -17,7 +17,7 @@ from governed_memory.kernel.names import checked_audience, checked_name, checked
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.reviews import ReviewKind
 from governed_memory.limits import MAX_K, MAX_QUERY_TERMS
-from governed_memory.operations import acting, observing, reading, removing, requests, writing
+from governed_memory.operations import acting, attesting, observing, reading, removing, requests, writing
 from governed_memory.operations.arguments import (
     checked_batch,
     checked_count,
@@ -149,6 +149,22 @@ class Conversation:
             scope = _scope(include_untrusted=include_untrusted, renew=renew)
             found = reading.get(call, self._caller, scope, requests.each(items, requests.address))
             return call.measurement.returning(found)
+
+    def attest(
+        self,
+        key: str | None = None,
+        *,
+        id: str | None = None,
+        namespace: Names | None = None,
+        audience: str | None = None,
+    ) -> dict[str, Any]:
+        """Read a current value, and sign it against the chain's head, as JSON for `verify_statement`.
+
+        Raises `NotFound` if it is absent, held or withheld.
+        """
+        with self._call("attest") as call:
+            address = requests.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
+            return attesting.attest(call, self._caller, address)
 
     def list(
         self,
@@ -331,6 +347,7 @@ class Conversation:
     asearch = async_twin(search)
     aget = async_twin(get)
     aget_many = async_twin(get_many)
+    aattest = async_twin(attest)
     alist = async_twin(list)
     anamespaces = async_twin(namespaces)
     ahistory = async_twin(history)

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import UTC
+from pathlib import Path
 
 import click
 
 import governed_memory as gm
 from governed_memory.cli.documents import plain, print_json
+from governed_memory.cli.failures import CommandError
 from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, shared_options, with_settings
-from governed_memory.cli.terminal import STYLES, Screen, counted
+from governed_memory.cli.terminal import STYLES, Screen, counted, progress_bar, warn
+from governed_memory.operations.statements import load_statement
 
 _COLUMNS = ("#", "Time (UTC)", "Operation", "Verdict", "Rule", "Actor", "Records", "Withheld")
 _SHORT_PSEUDONYM = 8
+_KEY_HELP = "The key in hex, or a file that holds it. Take it from a source you trust."
+_LONGEST_KEY_FILE = 1_000
 
 
 @click.group()
 @shared_options
 def audit() -> None:
-    """List or verify the tenant's audit chain."""
+    """List, verify or export the tenant's audit chain."""
 
 
 @audit.command("list")
@@ -39,18 +46,97 @@ def list_events(settings: Settings, last: int | None, after: int) -> None:
         Screen().say(f"The tenant {settings.tenant} has no events", f" after {after}." if after else ".")
 
 
-@audit.command()
+@audit.command(short_help="Check the live chain, or an exported one.")
+@click.argument("file", required=False)
+@click.option("--public-key", metavar="KEY", help=f"For FILE. {_KEY_HELP}")
+@click.option("--head", metavar="FILE", help="A head kept elsewhere, which the chain must pass through.")
 @with_settings
-def verify(settings: Settings) -> None:
-    """Check every hash and signature. Exits 1 if the chain is broken."""
-    with open_admin(settings) as admin:
-        result = admin.verify()
+def verify(settings: Settings, file: str | None, public_key: str | None, head: str | None) -> None:
+    """Check every hash and signature. Exits 1 if the chain is broken.
+
+    With FILE, from `audit export`, it needs only --public-key: no memory and no secret.
+    """
+    if (file is None) != (public_key is None):
+        raise click.UsageError("FILE and --public-key go together. `audit public-key` prints the key.")
+    with _progress("Verifying") as progress:
+        if file is not None and public_key is not None:
+            result = gm.verify_audit(file, _key(public_key), head=head, progress=progress)
+        else:
+            with open_admin(settings) as admin:
+                result = admin.verify(head=head, progress=progress)
+    _require_tenant(settings, result.tenant)
+    tenant = result.tenant or settings.tenant
     if settings.as_json:
-        print_json({"tenant": settings.tenant, **plain(result)})
+        print_json({**plain(result), "tenant": tenant})
     else:
-        show_verification(Screen(), settings.tenant, result)
+        show_verification(Screen(), tenant, result)
+        if result.ok and head is not None:
+            Screen().say("It passes through the kept head.")
+        elif result.ok and file is not None:
+            Screen().say("Without --head, a chain that was rolled back before its export would pass too.")
     if not result.ok:
         click.get_current_context().exit(1)
+
+
+@audit.command("verify-statement", short_help="Check an attestation, a receipt or a head.")
+@click.argument("file")
+@click.option("--public-key", metavar="KEY", required=True, help=_KEY_HELP)
+@with_settings
+def verify_statement(settings: Settings, file: str, public_key: str) -> None:
+    """Check that the key signed the JSON document in FILE. Exits 1 if not. It needs no memory."""
+    statement = load_statement(file)
+    ok = gm.verify_statement(statement, _key(public_key))
+    kind, tenant = (statement["kind"], statement.get("tenant")) if ok else (None, None)
+    _require_tenant(settings, tenant)
+    if settings.as_json:
+        print_json({"ok": ok, "kind": kind, "tenant": tenant})
+    elif ok:
+        Screen().say(("OK", "bold green"), f": this key signed the {kind}, for the tenant {tenant}.")
+    else:
+        Screen().say(("NOT SIGNED", "bold red"), " by this key: it was edited, or the key is wrong.")
+    if not ok:
+        click.get_current_context().exit(1)
+
+
+@audit.command(short_help="Write the chain to a file that anyone can verify.")
+@click.argument("file")
+@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
+@with_settings
+def export(settings: Settings, file: str, overwrite: bool) -> None:
+    """Write the chain to FILE as JSON Lines. It holds pseudonyms, and nobody's text."""
+    with open_admin(settings) as admin, _progress("Exporting") as progress:
+        end = admin.export_audit(file, overwrite=overwrite, progress=progress)
+    if settings.as_json:
+        print_json({"tenant": settings.tenant, "file": file, "head": end})
+    elif end["seq"]:
+        Screen().say(f"{file} holds the chain of the tenant {settings.tenant}, up to event {end['seq']}.")
+    else:
+        Screen().say(
+            f"{file} was written, but the tenant {settings.tenant} has no events. Is --tenant right?"
+        )
+
+
+@audit.command("head", short_help="Print a signed head, to keep elsewhere.")
+@with_settings
+def print_head(settings: Settings) -> None:
+    """Print the chain's newest place as signed JSON. Keep it elsewhere, for `verify --head`."""
+    with open_admin(settings) as admin:
+        head = admin.head()
+    if not head["seq"]:
+        warn(f"The tenant {settings.tenant} has no events, so this head proves nothing. Is --tenant right?")
+    print_json(head)
+
+
+@audit.command("public-key", short_help="Print the key that checks this memory's signatures.")
+@with_settings
+def print_public_key(settings: Settings) -> None:
+    """Print the Ed25519 public key, in hex. It is no secret."""
+    with open_admin(settings) as admin:
+        key = admin.public_key()
+    if settings.as_json:
+        print_json({"public_key": key})
+    else:
+        click.echo(key)
 
 
 def show_events(screen: Screen, events: Sequence[gm.Event]) -> None:
@@ -63,14 +149,53 @@ def show_events(screen: Screen, events: Sequence[gm.Event]) -> None:
 
 
 def show_verification(screen: Screen, tenant: str, result: gm.Verification) -> None:
-    if not result.ok:
+    if not result.ok and result.first_bad is None:
+        screen.say(("BROKEN", "bold red"), f": {result.problem}")
+    elif not result.ok:
         screen.say((f"BROKEN at event {result.first_bad}", "bold red"), f" of the tenant {tenant}.")
         screen.say(f"{result.problem} {counted(result.events, 'event')} before it passed.")
     elif result.events:
         events = counted(result.events, "event")
         screen.say(("OK", "bold green"), f": the chain of the tenant {tenant} is intact ({events} verified).")
+        if result.trimmed:
+            screen.say(
+                f"It begins at a signed anchor: {counted(result.trimmed, 'older event')} had been trimmed."
+            )
     else:
         screen.say(f"The tenant {tenant} has no events to verify. Is --tenant right?")
+
+
+def _key(given: str) -> str:
+    if re.fullmatch(r"[0-9a-fA-F]{64}", given.strip()):
+        return given
+    try:
+        with Path(given).open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_LONGEST_KEY_FILE)
+    except OSError as error:
+        raise CommandError(
+            f"--public-key is neither 64 hexadecimal digits nor a file that can be read: {error.strerror}."
+        ) from None
+
+
+def _require_tenant(settings: Settings, found: str | None) -> None:
+    """One key signs for every tenant, so a good signature does not say that it is the one meant."""
+    if found is not None and settings.tenant not in (found, Settings.tenant):
+        raise CommandError(f"The file is of the tenant {found}, not {settings.tenant}.")
+
+
+@contextmanager
+def _progress(doing: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar that appears once the total is known."""
+    with ExitStack() as stack:
+        advance, shown = None, 0
+
+        def show(done: int, total: int) -> None:
+            nonlocal advance, shown
+            advance = advance or stack.enter_context(progress_bar(doing, total, "events"))
+            advance(done - shown)
+            shown = done
+
+        yield show
 
 
 def _cells(event: gm.Event) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import rfc8785
@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 EVENT_FORMAT = 1
 # Longer than the 32-byte hash that an event's signature covers, so neither can pass for the other.
 _STATEMENT_PREFIX = b"governed-memory signed statement\n"
+_REWRITTEN = "It is not the event that the kept head names: the chain was rewritten from here or earlier."
 _ENCODER = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"))
 
 
@@ -35,6 +36,9 @@ class Link(NamedTuple):
         return Head(self.seq, hashlib.sha256(self.body).hexdigest())
 
 
+UNREADABLE = Link(0, b"", b"")
+
+
 class Anchor(NamedTuple):
     """A signed statement that a chain may be checked from `head` on, without the events before it."""
 
@@ -44,12 +48,20 @@ class Anchor(NamedTuple):
 
 @dataclass(frozen=True)
 class Verification:
-    """True only when the chain is whole. `events` counts those that passed."""
+    """True only when the chain is whole. `events` counts those that passed.
+
+    Attributes:
+        trimmed: How many events came before the anchor that the check began at.
+        records: In a live memory, the ids of records that were changed behind the kernel's back.
+    """
 
     ok: bool
     events: int
     first_bad: int | None = None
     problem: str | None = None
+    tenant: str | None = field(default=None, compare=False)
+    trimmed: int = field(default=0, compare=False)
+    records: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return self.ok
@@ -71,40 +83,63 @@ def statement_is_signed(
 ) -> bool:
     try:
         return _is_signed(public_key, bytes.fromhex(signature), _statement(kind, fields))
-    except ValueError:
+    except (ValueError, RecursionError):
         # Not hex, or fields that could never have been signed.
         return False
 
 
 def sign_anchor(key: Ed25519PrivateKey, tenant: str, head: Head) -> Anchor:
-    return Anchor(head, key.sign(_anchor_statement(tenant, head)))
+    return Anchor(head, key.sign(_statement("anchor", {"tenant": tenant, **head._asdict()})))
+
+
+def anchor_is_signed(key: Ed25519PublicKey, tenant: str, anchor: Anchor) -> bool:
+    return statement_is_signed(
+        key, "anchor", {"tenant": tenant, **anchor.head._asdict()}, anchor.signature.hex()
+    )
 
 
 def verify(
-    key: Ed25519PublicKey, tenant: str, links: Iterable[Link], end: Head, anchor: Anchor | None = None
+    key: Ed25519PublicKey,
+    tenant: str,
+    links: Iterable[Link],
+    end: Head,
+    anchor: Anchor | None = None,
+    kept: Head | None = None,
 ) -> Verification:
-    """Check, in constant memory, that `links` lead from the start or `anchor` exactly to `end`."""
+    """Check, in constant memory, that `links` lead from the start or `anchor`, through `kept`, to `end`."""
+    if anchor and not anchor_is_signed(key, tenant, anchor):
+        return Verification(False, 0, anchor.head.seq, "The anchor's signature does not match.", tenant)
     start = head = anchor.head if anchor else Head()
+    kept = kept or Head()
 
     def broken(problem: str, seq: int) -> Verification:
-        return Verification(False, max(seq - start.seq - 1, 0), seq, problem)
+        return Verification(False, max(seq - start.seq - 1, 0), seq, problem, tenant, start.seq)
 
-    if anchor and not _is_signed(key, anchor.signature, _anchor_statement(tenant, start)):
-        return broken("The anchor's signature does not match.", start.seq)
+    if 0 < kept.seq < start.seq:
+        return broken("The kept head names it, but it was trimmed, so the two cannot be compared.", kept.seq)
+    if start.seq == kept.seq and start != kept:
+        return broken(_REWRITTEN, kept.seq)
     for link in links:
-        if problem := _fault(key, tenant, head, link):
+        if problem := fault(key, tenant, head, link):
             return broken(problem, head.seq + 1)
         head = link.head
+        if head.seq == kept.seq and head != kept:
+            return broken(_REWRITTEN, kept.seq)
     if head.seq < end.seq:
         return broken("It is missing: the chain ends before its recorded head.", head.seq + 1)
     if head.seq > end.seq:
         return broken("It lies beyond the recorded head.", end.seq + 1)
     if head != end:
         return broken("It is not the event that the recorded head names.", end.seq)
-    return Verification(True, head.seq - start.seq)
+    if head.seq < kept.seq:
+        return broken("It is missing: the chain ends before the kept head.", head.seq + 1)
+    return Verification(True, head.seq - start.seq, tenant=tenant, trimmed=start.seq)
 
 
-def _fault(key: Ed25519PublicKey, tenant: str, head: Head, link: Link) -> str | None:
+def fault(key: Ed25519PublicKey, tenant: str, head: Head, link: Link) -> str | None:
+    """Why `link` is not the event after `head`."""
+    if link == UNREADABLE:
+        return "It is unreadable."
     if link.seq != head.seq + 1:
         return "It is missing."
     if not _is_signed(key, link.signature, hashlib.sha256(link.body).digest()):
@@ -119,10 +154,6 @@ def _statement(kind: str, fields: Mapping[str, Any]) -> bytes:
     if "kind" in fields or "signature" in fields:
         raise ValueError('A statement has no field of its own called "kind" or "signature".')
     return _STATEMENT_PREFIX + rfc8785.dumps({**fields, "kind": kind})
-
-
-def _anchor_statement(tenant: str, head: Head) -> bytes:
-    return _canonical({"anchor": head.seq, "hash": head.hash, "tenant": tenant})
 
 
 def _canonical(value: Mapping[str, Any]) -> bytes:

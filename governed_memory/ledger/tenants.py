@@ -1,15 +1,18 @@
 """A tenant's row and its audit chain."""
 
 import hmac
+import json
 from collections.abc import Iterator, Mapping
+from datetime import datetime
+from itertools import islice
 from typing import Any
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select, update
 
 from governed_memory.errors import TamperedError
 from governed_memory.kernel import chain
-from governed_memory.kernel.chain import Head, Link
-from governed_memory.ledger.schema import events, tenants
+from governed_memory.kernel.chain import Anchor, Head, Link
+from governed_memory.ledger.schema import anchors, events, tenants
 from governed_memory.ledger.sql import Sql
 
 _PAGE = 1_000
@@ -17,6 +20,8 @@ _READ = select(tenants).where(tenants.c.name == bindparam("name"))
 _LOCK = _READ.with_for_update()
 _SAVE = update(tenants).where(tenants.c.name == bindparam("of"))
 _APPEND = insert(events)
+_ANCHOR = select(anchors).where(anchors.c.tenant == bindparam("tenant"))
+_TRIM = delete(events).where(events.c.tenant == bindparam("of"), events.c.seq <= bindparam("until"))
 _EVENT = select(events).where(events.c.tenant == bindparam("tenant"), events.c.seq == bindparam("seq"))
 _EVENTS = (
     select(events.c.seq, events.c.body, events.c.signature)
@@ -31,6 +36,8 @@ class Tenant:
 
     def __init__(self, sql: Sql, *, lock: bool) -> None:
         self._sql = sql
+        self.name = sql.tenant
+        self._is_locked = lock
         self._appended: list[Link] = []
         self.head = Head()
         self.revision = 0
@@ -81,6 +88,43 @@ class Tenant:
             if link.seq > self.head.seq and Tenant(self._sql, lock=False).head.seq > self.head.seq:
                 return
             yield link
+
+    def anchor(self) -> Anchor | None:
+        """The last event that was trimmed."""
+        row = self._sql.first(_ANCHOR, tenant=self._sql.tenant)
+        if row is None:
+            return None
+        return Anchor(
+            Head(row.seq if isinstance(row.seq, int) else 0, str(row.hash)), _as_bytes(row.signature)
+        )
+
+    def trim(self, before: datetime, most: int) -> int:
+        """Delete up to `most` of the oldest events from before that time, and return how many went.
+
+        It never takes the head, and stops at a broken link: a new anchor would hide the break.
+        """
+        assert self._is_locked, "Trimming needs the tenant's lock."
+        self.require_authentic()
+        name, signing, anchor = self._sql.tenant, self._sql.keyring.signing, self.anchor()
+        key = signing.public_key()
+        if anchor and not chain.anchor_is_signed(key, name, anchor):
+            return 0
+        start = last = anchor.head if anchor else Head()
+        for link in islice(self.links(), most):
+            if chain.fault(key, name, last, link) or link.seq >= self.head.seq:
+                break
+            if datetime.fromisoformat(json.loads(link.body)["time"]) >= before:
+                break
+            last = link.head
+        if last != start:
+            row = {
+                "tenant": name,
+                **last._asdict(),
+                "signature": chain.sign_anchor(signing, name, last).signature,
+            }
+            self._sql.upsert(anchors, [row], "seq", "hash", "signature")
+            self._sql.run(_TRIM, [{"of": name, "until": last.seq}])
+        return last.seq - start.seq
 
     def flush(self) -> None:
         if not self._appended:

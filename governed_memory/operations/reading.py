@@ -92,12 +92,14 @@ def get(call: Call, caller: Caller, scope: Scope, addresses: Sequence[Address]) 
     with visiting(call, caller) as visit:
         visit.ledger.records.get_many(address.id for address in addresses if address.id)
         objections = Objections()
-        permitted = [
-            _permitted(visit, scope, _candidates(visit, address), objections) for address in addresses
-        ]
-        found = [next(iter(records), None) for records in permitted]
-        shown = {record.id: record for record in _hand_over(visit, scope, filter(None, found), objections)}
+        found = [find(visit, scope, address, objections) for address in addresses]
+        shown = {record.id: record for record in hand_over(visit, scope, filter(None, found), objections)}
         return Results((shown[record.id] if record else None for record in found), objections.totals)
+
+
+def find(visit: Visit, scope: Scope, address: Address, objections: Objections) -> RecordCopy | None:
+    """The nearest record at the address that passes the gate."""
+    return next(iter(_permitted(visit, scope, _candidates(visit, address), objections)), None)
 
 
 def history(call: Call, caller: Caller, scope: Scope, address: Address) -> Results[Record]:
@@ -108,7 +110,7 @@ def history(call: Call, caller: Caller, scope: Scope, address: Address) -> Resul
             versions = versions or list(
                 _permitted(visit, scope, visit.ledger.records.versions(slot), objections)
             )
-        return Results(_hand_over(visit, scope, versions, objections), objections.totals)
+        return Results(hand_over(visit, scope, versions, objections), objections.totals)
 
 
 def _read_proposed(
@@ -157,7 +159,7 @@ def _read_proposed(
                 records = list(_permitted(visit, scope, stored, Objections()))
                 if len(records) < len(proposed) and attempts_left:
                     raise _Stale
-                return _hand_over(visit, scope, records, objections), objections.totals
+                return hand_over(visit, scope, records, objections), objections.totals
         except _Stale:
             continue
 
@@ -205,7 +207,7 @@ def _permitted(
             yield record
 
 
-def _hand_over(
+def hand_over(
     visit: Visit, scope: Scope, permitted: Iterable[RecordCopy], objections: Objections
 ) -> list[Record]:
     """Audit the read, and let the conversation take on the labels of what it gets."""
