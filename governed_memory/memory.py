@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Self
 
+from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
 from governed_memory.admin import Admin
@@ -46,6 +47,7 @@ class GovernedMemory:
         key: The master key, 32 or more random characters or bytes. The default is `GOVERNED_MEMORY_KEY`,
             else a file in the folder.
         tracer_provider: The default is OpenTelemetry's global one.
+        meter_provider: Likewise, for metrics.
         cache_records: How many decrypted records the index keeps in memory, over all spaces.
         clock: Gives the time, for tests of expiry.
     """
@@ -61,6 +63,7 @@ class GovernedMemory:
         exact_below: int = 1_000,
         key: str | bytes | None = None,
         tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
         cache_records: int = 150_000,
         clock: Callable[[], datetime] | None = None,
     ) -> None:
@@ -68,12 +71,12 @@ class GovernedMemory:
         scanning = checked_scanners(scanners)
         vectorizer = Vectorizer(resolve_embedder(embedder))
         limits = checked_count(exact_below, "exact_below"), checked_count(cache_records, "cache_records")
+        telemetry = Telemetry(tracer_provider, meter_provider)
         index = HybridIndex(chroma, *limits)
         ledger = Ledger(location, key)
+        telemetry.gauge(ledger, index)
         clock = clock or partial(datetime.now, UTC)
-        self._core = Core(
-            ledger, index, vectorizer, rules, Telemetry(tracer_provider), clock, scanners=scanning
-        )
+        self._core = Core(ledger, index, vectorizer, rules, telemetry, clock, scanners=scanning)
         self._embedder = embedder
         self._finders: dict[Callable[[], CallSite | None], None] = {}
         # Without embedder= the check waits for the first vector, so that auditing needs no model.
@@ -192,6 +195,7 @@ class GovernedMemory:
             self._core.index.load_chroma(spaces)
 
     def close(self) -> None:
+        self._core.telemetry.close()
         self._core.index.close()
         self._core.ledger.close()
 
