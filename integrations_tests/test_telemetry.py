@@ -2,7 +2,7 @@ import pytest
 from opentelemetry.trace import StatusCode, format_trace_id
 
 from governed_memory import Denied, InvalidInput
-from integrations_tests.support import JANE
+from integrations_tests.support import DANA, JANE
 
 KIND = "openinference.span.kind"
 
@@ -104,3 +104,57 @@ async def test_spans_nest_under_the_applications_and_events_name_its_trace(chat,
     assert children == ["upsert_memory", "search_memory"]
     traces = [event.body["trace"] for event in admin.events(last=2)]
     assert traces == [format_trace_id(request.context.trace_id)] * 2
+
+
+def named(spans, name):
+    (span,) = [span for span in spans.get_finished_spans() if span.name == name]
+    return span, {key.removeprefix("governed_memory."): value for key, value in span.attributes.items()}
+
+
+def test_a_denial_stands_out_and_says_why(memory, admin, spans):
+    chat = memory.current_conversation(JANE, adapter="mine", thread="t")
+    chat.observe("email")
+    decision = chat.authorize("send_email")
+    span, said = named(spans, "deny action.tainted")
+    assert (span.status.status_code, span.status.description) == (StatusCode.ERROR, decision.reason)
+    assert decision.remedy and (said["reason"], said["remedy"]) == (decision.reason, decision.remedy)
+    assert (said["origins"], said["purpose"], said["adapter"]) == (("email",), "support", "mine")
+    (event,) = admin.events(last=1)
+    assert (said["seq"], format_trace_id(span.context.trace_id)) == (event.seq, event.body["trace"])
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "count"),
+    [
+        ("enforce", "withhold trust.untrusted", "withheld"),
+        ("monitor", "allow trust.untrusted", "would_withhold"),
+    ],
+)
+def test_a_search_names_its_documents_and_why_others_are_missing(open_memory, spans, mode, name, count):
+    memory = open_memory({"mode": mode}, tracer_provider=spans.provider)
+    memory.conversation(JANE).write_many(["black tea", "white tea"], source="email")
+    memory.conversation(JANE).write("green tea")
+    hits = memory.conversation(JANE).search("tea")
+    _, search = named(spans, "search_memory")
+    for at, hit in enumerate(hits):
+        document = f"retrieval.documents.{at}.document"
+        assert (search[f"{document}.id"], search[f"{document}.score"]) == (hit.record.id, hit.score)
+    span, said = named(spans, name)
+    assert search[count] == said[count] == 2 and span.status.status_code is StatusCode.UNSET
+    assert (said["reason"], said["remedy"]) == (hits.decisions[0].reason, hits.decisions[0].remedy)
+
+
+def test_each_held_tool_has_its_own_decision(open_memory, spans):
+    policy = {"actions": {name: {"otherwise": "review"} for name in ("refund", "escalate")}}
+    chat = open_memory(policy, tracer_provider=spans.provider).conversation(JANE)
+    chat.hold_tools([("refund", {}, "1"), ("escalate", {}, "2")], after=["read_email"])
+    held = [span for span in spans.get_finished_spans() if span.name == "hold action.tainted"]
+    assert [span.attributes["governed_memory.action"] for span in held] == ["refund", "escalate"]
+
+
+def test_with_no_provider_the_applications_span_is_named_but_untouched(open_memory, spans):
+    memory = open_memory()
+    with spans.provider.get_tracer("app").start_as_current_span("request") as request:
+        memory.conversation(JANE).write("tea")
+        assert request.is_recording() and not request.attributes
+    assert memory.admin(DANA).events()[-1].body["trace"] == format_trace_id(request.context.trace_id)
