@@ -7,6 +7,7 @@ except ModuleNotFoundError as error:
 
 from langchain_governed_memory.guard.callback import GuardCallback
 from langchain_governed_memory.guard.middleware import GuardMiddleware
+from langchain_governed_memory.importing import import_chroma
 from langchain_governed_memory.principals import principal_from
 from langchain_governed_memory.retrievers import GovernedRetriever, guard_retriever
 from langchain_governed_memory.vector_store import GovernedVectorStore
@@ -17,5 +18,6 @@ __all__ = [
     "GuardCallback",
     "GuardMiddleware",
     "guard_retriever",
+    "import_chroma",
     "principal_from",
 ]

@@ -2,6 +2,7 @@
 
 from mem0_governed_memory.async_memory import AsyncMemory
 from mem0_governed_memory.guard import guard_client
+from mem0_governed_memory.importing import import_mem0
 from mem0_governed_memory.memory import Memory
 
-__all__ = ["AsyncMemory", "Memory", "guard_client"]
+__all__ = ["AsyncMemory", "Memory", "guard_client", "import_mem0"]

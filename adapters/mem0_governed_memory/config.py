@@ -47,8 +47,8 @@ def read_config(config: object) -> Config:
     if "vector_store" in sections:
         raise InvalidInput(
             "The config names a vector_store, whose memories would be left behind. Remove the section, and "
-            'copy them in as "Import a Mem0 store" in docs/mem0.md shows; or keep the store where it is, '
-            "with guard_client."
+            "copy them in with import_mem0 or `governed-memory import --from mem0`; or keep the store where "
+            "it is, with guard_client."
         )
     for name in _INSTRUCTIONS:
         if not isinstance(sections.get(name, ""), str):

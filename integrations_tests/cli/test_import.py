@@ -62,7 +62,7 @@ def test_a_shared_space_needs_no_user(run, run_json, audience, reader):
     ("name", "content", "cause"),
     [
         ("a.pdf", b"%PDF", ".pdf files are not supported"),
-        ("a.csv", b"a,b", ".csv files are not supported"),
+        ("a.csv", b"a,secret", "--text-field"),
         ("latin.txt", "a\nsecret café".encode("cp1252"), "not UTF-8 text (line 2)"),
         ("wide.txt", "secret".encode("utf-16"), "not UTF-8"),
         ("bare.txt", "secret".encode("utf-16-le"), "UTF-16"),

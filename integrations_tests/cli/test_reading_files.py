@@ -1,7 +1,9 @@
+from io import StringIO
+
 import pytest
 
-from governed_memory.cli.files import read_all
-from governed_memory.cli.paragraphs import markdown_paragraphs, text_paragraphs
+from governed_memory import GovernedMemory, Principal
+from governed_memory.cli.importing.paragraphs import markdown_paragraphs, text_paragraphs
 
 DOCUMENT = "# Café\n\nOne\nparagraph.\n\n```\na\n\nb\n```\n\nLast.\n"
 
@@ -17,10 +19,13 @@ DOCUMENT = "# Café\n\nOne\nparagraph.\n\n```\na\n\nb\n```\n\nLast.\n"
         "\n\n" + DOCUMENT.rstrip(),
     ],
 )
-def test_however_a_file_was_saved_it_gives_the_same_records(tmp_path, saved):
+def test_however_a_file_was_saved_it_gives_the_same_records(tmp_path, run, saved):
     path = tmp_path / "NOTES.MD"
     path.write_bytes(saved.encode())
-    assert read_all([path]) == {path: ["# Café\n\nOne\nparagraph.", "```\na\n\nb\n```", "Last."]}
+    run("import NOTES.MD --source user --user jane")
+    with GovernedMemory("memory") as memory:
+        stored = [record.text for record in memory.conversation(Principal("jane")).list()]
+    assert stored == ["# Café\n\nOne\nparagraph.", "```\na\n\nb\n```", "Last."]
 
 
 @pytest.mark.parametrize(
@@ -40,12 +45,12 @@ def test_however_a_file_was_saved_it_gives_the_same_records(tmp_path, saved):
     ],
 )
 def test_markdown_keeps_together_what_belongs_together(paragraphs):
-    assert markdown_paragraphs("\n\n".join(paragraphs) + "\n") == paragraphs
+    assert [*markdown_paragraphs(StringIO("\n\n".join(paragraphs) + "\n"))] == paragraphs
 
 
 def test_a_heading_starts_a_record_and_a_divider_is_none():
-    assert markdown_paragraphs("a\n# B\nb\n\n---\n\nc") == ["a", "# B\nb", "c"]
+    assert [*markdown_paragraphs(StringIO("a\n# B\nb\n\n---\n\nc"))] == ["a", "# B\nb", "c"]
 
 
 def test_plain_text_has_no_markup():
-    assert text_paragraphs("# a\n\n~~~~\n\nb") == ["# a", "~~~~", "b"]
+    assert [*text_paragraphs(StringIO("# a\n\n~~~~\n\nb"))] == ["# a", "~~~~", "b"]

@@ -1,7 +1,7 @@
-"""Cuts text into records. Lines end in a bare line feed by the time they get here."""
+"""Cuts lines of text into records."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 # Any indent, and a list marker, since a fence may sit inside a list item.
@@ -11,29 +11,25 @@ _UNDERLINE = re.compile(r" {0,3}(?:=+|-+)$")
 _DIVIDER = re.compile(r" {0,3}([-*_])(?: *\1){2,}$")
 
 
-def text_paragraphs(text: str) -> list[str]:
-    return ["\n".join(lines) for has_text, lines in groupby(_lines(text), key=bool) if has_text]
+def text_paragraphs(lines: Iterable[str]) -> Iterator[str]:
+    return ("\n".join(group) for has_text, group in groupby(map(str.rstrip, lines), key=bool) if has_text)
 
 
-def markdown_paragraphs(text: str) -> list[str]:
+def markdown_paragraphs(lines: Iterable[str]) -> Iterator[str]:
     """A fenced code block stays whole, and headings stay with the paragraph after them."""
-    paragraphs: list[str] = []
     pending: list[str] = []
-    for block in _blocks(_lines(text)):
+    for block in _blocks(map(str.rstrip, lines)):
         if len(block) == 1 and _DIVIDER.match(block[0]):
             continue
         pending.append("\n".join(block).rstrip())
         if not _is_heading(block):
-            paragraphs.append("\n\n".join(pending))
+            yield "\n\n".join(pending)
             pending = []
-    return [*paragraphs, "\n\n".join(pending)] if pending else paragraphs
+    if pending:
+        yield "\n\n".join(pending)
 
 
-def _lines(text: str) -> list[str]:
-    return [line.rstrip() for line in text.split("\n")]
-
-
-def _blocks(lines: list[str]) -> Iterator[list[str]]:
+def _blocks(lines: Iterable[str]) -> Iterator[list[str]]:
     block: list[str] = []
     fence: str | None = None
     for line in lines:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import governed_memory as gm
+from governed_memory.cli.importing.request import Request
 from governed_memory.cli.terminal import Screen, counted, styled
+from governed_memory.importing import ImportResult, Problem
 
 _FLAGGED_SHOWN = 10
 _HOW_TO_APPLY = "Store a policy with `governed-memory policy set FILE`, or pass --policy FILE each time."
@@ -22,52 +23,78 @@ class Notice:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """Each paragraph is stored, repeated or held. Any of those may be flagged as well."""
+    """Each item is stored, repeated, held, expired or refused. A dry run cannot know the trust."""
 
+    dry_run: bool
     files: int
     paragraphs: int
+    total: int
     stored: int
     repeated: int
     held: int
+    expired: int
+    refused: int
     flagged: int
     source: str
-    trust: gm.Trust
+    trust: gm.Trust | None
     audience: str
     purposes: list[str]
     flagged_records: list[dict[str, str | None]]
+    problems: list[Problem]
     notices: list[Notice]
 
 
-def summarise(records: Sequence[gm.Record], policy: gm.Policy, *, files: int) -> Summary:
-    outcomes = Counter(map(_outcome, records))
-    flagged = [record for record in records if record.label.flagged]
-    first = records[0]
+def summarise(
+    result: ImportResult, policy: gm.Policy | None, request: Request, *, files: int, paragraphs: int
+) -> Summary:
+    purposes = ["*"] if "*" in request.purposes else sorted(set(request.purposes))
+    notices = [
+        Notice(f"{counted(count, 'record')} must be reviewed first: {cause}")
+        for cause, count in result.holds.items()
+    ]
+    if policy:
+        notices[:0] = [
+            *_trust_notices(request.source, policy),
+            *_purpose_notices(request.source, purposes, policy),
+        ]
     return Summary(
+        dry_run=policy is None,
         files=files,
-        paragraphs=len(records),
-        stored=outcomes["stored"],
-        repeated=outcomes["repeated"],
-        held=outcomes["held"],
-        flagged=len(flagged),
-        source=first.source,
-        trust=policy.trust_in_origin(first.source),
-        audience=first.audience,
-        purposes=sorted(first.label.purposes),
-        flagged_records=[{"id": record.id, "ref": record.ref} for record in flagged],
-        notices=[
-            *_trust_notices(first.source, policy),
-            *_purpose_notices(first, policy),
-            *_hold_notices(records),
-        ],
+        paragraphs=paragraphs,
+        total=result.total,
+        stored=result.stored,
+        repeated=result.repeated,
+        held=result.held,
+        expired=result.expired,
+        refused=result.refused,
+        flagged=result.flagged,
+        source=request.source,
+        trust=policy.trust_in_origin(request.source) if policy else None,
+        audience=request.audience,
+        purposes=purposes,
+        flagged_records=[{"id": id, "ref": ref} for id, ref in result.flagged_records],
+        problems=result.problems,
+        notices=notices,
     )
 
 
 def show_summary(summary: Summary) -> None:
     screen = Screen()
+    noun = "paragraph" if 0 < summary.paragraphs == summary.total else "item"
+    found = counted(summary.total, noun) + f" in {counted(summary.files, 'file')}" * bool(summary.files)
+    expired = f", {summary.expired:,} expired" * bool(summary.expired)
+    refused = (f", {summary.refused:,} refused" * bool(summary.refused), "red")
+    if summary.trust is None:
+        repeated = f", {summary.repeated:,} repeated" * bool(summary.repeated)
+        screen.say(f"{found}: ", (f"{summary.stored:,} ready", "bold"), repeated, expired, refused, ".")
+        screen.say("This was a dry run. The memory was not opened, so it may have some of them already.")
+        return
     screen.say(
-        f"{counted(summary.paragraphs, 'paragraph')} in {counted(summary.files, 'file')}: ",
+        f"{found}: ",
         (f"{summary.stored:,} stored", "bold"),
-        f", {summary.repeated:,} repeated, {summary.held:,} held, {summary.flagged:,} flagged.",
+        f", {summary.repeated:,} repeated, {summary.held:,} held, {summary.flagged:,} flagged{expired}",
+        refused,
+        ".",
     )
     purposes = "any" if summary.purposes == ["*"] else ", ".join(summary.purposes)
     screen.say(
@@ -79,7 +106,7 @@ def show_summary(summary: Summary) -> None:
         screen.blank()
         screen.say(("The injection scanner flagged these, which makes them untrusted:", "yellow"))
         for record in summary.flagged_records[:_FLAGGED_SHOWN]:
-            screen.row(f"  {record['id']}  {record['ref']}")
+            screen.row(f"  {record['id']}  {record['ref'] or ''}")
         if summary.flagged > _FLAGGED_SHOWN:
             screen.say(f"and {summary.flagged - _FLAGGED_SHOWN:,} more, which --json lists.", indent=2)
         screen.say("Read them with `search --include-untrusted`.")
@@ -91,13 +118,6 @@ def show_summary(summary: Summary) -> None:
     if any(notice.policy_line for notice in summary.notices):
         screen.blank()
         screen.say(_HOW_TO_APPLY, " There is no need to import again.")
-
-
-def _outcome(record: gm.Record) -> str:
-    if record.status is gm.Status.HELD:
-        return "held"
-    is_repeat = record.decision is not None and record.decision.rule is gm.Rule.VERSION_REPEAT
-    return "repeated" if is_repeat else "stored"
 
 
 def _trust_notices(source: str, policy: gm.Policy) -> Iterator[Notice]:
@@ -117,24 +137,14 @@ def _trust_notices(source: str, policy: gm.Policy) -> Iterator[Notice]:
     )
 
 
-def _purpose_notices(record: gm.Record, policy: gm.Policy) -> Iterator[Notice]:
+def _purpose_notices(source: str, purposes: list[str], policy: gm.Policy) -> Iterator[Notice]:
+    label = policy.exposure_to(source).label
     for purpose, rule in policy.purposes.items():
-        is_meant_for_it = purpose in record.label.purposes
-        if (
-            is_meant_for_it
-            and rule.sources is not None
-            and policy.origins_outside(record.label, rule.sources)
-        ):
+        if purpose in purposes and rule.sources is not None and policy.origins_outside(label, rule.sources):
             yield Notice(
                 f"The purpose {_toml(purpose)} may not use text from this source. To change that:",
-                f"[purposes.{_toml(purpose)}]\nsources = {_toml([*rule.sources, record.source])}",
+                f"[purposes.{_toml(purpose)}]\nsources = {_toml([*rule.sources, source])}",
             )
-
-
-def _hold_notices(records: Sequence[gm.Record]) -> Iterator[Notice]:
-    held = (record.decision for record in records if record.status is gm.Status.HELD)
-    for cause, count in Counter(map(str, held)).items():
-        yield Notice(f"{counted(count, 'record')} must be reviewed first: {cause}")
 
 
 def _toml(value: str | list[str]) -> str:

@@ -1,0 +1,1 @@
+"""Importing LangGraph's own stores and savers."""

@@ -1,0 +1,100 @@
+"""Importing a Mem0 store, so that `Memory` finds each memory under its old id."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Unpack
+
+from governed_memory import GovernedMemory, InvalidInput
+from governed_memory.importing import (
+    ImportOptions,
+    ImportResult,
+    IncomingRecord,
+    Problem,
+    chroma_rows,
+    import_items,
+    read_time,
+)
+from mem0_governed_memory.callers import user_for
+from mem0_governed_memory.directory import Directory, Entry
+from mem0_governed_memory.records import OWN_FIELDS, SECTION, callers_metadata, end_of, hash_of, key_of
+from mem0_governed_memory.scopes import scope_of
+
+Row = tuple[object, Mapping[str, Any]]
+
+_PAGE = 500
+_KEPT_APART = ("actor_id", "role", "attributed_to")
+_NOT_METADATA = {
+    *OWN_FIELDS,
+    *_KEPT_APART,
+    *("data", "hash", "text_lemmatized", "created_at", "updated_at", "expiration_date"),
+}
+
+
+def import_mem0(old: object, memory: GovernedMemory, **options: Unpack[ImportOptions]) -> ImportResult:
+    """Copy every memory of `old`: a `mem0.Memory` or `AsyncMemory`, or (id, payload) pairs from its store."""
+    rows = old if isinstance(old, Iterable) and not isinstance(old, str) else _rows(old)
+    purposes = options.get("purposes") or ()
+    options["purposes"] = purposes = (purposes,) if isinstance(purposes, str) else tuple(purposes)
+    purpose = next((name for name in purposes if name != "*"), options.get("purpose"))
+    directory = Directory(memory)
+
+    def file_ids(items: Sequence[IncomingRecord]) -> None:
+        entries = {item.where: Entry(scope_of(item.write["metadata"][SECTION]), purpose) for item in items}
+        directory.add(options.get("tenant", "default"), entries)
+
+    items = (_incoming(str(id), payload or {}) for id, payload in rows)
+    return import_items(items, memory, before_writing=file_ids, **options)
+
+
+def qdrant_rows(client: Any, collection: str) -> Iterator[Row]:
+    offset = None
+    while True:
+        points, offset = client.scroll(collection, limit=_PAGE, offset=offset, with_vectors=False)
+        yield from ((point.id, point.payload) for point in points)
+        if offset is None:
+            return
+
+
+def _rows(old: object) -> Iterable[Row]:
+    if (store := getattr(old, "vector_store", None)) is None:
+        raise InvalidInput(f"old must be a mem0.Memory, or (id, payload) pairs, not {type(old).__name__}.")
+    kinds = {cls.__module__ for cls in type(store).__mro__}
+    if "mem0.vector_stores.chroma" in kinds:
+        return ((id, payload) for id, _, payload in chroma_rows(store.collection))
+    if "mem0.vector_stores.qdrant" in kinds:
+        return qdrant_rows(store.client, store.collection_name)
+    return _listed(store)
+
+
+def _listed(store: Any) -> list[Row]:
+    """Mem0's own listing has no pages, so it is asked for more until it gives less."""
+    most = _PAGE
+    while True:
+        answer = store.list(filters=None, top_k=most)
+        # Some stores wrap the list in another.
+        rows = answer[0] if answer and isinstance(answer[0], list | tuple) else answer
+        if len(rows) < most:
+            return [(row.id, row.payload) for row in rows]
+        most *= 4
+
+
+def _incoming(id: str, payload: Mapping[str, Any]) -> IncomingRecord | Problem:
+    try:
+        if not any(scope := scope_of(payload)):
+            return Problem(id, "It has no owner: no user_id, agent_id or run_id.")
+        if not isinstance(text := payload.get("data"), str):
+            return Problem(id, 'It has no text under "data", where Mem0 keeps it.')
+        fields = {name: payload[name] for name in _KEPT_APART if payload.get(name) is not None}
+        metadata = callers_metadata({name: payload[name] for name in payload if name not in _NOT_METADATA})
+        created_at = read_time(payload.get("created_at"), "created_at")
+        write = {
+            "text": text,
+            "key": key_of(id),
+            "audience": scope.audience,
+            "metadata": {**metadata, SECTION: {**scope.ids, **fields, "hash": hash_of(text)}},
+            "created_at": created_at,
+            "updated_at": read_time(payload.get("updated_at"), "updated_at") or created_at,
+            "expires": end_of(payload.get("expiration_date")),
+        }
+    except InvalidInput as error:
+        return Problem(id, str(error))
+    return IncomingRecord(where=id, user=user_for(scope), write=write, origin="mem0")

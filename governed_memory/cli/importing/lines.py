@@ -1,0 +1,54 @@
+"""A file's text, a bounded piece at a time."""
+
+from collections.abc import Iterator
+from typing import TextIO
+
+from governed_memory.limits import MAX_TEXT_CHARS
+
+# Room for the longest text and the most metadata, with every character escaped.
+LONGEST_ITEM = 16 * MAX_TEXT_CHARS
+
+
+class BadFile(Exception):
+    """None of the file can be trusted to be read rightly. The message follows the file's name."""
+
+
+class Lines:
+    """Counts lines, and stops a reader that takes in more than one item can hold without calling `done`."""
+
+    def __init__(self, file: TextIO, encoding: str) -> None:
+        self._file, self._encoding = file, encoding
+        self._has_ended = True
+        self._taken = 0
+        self.number = 0
+
+    def __iter__(self) -> Iterator[str]:
+        return self.pieces(LONGEST_ITEM + 1)
+
+    def pieces(self, size: int) -> Iterator[str]:
+        """Lines, with those over `size` cut up."""
+        while piece := self._file.readline(size):
+            self.number += self._has_ended
+            self._has_ended = piece.endswith("\n")
+            self._taken += len(piece)
+            self._check(piece)
+            yield piece
+
+    def done(self) -> None:
+        self._taken = 0
+
+    def _check(self, piece: str) -> None:
+        cure = "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        if not piece.isascii():
+            try:
+                # Bytes that could not be decoded arrive as lone surrogates, so their line is known.
+                piece.encode()
+            except UnicodeEncodeError:
+                raise BadFile(f"is not {self._encoding} text (line {self.number}). {cure}") from None
+        if "\0" in piece:
+            raise BadFile(f"holds NUL bytes, so it is UTF-16 or not text. {cure}")
+        if self._taken > LONGEST_ITEM:
+            raise BadFile(
+                f"has a paragraph or row of over {LONGEST_ITEM:,} characters (line {self.number}). "
+                "Split it with blank lines, or into rows."
+            )

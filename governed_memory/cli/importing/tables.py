@@ -1,0 +1,144 @@
+"""The rows of CSV, JSON Lines and JSON files, each with its line, or with why it cannot be read."""
+
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from itertools import chain
+from typing import Any
+
+import ijson
+
+from governed_memory.cli.importing.lines import LONGEST_ITEM, BadFile, Lines
+from governed_memory.limits import MAX_NESTING
+
+Row = tuple[str, dict[str, Any] | str]
+
+_SEPARATORS = ",;\t|"
+_EXCELS_HINT = re.compile(r"sep=(.)\s*")
+_NO_OBJECT = "It is not a JSON object with fields."
+_PIECE = 2**16
+
+
+def folded(name: str) -> str:
+    """ "Created At" and "created_at" are one field."""
+    return "_".join(name.casefold().split())
+
+
+def csv_rows(lines: Lines, text_fields: Sequence[str]) -> Iterator[Row]:
+    csv.field_size_limit(LONGEST_ITEM)
+    source = iter(lines)
+    separator, header = _header(source, lines, text_fields)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+    while True:
+        lines.done()
+        first = lines.number + 1
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error:
+            fault = 'a quote that is not closed, or one inside a quoted cell that is not doubled ("")'
+            if lines.number > first:
+                raise BadFile(
+                    f"has {fault}, from line {first} on, so its rows cannot be told apart."
+                ) from None
+            yield f"line {first}", f"It has {fault}."
+            continue
+        # Files that were joined together repeat their header.
+        if any(cells) and [folded(cell.lstrip("\ufeff")) for cell in cells] != header:
+            yield f"line {first}", _named(cells, header)
+
+
+def json_lines_rows(lines: Lines) -> Iterator[Row]:
+    for line in lines:
+        lines.done()
+        if not line.strip():
+            continue
+        try:
+            value = json.loads(line.lstrip("\ufeff"))
+            row = value if isinstance(value, dict) else _NO_OBJECT
+        except json.JSONDecodeError as error:
+            row = f"It is not JSON, at column {error.colno}. JSON Lines has one whole object on each line."
+        except (RecursionError, ValueError):
+            row = "It is nested too deeply, or holds an enormous number."
+        yield f"line {lines.number}", row
+
+
+def json_rows(lines: Lines) -> Iterator[Row]:
+    """The items of an array, or objects that follow each other."""
+    depth, count, in_array = 0, 0, False
+    for event, value in _json_events(lines):
+        if depth == 0:
+            if event == ("end_array" if in_array else "start_array"):
+                in_array = not in_array
+                continue
+            count += 1
+            builder, where = ijson.ObjectBuilder(), f"line {lines.number}, item {count}"
+        builder.event(event, float(value) if isinstance(value, Decimal) else value)
+        depth += event.startswith("start_") - event.startswith("end_")
+        if depth > 2 * MAX_NESTING:
+            raise BadFile(f"is nested past the limit of {MAX_NESTING} levels (line {lines.number}).")
+        if depth == 0:
+            lines.done()
+            yield where, builder.value if isinstance(builder.value, dict) else _NO_OBJECT
+
+
+def _json_events(lines: Lines) -> Iterator[tuple[str, Any]]:
+    events = ijson.sendable_list()
+    parser = ijson.basic_parse_coro(events, multiple_values=True)
+    try:
+        for piece in lines.pieces(_PIECE):
+            parser.send(piece.encode())
+            yield from events
+            events.clear()
+        parser.close()
+    except (ijson.JSONError, ValueError):
+        # The parser's own message quotes the text.
+        raise BadFile(
+            f"is not valid JSON at line {lines.number}. Look there for a cut-off end, a stray or missing "
+            "comma or quote, a comment or NaN."
+        ) from None
+    yield from events
+
+
+def _header(source: Iterator[str], lines: Lines, text_fields: Sequence[str]) -> tuple[str, list[str]]:
+    """The separator is the one that makes the first line name the text's column."""
+    filled = (line for line in source if line.strip().strip(_SEPARATORS))
+    line, separators = next(filled, None), _SEPARATORS
+    if line and (hint := _EXCELS_HINT.fullmatch(line)):
+        line, separators = next(filled, None), hint[1]
+    if line is None:
+        raise BadFile("has no text. Leave it out.")
+    readings = [
+        (each, [folded(name) for name in chain(*csv.reader([line], delimiter=each, skipinitialspace=True))])
+        for each in separators
+    ]
+    if not (fitting := [each for each in readings if set(each[1]) & set(text_fields)]):
+        raise BadFile(
+            f"has no column {' or '.join(text_fields)} on line {lines.number}, which must be the header. "
+            "Remove any lines above the header, or name the text's column with --text-field."
+        )
+    separator, header = max(fitting, key=lambda reading: len(reading[1]))
+    for name, count in Counter(filter(None, header)).items():
+        if count > 1:
+            columns = [str(at + 1) for at, each in enumerate(header) if each == name]
+            raise BadFile(
+                f"has one name for columns {' and '.join(columns)} (line {lines.number}). Rename one."
+            )
+    return separator, header
+
+
+def _named(cells: list[str], header: list[str]) -> dict[str, Any] | str:
+    # A missing or an extra cell shifts the others, which could give the row to another user.
+    if any(header[len(cells) :]) or any(cells[len(header) :]):
+        return (
+            f"It has {len(cells)} cells, and the header has {len(header)}. "
+            "Give it one for each column, and quote any that holds the separator."
+        )
+    row = dict(zip(header, cells, strict=False))
+    if any(cell and not name for name, cell in zip(header, cells, strict=False)):
+        return "It has a value in a column with no name. Name the column in the header."
+    return {name: cell or None for name, cell in row.items() if name}

@@ -1,0 +1,27 @@
+"""Bringing existing data in. The adapters' `import_*` functions and the command line are built on this."""
+
+from governed_memory.importing.chroma import chroma_rows
+from governed_memory.importing.items import (
+    ImportOptions,
+    ImportResult,
+    Incoming,
+    IncomingConversation,
+    IncomingRecord,
+    Problem,
+    owner_of,
+)
+from governed_memory.importing.running import import_items
+from governed_memory.importing.times import read_time
+
+__all__ = [
+    "ImportOptions",
+    "ImportResult",
+    "Incoming",
+    "IncomingConversation",
+    "IncomingRecord",
+    "Problem",
+    "chroma_rows",
+    "import_items",
+    "owner_of",
+    "read_time",
+]

@@ -1,0 +1,112 @@
+"""What an import takes in, and what it gives back."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Required, TypedDict
+from uuid import UUID
+
+from governed_memory.state import StateTransaction
+
+MOST_LISTED = 10_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something that did not go in. `where` is a line or an id, and neither field holds its text."""
+
+    where: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class IncomingRecord:
+    """A record on its way in.
+
+    Attributes:
+        user: Its owner, which only a record for a shared space can do without.
+        write: Its "text" and its `WriteOptions`. The import sets the source and the purposes.
+        origin: The file or store that it is from. Only the same origin can later bring a new version.
+        renewed_at: When its `ttl` began.
+        returns: An import brings it back after a delete, with no need for `restore`.
+    """
+
+    where: str
+    user: str | None
+    write: Mapping[str, Any]
+    origin: str
+    renewed_at: datetime | None = None
+    returns: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class IncomingConversation:
+    """A conversation's state on its way in.
+
+    Attributes:
+        fingerprint: Changes whenever the original does.
+        outline: What `read_outline` gives once it is stored in an empty conversation.
+        read_outline: Sums up what a conversation holds of this kind; None if it holds nothing.
+    """
+
+    where: str
+    user: str | None
+    id: str
+    fingerprint: str
+    outline: str
+    read_outline: Callable[[StateTransaction], str | None]
+    store: Callable[[StateTransaction], None]
+
+
+Incoming = IncomingRecord | IncomingConversation | Problem
+
+
+@dataclass
+class ImportResult:
+    """Each item is stored, repeated, held, expired or refused. A stored or held one may be flagged too.
+
+    Attributes:
+        stored: In a dry run, the items that passed the checks.
+        repeated: Those that were imported before, whatever has become of them since.
+        expired: Those that had expired in the old store, and were left there.
+        problems: Why items were refused, for the first 10,000.
+        flagged_records: The id and ref of the first 10,000 flagged records.
+        holds: How many records are held for each cause.
+    """
+
+    stored: int = 0
+    repeated: int = 0
+    held: int = 0
+    expired: int = 0
+    refused: int = 0
+    flagged: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    flagged_records: list[tuple[str, str | None]] = field(default_factory=list)
+    holds: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def total(self) -> int:
+        return self.stored + self.repeated + self.held + self.expired + self.refused
+
+
+class ImportOptions(TypedDict, total=False):
+    """The options of every import; docs/importing.md describes each."""
+
+    source: Required[str]
+    tenant: str
+    purpose: str | None
+    purposes: Iterable[str] | None
+    dry_run: bool
+    restore: bool
+    on_progress: Callable[[int], None] | None
+    on_problem: Callable[[Problem], None] | None
+
+
+def owner_of(owner: str | Callable[..., object] | None, *item: object) -> str | None:
+    """An importer's `owner=` for one item. A function that looks up what is not there names nobody."""
+    try:
+        name = owner(*item) if callable(owner) else owner
+    except LookupError:
+        return None
+    return str(name) if isinstance(name, str | int | UUID) and not isinstance(name, bool) else None

@@ -1,0 +1,99 @@
+"""The one routine behind every import."""
+
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Unpack
+
+from governed_memory.errors import Conflict, Denied, InvalidInput
+from governed_memory.importing.conversations import import_conversation
+from governed_memory.importing.items import (
+    ImportOptions,
+    ImportResult,
+    Incoming,
+    IncomingConversation,
+    IncomingRecord,
+)
+from governed_memory.importing.job import Job
+from governed_memory.importing.records import BeforeWriting, Candidate, import_batch
+from governed_memory.kernel.principal import Principal
+from governed_memory.memory import GovernedMemory
+
+_BATCH = 128
+_BATCH_CHARS = 2_000_000
+
+
+def import_items(
+    items: Iterable[Incoming],
+    memory: GovernedMemory,
+    *,
+    caller: Principal | None = None,
+    before_writing: BeforeWriting | None = None,
+    **options: Unpack[ImportOptions],
+) -> ImportResult:
+    """Bring `items` in through the write gate, holding only a batch of them at a time.
+
+    Args:
+        caller: Who the audit chain names for items that have no owner. The default is the user "import".
+        before_writing: Is given the records of each batch that are about to be written.
+    """
+    job = Job(memory, options, caller)
+    advance = options.get("on_progress") or (lambda _: None)
+    batch: list[Candidate] = []
+    size = 0
+
+    def flush() -> None:
+        import_batch(job, batch, before_writing)
+        advance(len(batch))
+        batch.clear()
+
+    # A database with no name is a temporary file, which keeps a run's ids out of RAM.
+    with closing(sqlite3.connect("")) as seen:
+        seen.execute("CREATE TABLE keys (address TEXT PRIMARY KEY, content TEXT) WITHOUT ROWID")
+        for item in items:
+            if (candidate := _sort(job, item, seen)) is None:
+                advance(1)
+                continue
+            batch.append(candidate)
+            size += len(candidate.draft.everything_said)
+            if len(batch) >= _BATCH or size >= _BATCH_CHARS:
+                flush()
+                size = 0
+    if batch:
+        flush()
+    return job.result
+
+
+def _sort(job: Job, item: Incoming, seen: sqlite3.Connection) -> Candidate | None:
+    """Deal with the item, unless it is a record that has to wait for its batch."""
+    try:
+        if isinstance(item, IncomingRecord):
+            return _candidate(job, item, seen)
+        if not isinstance(item, IncomingConversation):
+            job.refuse(item.where, item.reason)
+        elif import_conversation(job, item):
+            job.result.stored += 1
+        else:
+            job.result.repeated += 1
+    except (InvalidInput, Denied, Conflict) as error:
+        job.refuse(item.where, error)
+    return None
+
+
+def _candidate(job: Job, item: IncomingRecord, seen: sqlite3.Connection) -> Candidate | None:
+    candidate = Candidate.checked(job, item)
+    if candidate.has_expired(job):
+        job.result.expired += 1
+        return None
+    if candidate.draft.key:
+        earlier = seen.execute("SELECT content FROM keys WHERE address = ?", [candidate.address]).fetchone()
+        if earlier and earlier[0] != candidate.fingerprint:
+            raise InvalidInput("An earlier item has the same id. Give each its own.")
+        if earlier:
+            job.result.repeated += 1
+            return None
+        seen.execute("INSERT INTO keys VALUES (?, ?)", [candidate.address, candidate.fingerprint])
+    if job.dry_run:
+        job.result.stored += 1
+        return None
+    return candidate
