@@ -1,1 +1,17 @@
 """Scanners that look at text before it is stored."""
+
+from governed_memory.detection.classifier import InjectionClassifier
+from governed_memory.detection.ensemble import InjectionEnsemble, InjectionRules
+from governed_memory.detection.hugging_face import HuggingFaceClassifier
+from governed_memory.detection.protocol import Finding, Scanner
+from governed_memory.detection.sensitive import SensitiveData
+
+__all__ = [
+    "Finding",
+    "HuggingFaceClassifier",
+    "InjectionClassifier",
+    "InjectionEnsemble",
+    "InjectionRules",
+    "Scanner",
+    "SensitiveData",
+]
