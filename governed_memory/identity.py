@@ -10,7 +10,7 @@ from governed_memory.errors import IdentityError
 from governed_memory.kernel.names import checked_name
 from governed_memory.kernel.policy import UNGUARDED
 from governed_memory.kernel.principal import Principal
-from governed_memory.operations.visit import Caller
+from governed_memory.operations.visit import Caller, Pin
 
 PrincipalSource = Principal | Callable[[Any], Principal | None]
 
@@ -26,6 +26,7 @@ class Run:
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     _generations: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
+    _pins: dict[str, Pin] = field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +97,8 @@ def identify(
         adapter=adapter,
         default_source="agent" if current or guards else UNGUARDED,
         generations=run._generations,
+        pins=run._pins,
+        outer=(current,) if current else (),
         is_lone_call=is_lone_call,
     )
 

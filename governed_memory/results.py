@@ -1,7 +1,7 @@
 """What calls return. Each is a copy: changing one changes nothing that is stored."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -129,14 +129,48 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """A version of a record that a conversation read at the audit event `event`.
+
+    `record` has the text as it was then and the status that it has now. It is None once purged or erased.
+    """
+
+    id: str
+    event: int
+    record: Record | None
+
+    def __str__(self) -> str:
+        now = f"version {self.record.version}, now {self.record.status}" if self.record else "since destroyed"
+        return f"It had read record {self.id} ({now}) at event {self.event}."
+
+
+@dataclass(frozen=True)
 class Explanation:
-    """Why an event's decision fell as it did. Each trail leads from the decision back to one cause."""
+    """Why an event's decision fell as it did. Each trail leads from the decision back to one cause.
+
+    `read` is, for an action, every version of a record that its conversation had read by then.
+    """
 
     event: Event
     summary: str
     trails: tuple[tuple[str, ...], ...]
     remedy: str
+    read: tuple[Reading, ...] = ()
 
     def __str__(self) -> str:
         trails = ["\n".join(f"  {step}" for step in trail) for trail in self.trails]
-        return "\n\n".join(filter(None, [self.summary, *trails, self.remedy]))
+        read = "\n".join(map(str, self.read))
+        return "\n\n".join(filter(None, [self.summary, *trails, read, self.remedy]))
+
+
+def as_json(value: object) -> Any:
+    """Any of the library's results, as JSON's types."""
+    if is_dataclass(value):
+        return {field.name: as_json(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(as_json, value))
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    return value.isoformat() if isinstance(value, datetime) else value

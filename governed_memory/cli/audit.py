@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 import governed_memory as gm
-from governed_memory.cli.documents import plain, print_json
+from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, shared_options, with_settings
@@ -67,7 +67,7 @@ def verify(settings: Settings, file: str | None, public_key: str | None, head: s
     _require_tenant(settings, result.tenant)
     tenant = result.tenant or settings.tenant
     if settings.as_json:
-        print_json({**plain(result), "tenant": tenant})
+        print_json({**gm.as_json(result), "tenant": tenant})
     else:
         show_verification(Screen(), tenant, result)
         if result.ok and head is not None:
@@ -151,6 +151,8 @@ def show_events(screen: Screen, events: Sequence[gm.Event]) -> None:
 def show_verification(screen: Screen, tenant: str, result: gm.Verification) -> None:
     if not result.ok and result.first_bad is None:
         screen.say(("BROKEN", "bold red"), f": {result.problem}")
+        for id in result.records:
+            screen.row(f"  {id}")
     elif not result.ok:
         screen.say((f"BROKEN at event {result.first_bad}", "bold red"), f" of the tenant {tenant}.")
         screen.say(f"{result.problem} {counted(result.events, 'event')} before it passed.")

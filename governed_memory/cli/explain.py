@@ -30,6 +30,11 @@ def show_explanation(screen: Screen, explanation: gm.Explanation) -> None:
         screen.blank()
         for number, step in enumerate(trail):
             screen.field("  <-" if number else "Trail", step, width=8)
+    for reading in explanation.read:
+        screen.blank()
+        screen.say(str(reading))
+        if reading.record:
+            screen.quote(reading.record.text, indent=2)
     if explanation.remedy:
         screen.blank()
         screen.field("Remedy", explanation.remedy, width=8)

@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 import click
 
 import governed_memory as gm
-from governed_memory.cli.documents import plain
 from governed_memory.cli.terminal import one_line, warn
 
 _WANTS_JSON = "governed_memory.wants_json"
@@ -35,7 +34,7 @@ class ReportingGroup(click.Group):
                 # These end --help too, which must not load the library to look up its errors.
                 raise
             except gm.Denied as denied:
-                _fail(ctx, denied, str(denied.decision), decision=plain(denied.decision))
+                _fail(ctx, denied, str(denied.decision), decision=gm.as_json(denied.decision))
             except (gm.GovernedMemoryError, CommandError) as error:
                 _fail(ctx, error, str(error))
 

@@ -21,7 +21,9 @@ def open_memory(settings: Settings, *, create: bool = False, key: str | None = N
     """Without `create`, a mistyped folder or database is an error and not a new, empty memory."""
     if not create:
         _require_memory(settings.location)
-    return gm.GovernedMemory(settings.location, policy=settings.policy, embedder=settings.embedder, key=key)
+    return gm.GovernedMemory(
+        settings.location, policy=settings.policy, embedder=settings.embedder, chroma=settings.chroma, key=key
+    )
 
 
 @contextmanager

@@ -16,6 +16,7 @@ _VARIABLES = {
     "location": "GOVERNED_MEMORY_LOCATION",
     "policy": "GOVERNED_MEMORY_POLICY",
     "tenant": "GOVERNED_MEMORY_TENANT",
+    "chroma": "GOVERNED_MEMORY_CHROMA",
 }
 _OPTIONS: dict[tuple[str, str], dict[str, Any]] = {
     ("--memory", "location"): {
@@ -24,6 +25,7 @@ _OPTIONS: dict[tuple[str, str], dict[str, Any]] = {
     },
     ("--policy", "policy"): {"metavar": "FILE", "help": "A TOML policy. Default: $GOVERNED_MEMORY_POLICY."},
     ("--embedder", "embedder"): {"metavar": "NAME", "help": "A sentence-transformers model."},
+    ("--chroma", "chroma"): {"metavar": "URL", "help": "A Chroma server. Default: $GOVERNED_MEMORY_CHROMA."},
     ("--tenant", "tenant"): {"metavar": "NAME", "help": 'Default: $GOVERNED_MEMORY_TENANT, else "default".'},
     ("--user", "user"): {"metavar": "NAME", "help": "Who is calling."},
     ("--purpose", "purpose"): {"metavar": "NAME", "help": "Why they are calling."},
@@ -39,6 +41,7 @@ class Settings:
     location: str = "./memory"
     policy: str | None = None
     embedder: str | None = None
+    chroma: str | None = None
     tenant: str = "default"
     user: str | None = None
     purpose: str | None = None

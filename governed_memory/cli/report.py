@@ -8,7 +8,7 @@ from datetime import timedelta
 import click
 
 import governed_memory as gm
-from governed_memory.cli.documents import plain, print_json
+from governed_memory.cli.documents import print_json
 from governed_memory.cli.opening import open_memory, operator, policy_in_force
 from governed_memory.cli.options import Settings, with_settings
 from governed_memory.cli.terminal import STYLES, Screen, counted
@@ -31,7 +31,7 @@ def report(settings: Settings, since: str | None) -> None:
         admin = memory.admin(operator(settings))
         summary = admin.report(since=timedelta(**{_UNITS[age[2]]: int(age[1])}) if age else since)
     if settings.as_json:
-        print_json({"tenant": settings.tenant, **plain(summary)})
+        print_json({"tenant": settings.tenant, **gm.as_json(summary)})
     else:
         _show(Screen(), settings.tenant, summary, has_policy=policy.hash != gm.Policy().hash)
 

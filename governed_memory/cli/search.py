@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import click
 
 import governed_memory as gm
-from governed_memory.cli.documents import plain, print_json
+from governed_memory.cli.documents import print_json
 from governed_memory.cli.opening import caller, open_memory, policy_in_force
 from governed_memory.cli.options import Settings, with_settings
 from governed_memory.cli.terminal import Screen, counted, styled
@@ -35,7 +35,7 @@ def search(settings: Settings, query: str, k: int, min_score: float | None, incl
     if settings.as_json:
         print_json(
             {
-                "hits": [{"score": hit.score, **plain(hit.record)} for hit in hits],
+                "hits": [{"score": hit.score, **gm.as_json(hit.record)} for hit in hits],
                 "withheld": hits.withheld,
                 "would_withhold": hits.would_withhold,
                 "decisions": hits.decisions,

@@ -210,6 +210,8 @@ class ChromaMirror:
         """Copy one batch, so that a huge space delays neither others nor the exit. True if more is left."""
         copy = self._copies.get(space.id)
         if copy is None or copy.space is not space:
+            if not len(space):
+                return False  # Or an erased space's collection would be made again.
             copy = self._copies[space.id] = self._attach(space)
         if copy.removals != space.removals:
             self._remove_dead(copy)

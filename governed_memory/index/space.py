@@ -150,6 +150,19 @@ class Space:
                 self._compact()
             self.revision = revision
 
+    def forget(self, ids: Set[str]) -> bool:
+        """Drop these records, and every trace of removed ones. Says whether anything went."""
+        with self.lock:
+            for id in self._row_of.keys() & ids:
+                self._remove(id)
+            if had_dead_rows := len(self._entries) > len(self):
+                self._compact()
+            return had_dead_rows
+
+    def holds_any(self, ids: Set[str]) -> bool:
+        with self.lock:
+            return any(entry.id in ids for entry in self._entries)
+
     def view(self, selection: Selection, query_terms: Sequence[str] | None = None) -> View:
         """With `query_terms`, only records that can be searched."""
         with self.lock:

@@ -36,6 +36,7 @@ class Status(StrEnum):
 
 
 LIVE = frozenset({Status.ACTIVE, Status.HELD})
+ONCE_CURRENT = frozenset({Status.ACTIVE, Status.SUPERSEDED, Status.RETRACTED})
 
 
 @dataclass(frozen=True)

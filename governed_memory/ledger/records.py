@@ -33,7 +33,14 @@ _PURGED = select(records.c.id).where(
 _MOVED = select(records.c.id).where(
     records.c.space == bindparam("space"), records.c.revision > bindparam("after")
 )
-_EMPTY = {"status": Status.PURGED.value, "slot": "", "tip": False, "state": None, "content": None, "vector": None}
+_EMPTY = {
+    "status": Status.PURGED.value,
+    "slot": "",
+    "tip": False,
+    "state": None,
+    "content": None,
+    "vector": None,
+}
 _ADD = insert(records)
 _SAVE = update(records).where(records.c.id == bindparam("of"))
 _TAGGED = select(tags.c.record).where(tags.c.tag == bindparam("tag"))

@@ -44,6 +44,10 @@ class ReviewBody:
     arguments: str | None = None
     expires: datetime | None = None
 
+    @property
+    def records(self) -> list[str]:
+        return [id for id in (self.record, self.target) if id]
+
 
 @dataclass
 class StoredReview:

@@ -44,7 +44,10 @@ class StateEntries:
 
     def items(self, owner: StoredConversation, namespace: Namespace) -> dict[str, bytes]:
         rows = self._sql.rows(_ITEMS, of=owner.id, within=self._namespace(owner, namespace))
-        return {_address(self._key(owner, row.person), row)[1]: _value(self._key(owner, row.person), row) for row in rows}
+        return {
+            _address(self._key(owner, row.person), row)[1]: _value(self._key(owner, row.person), row)
+            for row in rows
+        }
 
     def addresses(self, owner: StoredConversation, namespace: Namespace | None) -> list[Address]:
         """Of one namespace, or of all, in the order of their first writes."""
@@ -93,6 +96,9 @@ class StateEntries:
 
     def has_any(self, conversation: str) -> bool:
         return self._sql.first(_ANY, of=conversation) is not None
+
+    def has_any_about(self, person: str) -> bool:
+        return self._sql.first(_ABOUT, about=person) is not None
 
     def clear(self, conversations: Collection[str]) -> None:
         self._sql.run(_CLEAR, [{"of": id} for id in conversations])

@@ -3,6 +3,7 @@
 from sqlalchemy import bindparam, select
 
 from governed_memory.ledger.conversations import Conversations
+from governed_memory.ledger.erasures import Erasures
 from governed_memory.ledger.flows import Flows
 from governed_memory.ledger.people import People
 from governed_memory.ledger.records import Records
@@ -10,6 +11,7 @@ from governed_memory.ledger.reviews import Reviews
 from governed_memory.ledger.schema import settings
 from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.state import StateEntries
+from governed_memory.ledger.survey import Survey
 from governed_memory.ledger.tenants import Tenant
 
 _SETTING = select(settings.c.value).where(settings.c.name == bindparam("name"))
@@ -25,6 +27,8 @@ class Transaction:
         self.flows = Flows(sql)
         self.reviews = Reviews(sql)
         self.state = StateEntries(sql, self.people)
+        self.survey = Survey(sql)
+        self.erasures = Erasures(sql)
 
     def setting(self, name: str) -> str | None:
         row = self._sql.first(_SETTING, name=name)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from governed_memory.errors import NotFound
 from governed_memory.kernel.decisions import PERMITTED, Rule
-from governed_memory.kernel.labels import Trust
+from governed_memory.kernel.labels import REVIEWED, Trust
 from governed_memory.kernel.lineage import Flow, FlowKind
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.operations.core import Operation
-from governed_memory.operations.presenting import present_event
-from governed_memory.results import Event, Explanation
+from governed_memory.operations.presenting import present, present_event
+from governed_memory.results import Event, Explanation, Reading
 
 _OUTCOMES = {"allow": "allowed", "deny": "denied", "hold": "held for review", "withhold": "withheld"}
 _QUARANTINE_RULES = {Rule.ACTION_QUARANTINED, Rule.VERSION_QUARANTINED}
@@ -25,11 +25,14 @@ class _Taint:
     origin: str | None = None
     quarantine: bool = False
 
-    def is_in(self, record: StoredRecord) -> bool:
+    def was_in(self, record: StoredRecord, read: Event | None) -> bool:
+        """A record that is endorsed now may not have been when it was `read`."""
         standing = record.state.standing
         if self.quarantine:
             return bool(standing.quarantines)
-        return self.origin in standing.inherited.origins if self.origin else standing.inherited.flagged
+        was_endorsed = read is not None and REVIEWED in read.body.get("origins", ())
+        label = standing.inherited if was_endorsed else standing.label
+        return self.origin in label.origins if self.origin else label.flagged
 
     def came_with(self, event: Event) -> bool:
         if self.origin:
@@ -39,10 +42,33 @@ class _Taint:
 
 def explain(operation: Operation, seq: int) -> Explanation:
     tracer = _Tracer(operation)
-    event = tracer.event(seq)
+    if (event := tracer.event(seq)) is None:
+        raise NotFound(
+            f"This tenant has no event {seq}, or a sweep trimmed it. See `governed-memory audit list`."
+        )
     trails = [trail for taint in _taints(operation, event) if (trail := tracer.trail(event, taint))]
-    operation.audit(PERMITTED, explained=seq)
-    return Explanation(event, _summary(operation, event), tuple(trails), event.body.get("remedy", ""))
+    read = _read_before(operation, event) if "action" in event.body else ()
+    operation.audit(PERMITTED, explained=seq, records=[each.id for each in read if each.record])
+    return Explanation(event, _summary(operation, event), tuple(trails), event.body.get("remedy", ""), read)
+
+
+def _read_before(operation: Operation, event: Event) -> tuple[Reading, ...]:
+    """A version never changes, so the flows into the conversation are its record of what it acted on."""
+    read: dict[str, int] = {}
+    reached: dict[str, int] = {}
+    pending = [(event.body.get("conversation", ""), event.seq)]
+    while pending:
+        conversation, until = pending.pop()
+        if until <= reached.get(conversation, 0):
+            continue
+        reached[conversation] = until
+        for flow in operation.ledger.flows.into(conversation):
+            if flow.first <= until and flow.kind is FlowKind.READ:
+                read[flow.source] = min(flow.first, read.get(flow.source, until))
+            elif flow.first <= until and flow.kind is FlowKind.SHARE:
+                pending.append((flow.source, min(until, flow.last)))
+    records = {record.id: present(operation, record) for record in operation.ledger.records.get_many(read)}
+    return tuple(Reading(id, read[id], records.get(id)) for id in sorted(read, key=read.__getitem__))
 
 
 def _summary(operation: Operation, event: Event) -> str:
@@ -84,13 +110,10 @@ class _Tracer:
     def __init__(self, operation: Operation) -> None:
         self._ledger = operation.ledger
 
-    def event(self, seq: int) -> Event:
+    def event(self, seq: int) -> Event | None:
+        """None if it was trimmed."""
         link = self._ledger.tenant.link(seq)
-        if link is None:
-            raise NotFound(
-                f"This tenant has no event {seq}. `governed-memory audit list` shows their numbers."
-            )
-        return present_event(link)
+        return link and present_event(link)
 
     def trail(self, event: Event, taint: _Taint) -> tuple[str, ...]:
         """Depth first, earliest flow first, until a step is where the taint came in."""
@@ -136,11 +159,11 @@ class _Tracer:
 
     def _carries(self, flow: Flow, taint: _Taint) -> bool:
         if flow.kind is FlowKind.OBSERVE:
-            return taint.came_with(self.event(flow.first))
+            return (event := self.event(flow.first)) is not None and taint.came_with(event)
         if flow.kind in (FlowKind.READ, FlowKind.PARENT):
             record = self._ledger.records.get(flow.source)
             # A purged record has no label left, but the way through it is still there.
-            return record is None or taint.is_in(record)
+            return record is None or taint.was_in(record, self.event(flow.first))
         return True
 
     def _describe(self, flow: Flow) -> str:
@@ -154,7 +177,7 @@ class _Tracer:
         if flow.kind is FlowKind.SHARE:
             taker, giver = self._conversation(flow.target), self._conversation(flow.source)
             return f"{when} {taker} took on the label of {giver}."
-        body = self.event(flow.first).body
+        body = event.body if (event := self.event(flow.first)) else {}
         tool = body.get("tool") or body.get("action")
         what = f"the output of the tool {_quoted(tool)}, which counts as" if tool else "text from"
         conversation = next(self._ledger.conversations.get_many([flow.target]), None)

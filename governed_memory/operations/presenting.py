@@ -9,8 +9,9 @@ from governed_memory.kernel.chain import Link
 from governed_memory.kernel.decisions import Decision, Verdict
 from governed_memory.kernel.labels import LIVE, Status
 from governed_memory.ledger.record_rows import RecordCopy
+from governed_memory.ledger.reviews import StoredReview
 from governed_memory.operations.core import Operation
-from governed_memory.results import Event, Record
+from governed_memory.results import Event, Record, Review
 
 
 def present(operation: Operation, record: RecordCopy, decision: Decision | None = None) -> Record:
@@ -46,6 +47,28 @@ def present(operation: Operation, record: RecordCopy, decision: Decision | None 
         quarantine_reason=state.quarantine_reason,
         review_id=state.review,
         decision=decision,
+    )
+
+
+def present_review(operation: Operation, review: StoredReview) -> Review:
+    ledger, body = operation.ledger, review.body
+    records = {record.id: present(operation, record) for record in ledger.records.get_many(body.records)}
+    conversation = next(ledger.conversations.get_many([review.conversation]), None)
+    return Review(
+        id=review.id,
+        kind=body.kind,
+        status=review.status,
+        causes=body.causes,
+        reason=body.reason,
+        user=ledger.people.name(body.person),
+        conversation=conversation.body.name if conversation else None,
+        event=review.seq,
+        opened_at=body.opened_at,
+        record=records.get(body.record or ""),
+        target=records.get(body.target or ""),
+        action=body.action,
+        arguments=json.loads(body.arguments) if body.arguments else None,
+        expires=body.expires,
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
 from governed_memory.kernel.gates.access import may_use_space
 from governed_memory.kernel.gates.writing import may_change
-from governed_memory.kernel.labels import LIVE, Status
+from governed_memory.kernel.labels import LIVE, ONCE_CURRENT, Status
 from governed_memory.kernel.names import OWN
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.ledger.reviews import ReviewKind
@@ -17,7 +17,6 @@ from governed_memory.operations.versions import Slot
 from governed_memory.operations.visit import Caller, Visit, visiting
 
 _ABSENT = Decision(Verdict.ALLOW, Rule.RECORD_ABSENT, "There is nothing to remove.")
-_ONCE_CURRENT = frozenset({Status.ACTIVE, Status.SUPERSEDED, Status.RETRACTED})
 
 
 def remove(
@@ -72,7 +71,7 @@ def _find(visit: Visit, address: Address, kind: ReviewKind) -> StoredRecord | No
 
 def _can_be_named(visit: Visit, record: StoredRecord, kind: ReviewKind) -> bool:
     status = record.state.standing.status
-    ever_seen = status in _ONCE_CURRENT or not visit.ids.isdisjoint(record.state.writers)
+    ever_seen = status in ONCE_CURRENT or not visit.ids.isdisjoint(record.state.writers)
     return ever_seen and (kind is ReviewKind.PURGE or status in LIVE)
 
 
@@ -86,7 +85,7 @@ def _remove(
     require(may_use_space, operation.principal, audience, writing=True)
     slot = Slot(operation, record.slot)
     is_all_there_is = (slot.anchor if kind is ReviewKind.PURGE else slot.current) is None
-    if record.state.standing.status not in _ONCE_CURRENT and (by_id or is_all_there_is):
+    if record.state.standing.status not in ONCE_CURRENT and (by_id or is_all_there_is):
         # The conversation's own draft, which never took effect.
         if record.state.standing.status is Status.HELD:
             slot.lapse_reviews(visit.ids)
@@ -98,7 +97,7 @@ def _remove(
         version.state.standing
         for version in versions
         if version
-        and version.state.standing.status in _ONCE_CURRENT
+        and version.state.standing.status in ONCE_CURRENT
         and not version.state.has_expired(operation.now)
     ]
     author = operation.policy.exposure_to(source).join(visit.seen)

@@ -1,6 +1,5 @@
 """A reviewer's side of the queue."""
 
-import json
 from dataclasses import replace
 from datetime import timedelta
 
@@ -10,7 +9,7 @@ from governed_memory.kernel.gates.writing import approval_endorses
 from governed_memory.kernel.labels import Status
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus, StoredReview
 from governed_memory.operations.core import Operation
-from governed_memory.operations.presenting import present
+from governed_memory.operations.presenting import present_review
 from governed_memory.operations.versions import Slot, close_review, restatus
 from governed_memory.results import Review
 
@@ -31,18 +30,18 @@ def approve(operation: Operation, id: str) -> Review:
     close_review(operation, review, ReviewStatus.APPROVED)
     changed = _carry_out(operation, review)
     operation.audit(Decision(Verdict.ALLOW, Rule.REVIEW_APPROVED, review_id=id), records=changed)
-    return _present(operation, review)
+    return present_review(operation, review)
 
 
 def reject(operation: Operation, id: str) -> Review:
     review = _find_open(operation, id)
     close_review(operation, review, ReviewStatus.REJECTED)
-    operation.audit(Decision(Verdict.DENY, Rule.REVIEW_REJECTED, review_id=id), records=_record_ids(review))
-    return _present(operation, review)
+    operation.audit(Decision(Verdict.DENY, Rule.REVIEW_REJECTED, review_id=id), records=review.body.records)
+    return present_review(operation, review)
 
 
 def _carry_out(operation: Operation, review: StoredReview) -> list[str]:
-    found = operation.ledger.records.get_many(_record_ids(review))
+    found = operation.ledger.records.get_many(review.body.records)
     if not found:
         return []
     record, slot = found[0], Slot(operation, found[0].slot)
@@ -74,36 +73,8 @@ def _find_open(operation: Operation, id: str) -> StoredReview:
     return review
 
 
-def _record_ids(review: StoredReview) -> list[str]:
-    return [id for id in (review.body.record, review.body.target) if id]
-
-
 def _shown(operation: Operation, reviews: list[StoredReview]) -> list[Review]:
     """Reviewers read people's text, so that is audited too."""
-    records = [id for review in reviews for id in _record_ids(review)]
+    records = [id for review in reviews for id in review.body.records]
     operation.audit(PERMITTED, reviews=[review.id for review in reviews], records=records)
-    return [_present(operation, review) for review in reviews]
-
-
-def _present(operation: Operation, review: StoredReview) -> Review:
-    ledger, body = operation.ledger, review.body
-    records = {
-        record.id: present(operation, record) for record in ledger.records.get_many(_record_ids(review))
-    }
-    conversation = next(ledger.conversations.get_many([review.conversation]), None)
-    return Review(
-        id=review.id,
-        kind=body.kind,
-        status=review.status,
-        causes=body.causes,
-        reason=body.reason,
-        user=ledger.people.name(body.person),
-        conversation=conversation.body.name if conversation else None,
-        event=review.seq,
-        opened_at=body.opened_at,
-        record=records.get(body.record or ""),
-        target=records.get(body.target or ""),
-        action=body.action,
-        arguments=json.loads(body.arguments) if body.arguments else None,
-        expires=body.expires,
-    )
+    return [present_review(operation, review) for review in reviews]

@@ -1,12 +1,13 @@
 """A conversation for the length of one operation: who may enter it, and how what it has seen grows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from governed_memory.errors import NotFound
+from governed_memory.errors import Denied, NotFound
 from governed_memory.kernel.decisions import PERMITTED
-from governed_memory.kernel.gates.access import may_carry_on, may_join_conversation
+from governed_memory.kernel.gates.access import may_carry_on, may_join_conversation, may_outlive
 from governed_memory.kernel.labels import Exposure
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.principal import Principal
@@ -18,6 +19,13 @@ from governed_memory.operations.core import Call, Operation, judge, require
 _NOTHING = Exposure()
 
 
+class Pin(NamedTuple):
+    """Which conversation an id stood for. If it stands for none or another later, that one was erased."""
+
+    first: str
+    person: str
+
+
 @dataclass(frozen=True)
 class Caller:
     """Who calls, and in which conversation.
@@ -26,6 +34,8 @@ class Caller:
         within: The conversations that this one is nested in, and shares a label with.
         home: Which of them all its reviews are filed under: the one most likely to be there at a resume.
         generations: What the run saw first of each conversation, so that it notices one being cleared.
+        pins: The conversations that this object or run has used, by their look-ups.
+        outer: The `Conversation` objects that it is inside, which have pins of their own.
         is_lone_call: Nothing was running, so the conversation was made for this call.
     """
 
@@ -36,6 +46,8 @@ class Caller:
     adapter: str | None = None
     default_source: str = "agent"
     generations: dict[str, int] | None = None
+    pins: dict[str, Pin] = field(default_factory=dict)
+    outer: tuple["Caller", ...] = ()
     is_lone_call: bool = False
 
     @property
@@ -95,7 +107,12 @@ class Visit:
     def leave(self) -> None:
         self._share(self.ledger.tenant.head.seq)
         for member in self.group.values():
-            grown = replace(member.body, seen=self.seen, calls_within_limits=self.calls_within_limits)
+            grown = replace(
+                member.body,
+                seen=self.seen,
+                calls_within_limits=self.calls_within_limits,
+                used_on=self.operation.now.date(),
+            )
             self.ledger.conversations.save(member, grown)
 
     def _share(self, seq: int) -> None:
@@ -112,11 +129,15 @@ def visiting(call: Call, caller: Caller) -> Iterator[Visit]:
         if not operation.events:
             raise AssertionError("No audit event, no result.")
         visit.leave()
+    # Only now, since a conversation whose creation was undone would look erased.
+    _pin(caller, visit.group)
 
 
 def existing(operation: Operation, caller: Caller) -> dict[str, StoredConversation]:
     """Those of the caller's conversations that are in the ledger. Raises Denied for someone else's."""
     found = {name: entered for name in caller.names if (entered := owned(operation, name))}
+    _hold_to_pins(operation, caller, found)
+    _pin(caller, found)
     for conversation in found.values():
         _hold_to_generation(caller, conversation)
     return found
@@ -180,3 +201,22 @@ def _hold_to_generation(caller: Caller, conversation: StoredConversation) -> Non
         generation = conversation.body.generation
         began_in = caller.generations.setdefault(conversation.lookup, generation)
         require(may_carry_on, began_in=began_in, generation=generation)
+
+
+def _pin(caller: Caller, group: Mapping[str, StoredConversation]) -> None:
+    for name in caller.names:
+        if conversation := group.get(name):
+            caller.pins.setdefault(conversation.lookup, Pin(conversation.first, conversation.person))
+    for outer in caller.outer:
+        _pin(outer, group)
+
+
+def _hold_to_pins(operation: Operation, caller: Caller, found: Mapping[str, StoredConversation]) -> None:
+    for name in caller.names if caller.pins else ():
+        now = found.get(name)
+        pin = caller.pins.get(now.lookup if now else operation.ledger.conversations.lookup(name))
+        if pin and not (decision := judge(may_outlive, is_erased=now is None or now.first != pin.first)):
+            operation.call.actor = pin.person
+            raise Denied(decision)
+    for outer in caller.outer:
+        _hold_to_pins(operation, outer, found)

@@ -64,3 +64,29 @@ def test_a_read_says_what_it_withheld_and_an_unknown_event_is_named(memory, chat
     assert "trust.untrusted withheld 1" in admin.explain(admin.events()[-1].seq).summary
     with pytest.raises(NotFound, match="no event 999"):
         admin.explain(999)
+
+
+def test_an_action_keeps_the_versions_that_it_rested_on(memory, admin):
+    writer, chat = memory.conversation(JANE), memory.conversation(JANE, id="acting")
+    limit = writer.write("Refund up to 50", key="limit")
+    secret = writer.write("A private remark")
+    chat.get(key="limit")
+    memory.conversation(JANE, id="helper", within=chat).get(secret.id)
+    allowed = chat.authorize("refund", {"amount": 40})
+    writer.write("Refund up to 10", key="limit")
+    chat.get(key="limit")
+    admin.erase(admin.plan_erasure(ids=[secret.id]).id, idempotency_key="k")
+
+    then, erased = admin.explain(allowed.event).read
+    assert (then.id, then.record.text, then.record.status) == (limit.id, "Refund up to 50", "superseded")
+    assert (erased.id, erased.record) == (secret.id, None)
+
+
+def test_a_refusal_is_still_explained_after_its_cause_is_endorsed(memory, admin):
+    record = memory.conversation(JANE).write("Owed 4200", source="import")
+    chat = memory.conversation(JANE)
+    chat.get(record.id)
+    refusal = chat.authorize("refund")
+    admin.endorse(record.id)
+    (trail,) = admin.explain(refusal.event).trails
+    assert 'with the source "import"' in trail[-1]

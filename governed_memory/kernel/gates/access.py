@@ -39,6 +39,21 @@ def may_carry_on(*, began_in: int, generation: int) -> Decision:
     return PERMITTED
 
 
+def may_outlive(*, is_erased: bool) -> Decision:
+    """Work that still holds an erased conversation's text would write it back."""
+    if is_erased:
+        reason = "The conversation was erased, or swept for its age, after this run or object used it."
+        return _deny(Rule.CONVERSATION_ERASED, reason, "Start a new run, or open the conversation again.")
+    return PERMITTED
+
+
+def may_erase(principal: Principal, *, is_sensitive: bool) -> Decision:
+    if is_sensitive and ADMIN not in principal.roles:
+        reason = f"Erasing sensitive data needs the role {listed([ADMIN])}."
+        return _deny(Rule.ROLE_REQUIRED, reason, "Give the Principal that role with roles=.")
+    return may_administer(principal, REVIEWER)
+
+
 def may_administer(principal: Principal, *roles: str) -> Decision:
     accepted = {ADMIN, *roles}
     if accepted.isdisjoint(principal.roles):

@@ -78,7 +78,9 @@ def _reseal_directory(connection: Connection, keyring: Keyring, tenant: str) -> 
     # A new key too, since freed pages may hold entries sealed under the old one.
     new = DataKey()
     for entry in _paged(connection, _ENTRIES, conversation=directory.id):
-        plain = {part: old.open(getattr(entry, part), f"state/{entry.id}/{part}") for part in ("name", "value")}
+        plain = {
+            part: old.open(getattr(entry, part), f"state/{entry.id}/{part}") for part in ("name", "value")
+        }
         user = json.loads(plain["value"])["scope"].get("user_id")
         person, key = _sealed_row(connection, keyring, "gm_people", tenant, "person", user) or (None, new)
         _run(

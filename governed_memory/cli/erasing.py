@@ -1,0 +1,171 @@
+"""`erase` and `sweep`: forgetting on request, and by age."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from datetime import UTC
+from typing import Any
+
+import click
+
+import governed_memory as gm
+from governed_memory.cli.documents import print_json
+from governed_memory.cli.opening import open_admin
+from governed_memory.cli.options import Settings, shared_options, with_settings
+from governed_memory.cli.records import show_record
+from governed_memory.cli.terminal import Screen, counted, warn
+
+_SHOWN = 20
+_OUTCOME_STYLES = {"purged": "green", "unreachable": "green", "pending": "yellow", "failed": "red"}
+
+
+def _filter(_: click.Context, __: click.Parameter, given: str | None) -> object:
+    try:
+        return None if given is None else json.loads(given)
+    except (ValueError, RecursionError):
+        raise click.BadParameter("""It is not JSON. Write it like '{"order": 4821}'.""") from None
+
+
+@click.group()
+@shared_options
+def erase() -> None:
+    """Erase a person or some records, in two steps."""
+
+
+@erase.command()
+@click.option("--subject", metavar="USER", help="Alone: all that is theirs, or names them as a subject.")
+@click.option("--id", "ids", metavar="ID", multiple=True, help="A record, with its versions. Repeatable.")
+@click.option("--source", metavar="NAME", help="Records written with this source.")
+@click.option("--ref", metavar="REF", help="Records written with this ref.")
+@click.option("--metadata", metavar="JSON", callback=_filter, help="Records that match this filter.")
+@click.option("--query", metavar="TEXT", help="Records with all these words, or alike in meaning.")
+@click.option("--min-score", type=click.FloatRange(0, 1), help="How alike, for --query. Default: 0.6.")
+@click.option("--include-lineage", is_flag=True, help="Also what is listed as related.")
+@with_settings
+def plan(settings: Settings, /, **selector: Any) -> None:
+    """List what would go, and erase nothing. A record must meet every selector given."""
+    with open_admin(settings) as admin:
+        made = admin.plan_erasure(
+            **{name: value for name, value in selector.items() if value not in (None, ())}
+        )
+    if not (made.person or made.records or made.unreadable):
+        warn(f"Nothing in the tenant {settings.tenant} matches. Names are matched exactly.")
+    if settings.as_json:
+        print_json(made)
+    else:
+        _show_plan(Screen(), made)
+
+
+@erase.command()
+@click.argument("plan_id", metavar="PLAN")
+@click.option("--idempotency-key", metavar="KEY", required=True, help="Your name for this erasure.")
+@with_settings
+def run(settings: Settings, plan_id: str, idempotency_key: str) -> None:
+    """Carry out a plan, for good. Exits 1 if a step failed; the same command then tries again."""
+    with open_admin(settings) as admin:
+        receipt = admin.erase(plan_id, idempotency_key=idempotency_key)
+    if settings.as_json:
+        print_json(receipt.document)
+    else:
+        _show_receipt(Screen(), receipt)
+    click.get_current_context().exit(0 if receipt.complete else 1)
+
+
+@erase.command()
+@with_settings
+def receipts(settings: Settings) -> None:
+    """List the tenant's erasures, and whether each is complete."""
+    with open_admin(settings) as admin:
+        found = admin.receipts()
+    if settings.as_json:
+        print_json({"tenant": settings.tenant, "receipts": [receipt.document for receipt in found]})
+        return
+    screen = Screen()
+    for receipt in found:
+        when = f"{receipt.erased_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+        screen.row(
+            f"{receipt.plan}  {when}  ", _state(receipt), f"  {counted(len(receipt.records), 'record')}"
+        )
+    if not found:
+        screen.say(f"The tenant {settings.tenant} has had no erasures.")
+
+
+@click.command(short_help="Destroy what has expired or is past retention.")
+@click.option("--dry-run", is_flag=True, help="Count, and destroy nothing.")
+@with_settings
+def sweep(settings: Settings, dry_run: bool) -> None:
+    """Destroy the tenant's expired records, and what the policy's [retention] no longer keeps."""
+    with open_admin(settings) as admin:
+        swept = admin.sweep(dry_run=dry_run)
+    if settings.as_json:
+        print_json({"tenant": settings.tenant, "dry_run": dry_run, **gm.as_json(swept)})
+    else:
+        screen = Screen()
+        screen.say(
+            ("Would destroy " if dry_run else "Destroyed ", "bold"),
+            f"{counted(swept.expired, 'expired record')}, {counted(swept.history, 'past version')}, "
+            f"{counted(swept.conversations, 'conversation')} and {counted(swept.events, 'audit event')} "
+            f"of the tenant {settings.tenant}.",
+        )
+        _show_steps(screen, [step for step in swept.steps if step.outcome == "failed"])
+    click.get_current_context().exit(0 if swept.complete else 1)
+
+
+def _show_plan(screen: Screen, made: gm.ErasurePlan) -> None:
+    _show_list(screen, "Records that would go", [*made.records, *made.unreadable])
+    _show_list(screen, "Conversations that would go", made.conversations)
+    _show_list(screen, "Related records, which stay without --include-lineage", made.related_records)
+    _show_list(
+        screen, "Related conversations, which stay without --include-lineage", made.related_conversations
+    )
+    screen.heading("Nothing is erased yet")
+    screen.say(
+        f"The plan covers {counted(len(made.records) + len(made.unreadable), 'record')}, "
+        f"{counted(len(made.conversations), 'conversation')} and {counted(len(made.reviews), 'review')}.",
+        " It also unlinks the person's name from the audit chain." if made.person else "",
+        f" To carry it out, before {made.expires.astimezone(UTC):%H:%M} UTC and with the same options:",
+    )
+    screen.row(f"  governed-memory erase run {made.id} --idempotency-key KEY")
+
+
+def _show_list(screen: Screen, title: str, items: Sequence[gm.Record | str]) -> None:
+    if items:
+        screen.heading(title)
+    for item in items[:_SHOWN]:
+        if isinstance(item, str):
+            screen.row(f"  {item}")
+        else:
+            show_record(screen, item, indent=2)
+    if len(items) > _SHOWN:
+        screen.say(f"... and {len(items) - _SHOWN:,} more; --json lists them all.", indent=2)
+
+
+def _show_receipt(screen: Screen, receipt: gm.Receipt) -> None:
+    screen.say(
+        f"Erasure {receipt.plan} is ",
+        _state(receipt),
+        f": {counted(len(receipt.records), 'record')}, {counted(len(receipt.conversations), 'conversation')} "
+        f"and {counted(len(receipt.reviews), 'review')}, at event {receipt.event}.",
+    )
+    _show_steps(screen, receipt.steps)
+    if any(receipt.left.values()):
+        records, conversations = receipt.left["records"], receipt.left["conversations"]
+        screen.say(
+            f"Related, and left: {counted(records, 'record')}, {counted(conversations, 'conversation')}."
+        )
+    screen.heading("It cannot vouch for")
+    for place in receipt.cannot_vouch_for:
+        screen.field("-", place, width=2)
+    screen.blank()
+    screen.say("The same command with --json prints the signed receipt.")
+
+
+def _show_steps(screen: Screen, steps: Sequence[gm.ErasureStep]) -> None:
+    for step in steps:
+        outcome = (f"{step.outcome}. ", _OUTCOME_STYLES[step.outcome])
+        screen.field(step.name, outcome, step.detail, width=8, indent=2)
+
+
+def _state(receipt: gm.Receipt) -> tuple[str, str]:
+    return ("complete", "bold green") if receipt.complete else ("INCOMPLETE", "bold red")

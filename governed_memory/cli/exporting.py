@@ -1,0 +1,20 @@
+"""`export`: all that is held about one person."""
+
+import click
+
+from governed_memory.cli.documents import print_json
+from governed_memory.cli.opening import open_admin
+from governed_memory.cli.options import Settings, with_settings
+from governed_memory.cli.terminal import warn
+
+
+@click.command(short_help="Print all that is held about a person, as JSON.")
+@click.argument("subject")
+@with_settings
+def export(settings: Settings, subject: str) -> None:
+    """Print the records, conversations, reviews and audit events of the user SUBJECT, as JSON."""
+    with open_admin(settings) as admin:
+        document = admin.export(subject)
+    if not (document["pseudonym"] or document["records"]):
+        warn(f"The tenant {settings.tenant} holds nothing about that person. Names are matched exactly.")
+    print_json(document)

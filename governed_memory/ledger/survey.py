@@ -1,0 +1,100 @@
+"""Looking through a tenant's records without keeping them, and without stopping at one that does not open."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, func, select
+
+from governed_memory.errors import TamperedError
+from governed_memory.kernel.labels import Status
+from governed_memory.ledger import record_rows
+from governed_memory.ledger.crypto import DESTROYED
+from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.ledger.schema import keys, records, tags
+from governed_memory.ledger.sql import AnyRow, Sql
+
+_PAGE = 1_000
+_AMONG = bindparam("among", expanding=True)  # type: ignore[var-annotated]
+_MINE = records.c.tenant == bindparam("tenant")
+_UNPURGED = (
+    select(records, keys.c.wrapped)
+    .outerjoin(keys, keys.c.owner == records.c.id)
+    .where(_MINE, records.c.status != Status.PURGED.value)
+)
+_BY_ID = _UNPURGED.where(records.c.id.in_(_AMONG))
+_BY_SLOT = _UNPURGED.where(records.c.slot.in_(_AMONG))
+_CHANGED = (
+    _UNPURGED.where(records.c.id > bindparam("after"), records.c.revision > bindparam("since"))
+    .order_by(records.c.id)
+    .limit(_PAGE)
+)
+_IN_SPACE = select(records.c.id).where(_MINE, records.c.space == bindparam("space"))
+_STATUSES = select(records.c.id, records.c.status).where(_MINE, records.c.id.in_(_AMONG))
+_FILLED = select(records.c.id).where(
+    records.c.id.in_(_AMONG), func.coalesce(records.c.content, records.c.state, records.c.vector).is_not(None)
+)
+_TAGGED = select(tags.c.record).where(tags.c.record.in_(_AMONG))
+_LIVE_KEYS = select(keys.c.owner).where(keys.c.owner.in_(_AMONG), keys.c.wrapped != DESTROYED)
+
+
+class Surveyed(NamedTuple):
+    """`opened` is None if the row was tampered with."""
+
+    id: str
+    space: str
+    slot: str
+    position: int
+    status: str
+    opened: StoredRecord | None
+
+    @property
+    def record(self) -> StoredRecord:
+        if self.opened is None:
+            raise TamperedError(
+                f"The ledger's record {self.id} was changed outside governed-memory. "
+                "Restore it from a backup, or erase it by its id."
+            )
+        return self.opened
+
+
+class Survey:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def by_id(self, ids: Collection[str]) -> Iterator[Surveyed]:
+        return self._opened(self._sql.rows_among(_BY_ID, ids, tenant=self._sql.tenant))
+
+    def by_slot(self, slots: Collection[str]) -> Iterator[Surveyed]:
+        return self._opened(self._sql.rows_among(_BY_SLOT, slots, tenant=self._sql.tenant))
+
+    def changed_since(self, revision: int = -1) -> Iterator[Surveyed]:
+        after = ""
+        while rows := self._sql.rows(_CHANGED, tenant=self._sql.tenant, after=after, since=revision):
+            yield from self._opened(rows)
+            after = rows[-1].id
+
+    def ids_in_space(self, space: str) -> list[str]:
+        """Purged ones too."""
+        return [row.id for row in self._sql.rows(_IN_SPACE, tenant=self._sql.tenant, space=space)]
+
+    def statuses(self, ids: Collection[str]) -> dict[str, str]:
+        """Of those that have a row, purged or not."""
+        return dict(self._sql.rows_among(_STATUSES, ids, tenant=self._sql.tenant))
+
+    def remains_of(self, ids: Collection[str]) -> set[str]:
+        """Those that still have a key or, if they are records, any content or tag."""
+        return {
+            row[0] for check in (_LIVE_KEYS, _FILLED, _TAGGED) for row in self._sql.rows_among(check, ids)
+        }
+
+    def _opened(self, rows: Iterable[AnyRow]) -> Iterator[Surveyed]:
+        for row in rows:
+            yield Surveyed(row.id, row.space, row.slot, row.position, row.status, self._try_to_open(row))
+
+    def _try_to_open(self, row: AnyRow) -> StoredRecord | None:
+        if not isinstance(row.wrapped, bytes):
+            return None
+        try:
+            return record_rows.opened(row, self._sql.key_of(row), with_vector=True)
+        except TamperedError:
+            return None

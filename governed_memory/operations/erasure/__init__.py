@@ -1,0 +1,1 @@
+"""Forgetting: on request, in two steps with a receipt, and by age."""

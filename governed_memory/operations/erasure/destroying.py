@@ -1,0 +1,106 @@
+"""The destruction itself, for erasures and sweeps alike: first in the ledger, then wherever it was copied."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from governed_memory.errors import StorageError
+from governed_memory.ledger.reviews import ReviewStatus
+from governed_memory.operations.core import Call, Operation
+from governed_memory.operations.erasure.reach import Reach
+from governed_memory.operations.erasure.results import ErasureStep, Outcome
+from governed_memory.operations.versions import lapse
+
+_MEMORY = "Dropped, and never served again. Other processes drop theirs at their next search in this tenant."
+_POSTGRES = "Dead rows and the WAL keep the ciphertext and its wrapped key until they are reused."
+
+
+@dataclass(frozen=True)
+class Work:
+    """What was destroyed in the ledger, by id. Stored as JSON under these field names.
+
+    Attributes:
+        vectors: For each space, the position and id of its records.
+        spaces: Those that went whole.
+    """
+
+    vectors: dict[str, list[tuple[int, str]]]
+    spaces: list[str]
+    conversations: list[str]
+    reviews: list[str]
+    person: str | None
+
+    @property
+    def records(self) -> list[str]:
+        return sorted(id for records in self.vectors.values() for _, id in records)
+
+
+def destroy(operation: Operation, reach: Reach) -> Work:
+    ledger = operation.ledger
+    emptied_before = ledger.survey.ids_in_space(reach.space) if reach.space else ()
+    ledger.records.erase({*reach.records, *emptied_before})
+    # Afterwards, so that closing a review opens none of the rows, which may have been tampered with.
+    for review in ledger.reviews.with_status(ReviewStatus.OPEN):
+        if review.id in reach.reviews or not reach.records.keys().isdisjoint(review.body.records):
+            lapse(operation, review)
+    ledger.reviews.destroy(reach.reviews)
+    ledger.state.clear(reach.conversations)
+    ledger.conversations.destroy(reach.conversations)
+    if reach.person:
+        ledger.state.forget(reach.person)
+        ledger.people.erase(reach.person)
+    vectors = defaultdict(list)
+    for found in reach.records.values():
+        vectors[found.space].append((found.position, found.id))
+    whole = [reach.space] if reach.space else []
+    return Work(dict(vectors), whole, sorted(reach.conversations), sorted(reach.reviews), reach.person)
+
+
+def follow_up(call: Call, work: Work) -> Iterator[ErasureStep]:
+    """Each step cleans one place and looks there. All can be repeated, and one failing stops no other."""
+    for name, step in STEPS.items():
+        try:
+            yield ErasureStep(name, *step(call, work))
+        except StorageError as error:
+            yield ErasureStep(name, Outcome.FAILED, str(error))
+
+
+def _check_ledger(call: Call, work: Work) -> tuple[Outcome, str]:
+    with call.snapshot() as operation:
+        ledger = operation.ledger
+        owners = [*work.records, *work.conversations, *work.reviews, *filter(None, [work.person])]
+        left = ledger.survey.remains_of(owners) | set(filter(ledger.state.has_any, work.conversations))
+        if left or (work.person and ledger.state.has_any_about(work.person)):
+            raise StorageError("Some of its rows still have a key or content, as if they had been put back.")
+    return Outcome.PURGED, "Read back: every key is zero, and no row has text, a vector or state."
+
+
+def _clean_caches(call: Call, work: Work) -> tuple[Outcome, str]:
+    with call.snapshot() as operation:
+        call.core.index.scrub(operation.ledger)
+    if call.core.index.holds_any({space: {id for _, id in ids} for space, ids in work.vectors.items()}):
+        raise StorageError("This process's index still has some of the records.")
+    return Outcome.UNREACHABLE, _MEMORY
+
+
+def _clean_chroma(call: Call, work: Work) -> tuple[Outcome, str]:
+    call.core.index.erase_vectors(work.vectors, work.spaces)
+    if call.core.index.uses_outside_chroma:
+        return Outcome.UNREACHABLE, "The Chroma given as chroma= no longer returns the vectors."
+    return Outcome.UNREACHABLE, "Chroma ran in this process's memory, wrote no file, and has no such vector."
+
+
+def _clean_files(call: Call, _: Work) -> tuple[Outcome, str]:
+    if call.core.ledger.backend != "sqlite":
+        return Outcome.UNREACHABLE, _POSTGRES
+    if not call.core.ledger.checkpoint():
+        raise StorageError("A reader keeps SQLite's write-ahead log open, and it may still hold the keys.")
+    return Outcome.PURGED, "The keys are overwritten in SQLite's file, and its write-ahead log was emptied."
+
+
+STEPS: dict[str, Callable[[Call, Work], tuple[Outcome, str]]] = {
+    "ledger": _check_ledger,
+    "caches": _clean_caches,
+    "chroma": _clean_chroma,
+    "files": _clean_files,
+}

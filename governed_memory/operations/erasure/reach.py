@@ -1,0 +1,89 @@
+"""All that goes with the selected records, and what only lineage ties to them."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from governed_memory.kernel.labels import ONCE_CURRENT
+from governed_memory.kernel.lineage import FlowKind, descendants
+from governed_memory.ledger.survey import Surveyed
+from governed_memory.operations.core import Operation
+from governed_memory.operations.erasure.selectors import Selector, own_space, shared_by
+
+
+@dataclass
+class Reach:
+    """Conversations go by the ledger's ids. `person` and `space` are set when a whole person goes."""
+
+    records: dict[str, Surveyed] = field(default_factory=dict)
+    conversations: set[str] = field(default_factory=set)
+    reviews: set[str] = field(default_factory=set)
+    person: str | None = None
+    space: str | None = None
+    related_records: dict[str, Surveyed] = field(default_factory=dict)
+    related_conversations: set[str] = field(default_factory=set)
+
+    def fingerprint(self, operation: Operation) -> str:
+        """A conversation that stores nothing is left out, or a mere search would spoil the plan."""
+        covered = [
+            sorted((id, found.status) for id, found in self.records.items()),
+            sorted(filter(operation.ledger.state.has_any, self.conversations)),
+            sorted(self.reviews),
+        ]
+        return hashlib.sha256(json.dumps(covered).encode()).hexdigest()
+
+
+def reach_of(
+    operation: Operation, selector: Selector, matches: Iterable[Surveyed], *, include_lineage: bool
+) -> Reach:
+    ledger, reach = operation.ledger, Reach()
+    near = _take(operation, selector, reach, matches)
+    if selector.subject and selector.is_person:
+        reach.person, reach.space = (
+            ledger.people.find(selector.subject),
+            own_space(operation, selector.subject),
+        )
+        reach.conversations.update(ledger.conversations.rows_of(reach.person) if reach.person else ())
+        near.update(shared_by(operation, selector.subject))
+    _relate(operation, reach, near)
+    while include_lineage and (reach.related_records or reach.related_conversations):
+        reach.conversations |= reach.related_conversations
+        _relate(operation, reach, _take(operation, selector, reach, list(reach.related_records.values())))
+    reach.reviews.update(ledger.reviews.ids_in(reach.conversations))
+    return reach
+
+
+def _take(operation: Operation, selector: Selector, reach: Reach, found: Iterable[Surveyed]) -> set[str]:
+    """Add records with their versions and their descendants by `parents`. Returns the versions spared."""
+    ledger, spared = operation.ledger, set[str]()
+    while new := {each.id: each for each in found if each.id not in reach.records}:
+        reach.records |= new
+        # A change that never took effect is no version of its key, and goes alone.
+        versions = list(ledger.survey.by_slot({v.slot for v in new.values() if v.status in ONCE_CURRENT}))
+        spared.update(version.id for version in versions if selector.spares(version))
+        children = [flow.target for flow in ledger.flows.out_of(new) if flow.kind is FlowKind.PARENT]
+        found = [
+            *(version for version in versions if version.id not in spared),
+            *ledger.survey.by_id(children),
+        ]
+    return spared
+
+
+def _relate(operation: Operation, reach: Reach, near: Collection[str]) -> None:
+    ledger = operation.ledger
+    records, conversations = descendants({*reach.records, *near}, ledger.flows.out_of)
+    related = ledger.survey.by_id({*records, *near} - reach.records.keys())
+    reach.related_records = {found.id: found for found in related}
+    # The conversation that wrote a record most likely has its words in a checkpoint.
+    writers = {
+        writer
+        for found in (*reach.records.values(), *reach.related_records.values())
+        if found.opened
+        for writer in found.opened.state.writers
+    }
+    reach.related_conversations = {
+        id
+        for id in writers.union(conversations) - reach.conversations
+        if ledger.state.has_any(id) or ledger.reviews.ids_in([id])
+    }

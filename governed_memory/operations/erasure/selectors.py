@@ -1,0 +1,168 @@
+"""Which records an erasure is about, before their versions and descendants are added."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from governed_memory.errors import InvalidInput
+from governed_memory.index.filters import compile_filter
+from governed_memory.index.terms import terms
+from governed_memory.kernel.labels import ONCE_CURRENT
+from governed_memory.kernel.names import OWN, checked_name, optional_name
+from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.ledger.survey import Surveyed
+from governed_memory.operations.arguments import JsonCopy, checked_batch, checked_fraction, checked_text
+from governed_memory.operations.core import Operation
+
+_WILDCARDS = "*%?. "
+_NAME_ONE = "An erasure never means everything: name a subject, ids, a source, a ref, metadata or a query."
+
+
+@dataclass(frozen=True)
+class Selector:
+    """A record must meet every part that is given. Stored as JSON under these field names."""
+
+    subject: str | None = None
+    ids: tuple[str, ...] | None = None
+    source: str | None = None
+    ref: str | None = None
+    metadata: dict[str, Any] | None = None
+    query: str | None = None
+    vector: tuple[float, ...] | None = None
+    min_score: float | None = None
+
+    @property
+    def is_person(self) -> bool:
+        """A subject and nothing else: the person goes, and not just some records about them."""
+        return all(getattr(self, part.name) is None for part in fields(self) if part.name != "subject")
+
+    def spares(self, version: Surveyed) -> bool:
+        """Whether another version of a selected record's key is someone else's, or from somewhere else."""
+        if version.opened is None:
+            return False
+        content = version.opened.content
+        return (
+            bool(self.subject and content.subjects and self.subject not in content.subjects)
+            or self.source not in (None, content.source)
+            or self.ref not in (None, content.ref)
+        )
+
+    def admits(self, found: Surveyed) -> bool:
+        """The parts that no index answers."""
+        return (
+            (self.source is None or found.record.content.source == self.source)
+            and (self.metadata is None or self._filter(found.record.content.metadata))
+            and (self.query is None or self._answers_query(found.record))
+        )
+
+    def _answers_query(self, record: StoredRecord) -> bool:
+        content = record.content
+        said = f"{content.text}\n{content.key or ''}\n{json.dumps(content.metadata, ensure_ascii=False)}"
+        if self._terms and self._terms.issubset(terms(said)):
+            return True
+        if record.vector is None or self.min_score is None:
+            return False
+        return bool(np.frombuffer(record.vector, "<f4") @ self._meaning >= self.min_score)
+
+    @cached_property
+    def _filter(self) -> Callable[[Mapping[str, Any]], bool]:
+        return compile_filter(self.metadata or {})
+
+    @cached_property
+    def _terms(self) -> frozenset[str]:
+        return frozenset(terms(self.query or ""))
+
+    @cached_property
+    def _meaning(self) -> Any:
+        return np.array(self.vector, np.float32)
+
+
+def checked_selector(
+    subject: object,
+    ids: Iterable[str] | None,
+    source: object,
+    ref: object,
+    metadata: object,
+    query: object,
+    min_score: object,
+) -> Selector:
+    names = {"subject": subject, "source": source, "ref": ref}
+    selector = Selector(
+        **{argument: optional_name(value, argument) for argument, value in names.items()},  # type: ignore[arg-type]
+        ids=None if ids is None else _checked_ids([ids] if isinstance(ids, str) else ids),
+        metadata=None if metadata is None else _checked_metadata(metadata),
+        query=None if query is None else checked_text(query, "query"),
+    )
+    if selector == Selector():
+        raise InvalidInput(f"The selector is empty. {_NAME_ONE}")
+    for argument in (*names, "query"):
+        _refuse_wildcards([getattr(selector, argument) or "-"], argument)
+    if selector.query is None:
+        return selector
+    if not (threshold := checked_fraction(min_score, "min_score")):
+        raise InvalidInput(f"min_score=0 is a wildcard. {_NAME_ONE}")
+    return replace(selector, min_score=threshold)
+
+
+def selected(operation: Operation, selector: Selector, known: Collection[str], since: int) -> list[Surveyed]:
+    """The matches now, given that `known` were the matches at the revision `since`."""
+    survey = operation.ledger.survey
+    indexed = list(_indexed(operation, selector))
+    if indexed:
+        candidates: Iterable[Surveyed] = survey.by_id(set.intersection(*indexed))
+    else:
+        candidates = chain(survey.by_id(known), survey.changed_since(since))
+    return list({found.id: found for found in candidates if selector.admits(found)}.values())
+
+
+def own_space(operation: Operation, subject: str) -> str:
+    return operation.call.core.ledger.space(operation.principal.tenant, OWN, subject)
+
+
+def shared_by(operation: Operation, subject: str) -> list[str]:
+    """What the subject wrote to shared spaces."""
+    person = operation.ledger.people.find(subject)
+    return operation.ledger.records.tagged("author", person) if person else []
+
+
+def _indexed(operation: Operation, selector: Selector) -> Iterator[set[str]]:
+    ledger = operation.ledger
+    if selector.ids is not None:
+        yield set(selector.ids)
+    if selector.ref is not None:
+        yield set(ledger.records.tagged("ref", selector.ref))
+    if selector.subject is not None:
+        shared = ledger.survey.statuses(shared_by(operation, selector.subject))
+        yield {
+            *ledger.survey.ids_in_space(own_space(operation, selector.subject)),
+            *ledger.records.tagged("subject", selector.subject),
+            *(id for id, status in shared.items() if status not in ONCE_CURRENT),
+        }
+
+
+def _checked_ids(ids: Iterable[str]) -> tuple[str, ...]:
+    checked = tuple(checked_name(id, "Each of ids") for id in checked_batch(ids, "ids"))
+    if not checked:
+        raise InvalidInput(f"ids is empty. {_NAME_ONE}")
+    _refuse_wildcards(checked, "ids")
+    return checked
+
+
+def _checked_metadata(metadata: object) -> dict[str, Any]:
+    copy = JsonCopy(metadata, "metadata")
+    _refuse_wildcards(filter(None, copy.strings), "metadata")
+    if not copy.value or compile_filter(copy.value)({}):
+        raise InvalidInput(
+            f"metadata is empty, or a wildcard: it matches records that have none. {_NAME_ONE}"
+        )
+    return copy.value
+
+
+def _refuse_wildcards(values: Iterable[str], argument: str) -> None:
+    if any(not value.strip(_WILDCARDS) for value in values):
+        raise InvalidInput(f"{argument} is a wildcard. {_NAME_ONE}")

@@ -1,0 +1,85 @@
+"""All that a tenant holds about one person, as the JSON that docs/erasure.md describes."""
+
+from base64 import b64encode
+from collections.abc import Iterable
+from typing import Any
+
+from governed_memory.kernel.decisions import PERMITTED
+from governed_memory.kernel.lineage import FlowKind
+from governed_memory.ledger.conversations import StoredConversation
+from governed_memory.ledger.state import Address
+from governed_memory.operations.core import Call, Operation
+from governed_memory.operations.erasure.reach import reach_of
+from governed_memory.operations.erasure.selectors import Selector, selected, shared_by
+from governed_memory.operations.presenting import present, present_event, present_review
+from governed_memory.results import as_json
+
+_FORMAT = 1
+
+
+def export(call: Call, subject: str) -> dict[str, Any]:
+    with call.transaction() as operation:
+        ledger, selector = operation.ledger, Selector(subject=subject)
+        reach = reach_of(operation, selector, selected(operation, selector, (), -1), include_lineage=False)
+        found = reach.records | {each.id: each for each in ledger.survey.by_id(shared_by(operation, subject))}
+        conversations = sorted(ledger.conversations.get_many(reach.conversations), key=_oldest_first)
+        reviews = sorted(filter(None, map(ledger.reviews.get, reach.reviews)), key=lambda review: review.seq)
+        document = {
+            "format": _FORMAT,
+            "tenant": operation.principal.tenant,
+            "subject": subject,
+            "pseudonym": reach.person,
+            "exported_at": operation.now,
+            "records": [
+                present(operation, each.record) for each in sorted(found.values(), key=lambda f: f.position)
+            ],
+            "conversations": [_conversation(operation, each) for each in conversations],
+            "reviews": [_review(as_json(present_review(operation, review))) for review in reviews],
+            "entries": _entries(ledger.state.about(reach.person) if reach.person else ()),
+        }
+        operation.audit(PERMITTED, person=reach.person, records=sorted(found))
+    # The chain has no index by person, so it is read after the lock is given back.
+    with call.snapshot() as operation:
+        mark = f'"actor":"{reach.person}"'.encode()
+        links = operation.ledger.tenant.links() if reach.person else ()
+        events = [present_event(link).body for link in links if mark in link.body]
+    return {**as_json(document), "events": events}
+
+
+def _conversation(operation: Operation, conversation: StoredConversation) -> dict[str, object]:
+    ledger, body = operation.ledger, conversation.body
+    flows = list(ledger.flows.into(conversation.id))
+    return {
+        "id": body.name,
+        "purpose": body.purpose,
+        "created_at": body.created_at,
+        "label": operation.policy.rate(body.seen.label),
+        "read": [flow.source for flow in flows if flow.kind is FlowKind.READ],
+        "observed": [
+            ledger.flows.observation(conversation, flow.source)
+            for flow in flows
+            if flow.kind is FlowKind.OBSERVE
+        ],
+        "state": _entries(ledger.state.all(conversation)),
+    }
+
+
+def _review(review: dict[str, Any]) -> dict[str, Any]:
+    """The record that a change was aimed at may be someone else's, so both go by id."""
+    return review | {name: review[name] and review[name]["id"] for name in ("record", "target")}
+
+
+def _entries(entries: Iterable[tuple[Address, bytes]]) -> list[dict[str, object]]:
+    return [
+        {
+            "namespace": namespace,
+            "key": key,
+            "text": value.decode(errors="replace"),
+            "base64": b64encode(value).decode(),
+        }
+        for (namespace, key), value in entries
+    ]
+
+
+def _oldest_first(conversation: StoredConversation) -> tuple[object, ...]:
+    return conversation.body.created_at, conversation.body.name
