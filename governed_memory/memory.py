@@ -21,10 +21,14 @@ from governed_memory.index.hybrid import HybridIndex
 from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
+from governed_memory.ledger.copying import LedgerCopy, back_up, move
 from governed_memory.ledger.ledger import Ledger
+from governed_memory.ledger.master_key import KeyProvider
+from governed_memory.ledger.rotation import Rotation
 from governed_memory.operations.arguments import checked_batch, checked_count
 from governed_memory.operations.core import Core
 from governed_memory.operations.redacting import redact
+from governed_memory.operations.rotating import rotate_key
 from governed_memory.operations.scanning import checked_scanners
 from governed_memory.operations.vectors import Vectorizer
 from governed_memory.operations.visit import Caller, names_of_conversations, open_conversation
@@ -44,8 +48,8 @@ class GovernedMemory:
             runs besides, as the policy sets it.
         chroma: A Chroma server's URL, or a client. The default is a Chroma in this process's memory.
         exact_below: Fewer records than this are scored exactly, which is faster; 0 always uses Chroma.
-        key: The master key, 32 or more random characters or bytes. The default is `GOVERNED_MEMORY_KEY`,
-            else a file in the folder.
+        key: The master key, 32 or more random characters or bytes; or a function that fetches it, as from
+            a KMS. The default is `GOVERNED_MEMORY_KEY`, else a file in the folder.
         tracer_provider: The default is OpenTelemetry's global one.
         meter_provider: Likewise, for metrics.
         cache_records: How many decrypted records the index keeps in memory, over all spaces.
@@ -61,7 +65,7 @@ class GovernedMemory:
         scanners: Sequence[Scanner] | None = None,
         chroma: object = None,
         exact_below: int = 1_000,
-        key: str | bytes | None = None,
+        key: str | bytes | KeyProvider | None = None,
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
         cache_records: int = 150_000,
@@ -193,6 +197,25 @@ class GovernedMemory:
             with call.snapshot() as operation:
                 spaces = self._core.index.spaces(operation.ledger, list(call.spaces.values()))
             self._core.index.load_chroma(spaces)
+
+    def rotate_key(self, new_key: str | bytes | KeyProvider | None = None) -> Rotation:
+        """Rewrap every tenant's live keys under a new master key. Earlier backups still need the old one.
+
+        Args:
+            new_key: Store it safely first. The default makes a key, which replaces the folder's master.key.
+        """
+        return rotate_key(self._core, new_key)
+
+    def backup(self, path: str | os.PathLike[str]) -> LedgerCopy:
+        """Copy the whole memory, as it is at one moment and without the master key, to a new folder."""
+        return back_up(self._core.ledger, path)
+
+    def move(self, url: str) -> LedgerCopy:
+        """Copy a SQLite memory to an empty PostgreSQL database, and verify its chains there.
+
+        This object stays on the source, which is unchanged. Raises `Conflict` if that is open elsewhere.
+        """
+        return move(self._core.ledger, url)
 
     def close(self) -> None:
         self._core.telemetry.close()
