@@ -64,7 +64,7 @@ _SAYS_PHONE = _pattern(
     r"""(?:phone|mobile|whatsapp|(?<![a-z])(?:tel|cell|fax|call|dial|sms|(?:text|reach)[ ](?:me|her|him|us)
     |(?:my|her|his)[ ]number)(?![a-z])|电话|手机|号码)\D{0,20}\Z"""
 )
-_NOT_DIGITS = _pattern(r"\D+")
+_NOT_DIGITS = re.compile(r"[^0-9]+")
 
 
 def numbers(text: str, regions: Sequence[str]) -> Iterator[Finding]:
