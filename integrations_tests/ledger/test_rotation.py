@@ -99,6 +99,7 @@ def test_the_key_file_is_replaced_and_others_follow_it(open_memory, location):
         first.conversation(JANE).list()
 
 
+@in_a_folder
 @pytest.mark.parametrize(
     ("key", "message"),
     [(None, "nowhere to go"), ("short", "at least 32"), (KEY, "rotated away"), (list, "returned nothing")],
@@ -207,6 +208,7 @@ def test_other_threads_carry_on_straight_after_the_commit(memory, chat, monkeypa
     assert seen == [["kept"], ["kept"]]
 
 
+@pytest.mark.slow
 @in_a_folder
 def test_memory_does_not_grow_with_the_keys(memory):
     def peak_after_adding(keys, new):
