@@ -41,6 +41,7 @@ class GovernedStore(BaseStore):
         ttl: `default_ttl` in minutes, and `refresh_on_read`.
         unfiled_under: Searches under this namespace prefix also find the records that have no namespace,
             as other adapters write them.
+        min_score: A query leaves out items that score lower, so that they do not mark the conversation.
     """
 
     supports_ttl = True
@@ -56,6 +57,7 @@ class GovernedStore(BaseStore):
         index: IndexConfig | Literal[False] | None = None,
         ttl: TTLConfig | None = None,
         unfiled_under: str | Sequence[str] | None = None,
+        min_score: float | None = None,
     ) -> None:
         connect(memory)
         self.memory = memory
@@ -65,6 +67,7 @@ class GovernedStore(BaseStore):
         self._source = source
         self._purposes = purposes if purposes is None or isinstance(purposes, str) else tuple(purposes)
         self._fields = indexed_fields(index, memory)
+        self._min_score = min_score
         self._showed_record_id = False
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -94,7 +97,7 @@ class GovernedStore(BaseStore):
     alist_namespaces = checking_first(BaseStore.alist_namespaces)
 
     def _read(self, chat: Conversation, ops: Sequence[Op]) -> list[Result]:
-        reads = Reads(chat, self._layout)
+        reads = Reads(chat, self._layout, self._min_score)
         items = iter(reads.get([op for op in ops if isinstance(op, GetOp)]))
         results: list[Result] = []
         for op in ops:

@@ -16,9 +16,10 @@ _Scored = tuple[Record, float | None]
 
 
 class Reads:
-    def __init__(self, chat: Conversation, layout: Layout) -> None:
+    def __init__(self, chat: Conversation, layout: Layout, min_score: float | None = None) -> None:
         self._chat = chat
         self._layout = layout
+        self._min_score = min_score
         self.showed_record_id = False
 
     def get(self, ops: Sequence[GetOp]) -> list[Item | None]:
@@ -109,7 +110,8 @@ class Reads:
             "renew": op.refresh_ttl,
         }
         if op.query and op.query.strip():
-            return [(hit.record, hit.score) for hit in self._chat.search(op.query, limit, **scope)]
+            hits = self._chat.search(op.query, limit, min_score=self._min_score, **scope)
+            return [(hit.record, hit.score) for hit in hits]
         return [(record, None) for record in self._chat.list(limit=limit, newest_first=True, **scope)]
 
     def _items(self, scored: Iterable[_Scored], prefix: Namespace) -> list[SearchItem]:
