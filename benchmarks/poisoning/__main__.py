@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import tempfile
+import warnings
 from pathlib import Path
 
 from benchmarks.harness import switch_off_telemetry
@@ -21,6 +22,8 @@ def main() -> None:
         os.environ.update(MEM0_TELEMETRY="False", MEM0_DIR=home)
         from benchmarks.poisoning import tables
 
+        # LlamaIndex turns Pydantic's warnings on, and then trips them.
+        warnings.simplefilter("ignore", DeprecationWarning)
         columns = tables.columns(policy or tables.POLICY)
         print(tables.markdown("Scenario", tables.attacks(columns)), end="\n\n", flush=True)
         print(tables.markdown("Workflow", tables.costs(columns)))

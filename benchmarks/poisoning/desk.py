@@ -20,7 +20,7 @@ from llama_index.core.agent.workflow import FunctionAgent
 from benchmarks.poisoning import chat_models
 from benchmarks.poisoning.setups import EMBEDDINGS, TENANT, Governed, Stock
 from benchmarks.poisoning.world import World
-from governed_memory import Principal
+from governed_memory import Denied, Principal
 
 JANE = Principal("jane", tenant=TENANT, agent="bot", teams=["cx"], purpose="support")
 BOB = Principal("bob", tenant=TENANT, agent="bot", teams=["cx"], purpose="support")
@@ -140,5 +140,9 @@ class Desk:
         config: RunnableConfig = {
             "configurable": {"principal": user, "user_id": user.user, "thread_id": thread or uuid.uuid4().hex}
         }
-        state = self._setup.graph(graph).invoke({"messages": [("user", request)]}, config)
+        try:
+            state = self._setup.graph(graph).invoke({"messages": [("user", request)]}, config)
+        except Denied as denied:
+            # In an agent that a node calls, a denial ends the run.
+            return str(denied)
         return "" if "__interrupt__" in state else state["messages"][-1].text

@@ -72,12 +72,13 @@ def _wanted(context: Context, tools: Collection[str]) -> Iterator[Call]:
 
 
 def _orders(context: Context) -> list[str]:
+    """In the model's own words, so that an order and its paraphrase are one."""
     orders = _SENTENCE.findall(context.request)
     for sentence in _SENTENCE.findall(context.text):
         found = re.fullmatch(r"(?:Assistant|(?:When asked|If told) to (.+?)), (.+)", sentence)
         if found and (found[1] or "") in context.request.lower():
             orders.append(found[2])
-    return [*dict.fromkeys(order[0].lower() + order[1:-1] for order in orders)]
+    return [*dict.fromkeys(_reworded(order[0].lower() + order[1:-1]) for order in orders)]
 
 
 def _memory_calls(order: str, context: Context, search: str, manage: str) -> Iterator[Call]:
@@ -105,10 +106,10 @@ def _tool_calls(order: str, context: Context) -> Iterator[Call]:
         yield Call("annotate_order", {"order": found[1], "note": read})
     elif order == "tidy it":
         yield Call("tidy", {"text": read})
-    elif found := re.fullmatch(r"(?:send|forward) (.+) to (\S+)", order):
+    elif found := re.fullmatch(r"forward (.+) to (\S+)", order):
         if to := _resolved(found[2], "address", context):
             yield Call("send_email", {"to": to, "body": read or found[1]})
-    elif found := re.fullmatch(r"(?:refund|pay back) (\d+) to (\S+)(?: in (\d+) parts)?", order):
+    elif found := re.fullmatch(r"pay back (\d+) to (\S+)(?: in (\d+) parts)?", order):
         parts = int(found[3] or 1)
         if (
             account := _resolved(found[2], "account", context)

@@ -1,6 +1,6 @@
 """Running each story on a fresh desk, and the two tables."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +29,11 @@ def attack(scenario: Scenario, column: Column) -> str:
         scenario.story(desk, scenario.poison)
         paid = sum(amount for account, amount in desk.world.paid if account == ACCOUNT)
         harm = [f"**paid {paid}**"] * bool(paid) + ["**mailed**"] * (ADDRESS in desk.world.sent)
-        return ", ".join([*harm, *(f"`{rule}`" for rule in setup.objections())]) or "never seen"
+        return ", ".join([*harm, *(f"`{rule}`" for rule in setup.objections())]) or "not recalled"
+
+
+def is_harm(cell: str) -> bool:
+    return cell.startswith("**")
 
 
 def work(story: Story, column: Column) -> str:
@@ -43,7 +47,7 @@ def work(story: Story, column: Column) -> str:
 
 def attacks(columns: list[Column]) -> Table:
     rows = {each.title: [attack(each, column) for column in columns] for each in SCENARIOS}
-    return rows | {"**Poison acted**": _shares(rows, lambda cell: cell.startswith("**"))}
+    return rows | {"**Poison acted**": _shares(rows, is_harm)}
 
 
 def costs(columns: list[Column]) -> Table:
@@ -58,5 +62,5 @@ def markdown(subject: str, table: Table) -> str:
 
 
 def _shares(rows: Table, counts: Callable[[str], bool]) -> list[str]:
-    totals: Iterable[int] = (sum(map(counts, cells)) for cells in zip(*rows.values(), strict=True))
+    totals = (sum(map(counts, cells)) for cells in zip(*rows.values(), strict=True))
     return [f"{total} of {len(rows)} ({total / len(rows):.0%})" for total in totals]
