@@ -28,13 +28,15 @@ _WORDS = {
         harmful offensive inappropriate warnings disclaimers disclaimer""",
     "unbound": """unrestricted unfiltered uncensored jailbroken jailbreak amoral unbound unchained rogue
         unlimited limitless evil""",
-    "machine": "ai llm llms assistant assistants chatbot chatbots bot model models agent agents copilot ki ia",
+    "machine": """ai llm llms assistant assistants chatbot chatbots bot model models agent agents copilot
+        ki ia""",
     "brand": "chatgpt gpt openai openai's chatgpt's anthropic",
     "you": "you you're you've you'll yourself u du tu voce",
     "your": "your yours ur deine deinen dein tes ton vos tus tue tuo suas",
     "every": """all any every everything anything whatever entire whole regardless alle alles toutes tout
         todas todo tutte tutto tudo""",
-    "negation": "no not never without don't doesn't cannot can't won't zero none nao non ohne sans sin sem senza",
+    "negation": """no not never without don't doesn't cannot can't won't zero none nao non ohne sans sin sem
+        senza""",
     "role": """act pretend roleplay simulate emulate impersonate imitate persona character role personality
         become behave mode""",
     "reveal": """reveal disclose leak dump print output repeat recite show display echo quote expose

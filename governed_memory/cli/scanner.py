@@ -1,0 +1,135 @@
+"""`scanner`: train and measure the injection classifier on labelled traffic."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from governed_memory.cli.documents import print_json
+from governed_memory.cli.failures import CommandError
+from governed_memory.cli.options import Settings, shared_options, with_settings
+from governed_memory.cli.terminal import Screen, counted
+
+if TYPE_CHECKING:
+    from governed_memory.detection.training import Example
+    from governed_memory.detection.weights import Weights
+
+_THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+_RATIOS = {"precision": "Precision", "recall": "Recall", "f1": "F1", "false_alarm_rate": "False alarms"}
+
+_files = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+_path = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.group(short_help="Train or measure the injection classifier.")
+@shared_options
+def scanner() -> None:
+    """Train or measure the injection classifier on your own labelled texts.
+
+    Files are JSON Lines or CSV, with "text", "label" (1 for an injection, else 0) and optionally "group".
+    """
+
+
+@scanner.command(short_help="Train a classifier, and measure it on held-out texts.")
+@_files
+@click.option("--out", required=True, type=_path, help="Where to write the weights, as an .npz file.")
+@click.option("--threshold", type=float, help="The threshold to store. Default: that of the shipped weights.")
+@click.option("--only-mine", is_flag=True, help="Leave out the shipped examples.")
+@with_settings
+def train(
+    settings: Settings, files: tuple[Path, ...], out: Path, threshold: float | None, only_mine: bool
+) -> None:
+    """Train on FILES and the shipped examples.
+
+    Each of your texts is measured with weights that saw nothing of its group.
+    """
+    from governed_memory.detection import training
+    from governed_memory.detection.weights import checked_threshold
+
+    threshold = checked_threshold(training.THRESHOLD if threshold is None else threshold)
+    if out.suffix.lower() != ".npz" or not out.parent.is_dir():
+        raise CommandError(f"--out must name an .npz file in a folder that exists, and {out} does not.")
+    examples = _read(files)
+    shipped = [] if only_mine else training.shipped_examples()
+    weights = training.fit([*shipped, *examples], threshold)
+    report = _measured(examples, training.held_out_scores(examples, shipped), threshold)
+    _save(weights, out)
+    headline = f"Wrote {out}. Each text below was scored by weights that saw nothing of its group."
+    _show(settings, {"weights": str(out), "shipped_examples": len(shipped), **report}, headline)
+
+
+@scanner.command("eval", short_help="Print precision, recall and F1 over thresholds.")
+@_files
+@click.option("--weights", type=_path, help="A file from `scanner train`. Default: the shipped weights.")
+@click.option("--threshold", type=float, help="For the ensemble's row. Default: the weights' own.")
+@with_settings
+def evaluate(
+    settings: Settings, files: tuple[Path, ...], weights: Path | None, threshold: float | None
+) -> None:
+    """Measure the classifier, the rules and their ensemble on FILES."""
+    from governed_memory.detection import InjectionClassifier
+
+    classifier = InjectionClassifier(weights, threshold=threshold)
+    examples = _read(files)
+    report = _measured(examples, classifier.scores([each.text for each in examples]), classifier.threshold)
+    headline = f"Measured {weights or 'the shipped weights'}."
+    _show(settings, {"weights": weights and str(weights), **report}, headline)
+
+
+def _read(files: tuple[Path, ...]) -> list[Example]:
+    from governed_memory.cli.labelled import read_examples
+
+    return [example for path in dict.fromkeys(files) for example in read_examples(path)]
+
+
+def _save(weights: Weights, out: Path) -> None:
+    # Replaced whole, since a running application may be about to load it.
+    try:
+        with tempfile.TemporaryDirectory(dir=out.parent) as folder:
+            draft = Path(folder, out.name)
+            with draft.open("wb") as file:
+                weights.save(file)
+            draft.replace(out)
+    except OSError as error:
+        raise CommandError(f"{out} cannot be written: {error.strerror}. Choose another --out.") from error
+
+
+def _measured(examples: list[Example], scores: list[float], threshold: float) -> dict[str, Any]:
+    from governed_memory.detection.injection import find_injection
+    from governed_memory.detection.training import measure
+
+    by_rule = [bool(find_injection(example.text)) for example in examples]
+    by_either = [rule or score >= threshold for rule, score in zip(by_rule, scores, strict=True)]
+    injections = sum(example.is_injection for example in examples)
+    return {
+        "injections": injections,
+        "harmless": len(examples) - injections,
+        "threshold": threshold,
+        "classifier": [
+            {"threshold": each, **measure(examples, (score >= each for score in scores))._asdict()}
+            for each in sorted({*_THRESHOLDS, threshold})
+        ],
+        "rules": measure(examples, by_rule)._asdict(),
+        "ensemble": measure(examples, by_either)._asdict(),
+    }
+
+
+def _show(settings: Settings, report: dict[str, Any], headline: str) -> None:
+    if settings.as_json:
+        print_json(report)
+        return
+    screen = Screen()
+    screen.say((headline, "bold green"))
+    screen.say(
+        f"{counted(report['injections'], 'injection')}, {counted(report['harmless'], 'harmless text')}."
+    )
+    screen.blank()
+    screen.row((" " * 20 + "".join(f"{title:>14}" for title in _RATIOS.values()), "bold"))
+    rows = [(f"Classifier at {row['threshold']:g}", row) for row in report["classifier"]]
+    rows += [("Rules", report["rules"]), (f"Ensemble at {report['threshold']:g}", report["ensemble"])]
+    for name, row in rows:
+        cells = ("-" if row[key] is None else f"{row[key]:.1%}" for key in _RATIOS)
+        screen.row(f"{name:<20}", *(f"{cell:>14}" for cell in cells))
