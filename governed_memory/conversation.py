@@ -7,10 +7,11 @@ from contextvars import ContextVar
 from typing import Any, Self, Unpack
 
 from governed_memory.errors import Denied, InvalidInput
+from governed_memory.index.columns import Vectors
 from governed_memory.index.filters import compile_filter
 from governed_memory.index.ranking import Query
-from governed_memory.index.space import Namespace, Vectors
 from governed_memory.index.terms import terms
+from governed_memory.index.view import Namespace
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.labels import Exposure, RatedLabel
 from governed_memory.kernel.names import checked_audience, checked_name, checked_names, optional_name

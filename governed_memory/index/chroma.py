@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from governed_memory.errors import InvalidInput, StorageError
-from governed_memory.index.space import Space, Vectors
+from governed_memory.index.columns import Vectors
+from governed_memory.index.space import Space
 
 logger = logging.getLogger("governed_memory")
 

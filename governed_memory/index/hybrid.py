@@ -11,8 +11,10 @@ import numpy as np
 
 from governed_memory.errors import StorageError
 from governed_memory.index.chroma import ChromaMirror
+from governed_memory.index.columns import Rows, Vectors
 from governed_memory.index.ranking import Query, Ranked, rank
-from governed_memory.index.space import QUICK_RECORDS, Rows, Space, Vectors, View
+from governed_memory.index.space import QUICK_RECORDS, Space
+from governed_memory.index.view import View
 from governed_memory.ledger.transaction import Transaction
 
 # An empty space takes room too.

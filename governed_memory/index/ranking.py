@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from governed_memory.index import fusion
-from governed_memory.index.space import Rows, Vectors, View
+from governed_memory.index.columns import Rows, Vectors
+from governed_memory.index.view import View
 
 # Given a view and how many are wanted: the records that may be nearest, or None to score them all.
 Nominator = Callable[[View, int], Rows | None]
@@ -42,50 +44,70 @@ def rank(views: Sequence[View], query: Query, nominate: Nominator) -> list[Ranke
     if not views:
         return []
     total = sum(map(len, views))
-    mean_length = sum(float(view.lengths.sum(dtype=np.float64)) for view in views) / total
-    matching = np.add.reduce([(view.counts > 0).sum(axis=1) for view in views])
-    weights = [fusion.term_weight(records, total) for records in matching.tolist()]
+    mean_length = sum(float(view.selected(view.columns.length).sum()) for view in views) / total
+    matching = map(sum, zip(*(view.matches.sizes for view in views), strict=True))
+    weights = [fusion.term_weight(records, total) for records in matching]
     wanted = query.offset + query.k
     pool = max(wanted, query.pool) if query.diversity else wanted
     found: list[Ranked] = []
     for view in views:
-        scores = _scores(
-            view, query.vector, weights, mean_length, nominate(view, max(2 * pool, _NEAREST_AT_LEAST))
-        )
-        for at in _best(scores, pool).tolist():
-            if scores[at] >= query.min_score:
-                vector = view.all_vectors[view.rows[at]]
-                found.append(Ranked(float(scores[at]), int(view.positions[at]), view.entry(at).id, vector))
+        scorer = _Scorer(view, query.vector, weights, mean_length)
+        nearest = nominate(view, max(2 * pool, _NEAREST_AT_LEAST))
+        rows, scores = scorer.all() if nearest is None else scorer.best_around(nearest, pool)
+        best = _best(scores, pool)
+        for row, score in zip(rows[best].tolist(), scores[best].tolist(), strict=True):
+            if score >= query.min_score:
+                position = int(view.columns.position[row])
+                found.append(Ranked(score, position, view.entries[row].id, view.columns.vector[row]))
     found = sorted(found, key=lambda ranked: ranked[:2], reverse=True)[:pool]
     return (_diversified(found, wanted, query.diversity) if query.diversity else found)[query.offset :]
 
 
-def _scores(
-    view: View, vector: Vectors, weights: list[float], mean_length: float, nearest: Rows | None
-) -> Vectors:
-    terms, having = view.counts.nonzero()
-    parts = np.array(weights)[terms] * fusion.term_scores(
-        view.counts[terms, having], view.lengths[having], mean_length
-    )
-    keyword = np.bincount(having, parts, len(view)).astype(np.float32)
-    linked = view.threads[1:] == view.threads[:-1]
-    if nearest is None:
-        return fusion.with_neighbours(
-            fusion.fuse(view.vectors() @ vector, keyword, sum(weights)), linked, view.pulls
+class _Scorer:
+    """Both ways give the rows that they scored, and their scores.
+
+    It multiplies row by row: a matrix product rounds by a row's place, so withheld records would show.
+    """
+
+    def __init__(self, view: View, query: Vectors, weights: list[float], mean_length: float) -> None:
+        self._view, self._query, self._total_weight = view, query, sum(weights)
+        sizes, rows, counts = view.matches
+        parts = fusion.term_scores(counts, view.columns.length.take(rows), mean_length)
+        self._keyword = np.bincount(rows, np.repeat(weights, sizes) * parts, len(view.columns))
+
+    def all(self) -> tuple[Rows, Vectors]:
+        view, columns = self._view, self._view.columns
+        # Copying the selected vectors costs more than multiplying twice as many.
+        if 3 * len(view) > len(columns):
+            cosines = view.selected(np.vecdot(columns.vector, self._query))
+        else:
+            cosines = np.vecdot(view.selected(columns.vector), self._query)
+        fused = fusion.fuse(cosines, view.selected(self._keyword).astype(np.float32), self._total_weight)
+        threads = view.selected(columns.thread)
+        return view.rows, fusion.with_neighbours(
+            fused, threads[1:] == threads[:-1], view.selected(columns.pull)
         )
-    matching = keyword.nonzero()[0]
-    seeds = np.concatenate([nearest, matching[_best(keyword[matching], _KEYWORD_CANDIDATES)]])
-    reach = np.arange(-fusion.NEIGHBOUR_REACH, fusion.NEIGHBOUR_REACH + 1)
-    scored = np.unique(np.add.outer(seeds, reach).clip(0, len(view) - 1))
-    fused = fusion.fuse(view.vectors(scored) @ vector, keyword[scored], sum(weights))
-    scores = np.full(len(view), -1, np.float32)
-    scores[scored] = fusion.with_neighbours(
-        fused, (np.diff(scored) == 1) & linked[scored[:-1]], view.pulls[scored]
-    )
-    return scores
+
+    def best_around(self, nearest: Rows, count: int) -> tuple[Rows, Vectors]:
+        """Neighbours never lift a record past themselves, so only those of the `count` best can matter."""
+        view, columns = self._view, self._view.columns
+        matching = (self._keyword > 0).nonzero()[0]
+        by_keyword = matching[_best(self._keyword.take(matching), _KEYWORD_CANDIDATES)]
+        seeds = np.union1d(view.rows[nearest], by_keyword)
+        best = view.rows.searchsorted(seeds[_best(self._fused(seeds), count)])
+        reach = np.arange(-fusion.NEIGHBOUR_REACH, fusion.NEIGHBOUR_REACH + 1)
+        places = np.unique(np.add.outer(best, reach).clip(0, len(view) - 1))
+        rows = view.rows[places]
+        threads = columns.thread[rows]
+        linked = (np.diff(places) == 1) & (threads[1:] == threads[:-1])
+        return rows, fusion.with_neighbours(self._fused(rows), linked, columns.pull[rows])
+
+    def _fused(self, rows: Rows) -> Vectors:
+        cosines = np.vecdot(self._view.columns.vector.take(rows, axis=0), self._query)
+        return fusion.fuse(cosines, self._keyword[rows].astype(np.float32), self._total_weight)
 
 
-def _best(scores: Vectors, count: int) -> Rows:
+def _best(scores: NDArray[np.floating], count: int) -> Rows:
     """The indices of the `count` highest scores; of equal ones, the last."""
     if len(scores) <= count:
         return np.arange(len(scores))

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from governed_memory.index.ranking import Query
-from governed_memory.index.space import Gate, Namespace, Selection, Space, View
+from governed_memory.index.space import Space
+from governed_memory.index.view import Gate, Namespace, Selection, View
 from governed_memory.kernel.decisions import PERMITTED, Decision
 from governed_memory.kernel.gates.access import may_use_space
 from governed_memory.kernel.gates.reading import Reader, Relation, may_read

@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 from typing import Any, TypedDict, TypeVar
 
 from governed_memory.errors import InvalidInput
-from governed_memory.index.space import Vectors
+from governed_memory.index.columns import Vectors
 from governed_memory.kernel.names import OWN, checked_audience, checked_name, checked_names, optional_name
 from governed_memory.operations import arguments
 from governed_memory.operations.vectors import given_vector

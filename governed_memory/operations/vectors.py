@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Sequence, Set
 
 from governed_memory.errors import EmbedderError, InvalidInput
+from governed_memory.index.columns import Vectors
 from governed_memory.index.embedders import Embedder, unit_vectors
-from governed_memory.index.space import Vectors
 from governed_memory.ledger.transaction import Transaction
 
 _SETTING = "embedder"
