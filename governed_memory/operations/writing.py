@@ -86,13 +86,13 @@ class _Write:
         )
         if target and self._draft.key is None:
             self._reinforce(target, may_prolong=decision.allowed)
-            return self._audited(target, _REPEAT)
+            return self._audited(target, self._labelling if self._labelling.would else _REPEAT)
         if not decision.allowed:
             return self._hold(decision)
         version = self.slot.next_version
         self.slot.make_way()
         record = self._store(Status.ACTIVE, version, target)
-        return self._audited(record, decision if decision.would else self._labelling)
+        return self._audited(record, self._labelling if self._labelling.would else decision)
 
     def _inherited(self) -> Exposure:
         inherited = Exposure() if self._draft.independent else self._visit.seen
