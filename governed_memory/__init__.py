@@ -22,12 +22,16 @@ from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.labels import RatedLabel, Status, Trust
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
+from governed_memory.kernel.sections import Slot
+from governed_memory.ledger.copying import LedgerCopy
+from governed_memory.ledger.master_key import KeyProvider
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
+from governed_memory.ledger.rotation import Rotation
 from governed_memory.memory import GovernedMemory
 from governed_memory.operations.acting import ParallelCalls
 from governed_memory.operations.chain_files import verify_audit
 from governed_memory.operations.erasure.results import ErasurePlan, ErasureStep, Receipt, Sweep
-from governed_memory.operations.reporting import Finding, Report
+from governed_memory.operations.reporting import Report, ReportFinding
 from governed_memory.operations.requests import WriteOptions
 from governed_memory.operations.statements import verify_statement
 from governed_memory.policies import load_policy
@@ -57,13 +61,14 @@ __all__ = [
     "ErasureStep",
     "Event",
     "Explanation",
-    "Finding",
     "FormatError",
     "GovernedMemory",
     "GovernedMemoryError",
     "Hit",
     "IdentityError",
     "InvalidInput",
+    "KeyProvider",
+    "LedgerCopy",
     "Lineage",
     "MasterKeyError",
     "NotFound",
@@ -77,12 +82,15 @@ __all__ = [
     "Receipt",
     "Record",
     "Report",
+    "ReportFinding",
     "Results",
     "Review",
     "ReviewKind",
     "ReviewStatus",
+    "Rotation",
     "Rule",
     "Run",
+    "Slot",
     "State",
     "StateTransaction",
     "Status",

@@ -15,6 +15,7 @@ from governed_memory.index.view import Namespace
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.labels import Exposure, RatedLabel
 from governed_memory.kernel.names import checked_audience, checked_name, checked_names, optional_name
+from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.reviews import ReviewKind
 from governed_memory.limits import MAX_K, MAX_QUERY_TERMS
@@ -67,6 +68,12 @@ class Conversation:
             for conversation in existing(operation, self._caller).values():
                 seen = seen.join(conversation.body.seen)
             return operation.policy.rate(seen.label)
+
+    @property
+    def policy(self) -> Policy:
+        """The policy in force for the caller's tenant."""
+        with self._call("policy") as call, call.snapshot() as operation:
+            return operation.policy
 
     def __enter__(self) -> Self:
         entered.set((*entered.get(), self))
@@ -225,14 +232,20 @@ class Conversation:
         namespace: Names | None = None,
         audience: str | None = None,
         source: str | None = None,
+        hold: bool = False,
     ) -> Decision:
-        """Retract a record, keeping its history. The decision says whether that is held for review."""
-        address = {"id": id, "key": key, "namespace": namespace, "audience": audience}
-        return self.delete_many([address], source=source)[0]
+        """Retract a record, keeping its history. The decision says whether that is held for review.
 
-    def delete_many(self, items: Iterable[Item], *, source: str | None = None) -> builtins.list[Decision]:
+        `hold` puts it up for review although no gate objects.
+        """
+        address = {"id": id, "key": key, "namespace": namespace, "audience": audience}
+        return self.delete_many([address], source=source, hold=hold)[0]
+
+    def delete_many(
+        self, items: Iterable[Item], *, source: str | None = None, hold: bool = False
+    ) -> builtins.list[Decision]:
         """Items are addressed as in `get_many`."""
-        return self._remove(items, ReviewKind.DELETE, source)
+        return self._remove(items, ReviewKind.DELETE, source, hold=hold)
 
     def delete_by_ref(
         self,
@@ -379,10 +392,14 @@ class Conversation:
     def _source(self, source: str | None) -> str:
         return optional_name(source, "source") or self._caller.default_source
 
-    def _remove(self, items: Iterable[Item], kind: ReviewKind, source: str | None) -> builtins.list[Decision]:
+    def _remove(
+        self, items: Iterable[Item], kind: ReviewKind, source: str | None, *, hold: bool = False
+    ) -> builtins.list[Decision]:
         with self._call(kind.value) as call:
             addresses = requests.each(items, requests.address)
-            return removing.remove(call, self._caller, addresses, kind, self._source(source))
+            return removing.remove(
+                call, self._caller, addresses, kind, self._source(source), hold=checked_flag(hold, "hold")
+            )
 
 
 def _scope(

@@ -11,14 +11,15 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from governed_memory.errors import PolicyError
-from governed_memory.kernel.policy import (
+from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.sections import (
     ActionRule,
     Limit,
-    Policy,
     PurposeRule,
     Retention,
     Reviews,
     Scanners,
+    Slot,
     Sources,
 )
 
@@ -28,6 +29,7 @@ _SECTIONS: dict[object, Any] = {
     "sources": Sources,
     "purposes": PurposeRule,
     "actions": ActionRule,
+    "slots": Slot,
     "reviews": Reviews,
     "retention": Retention,
     "scanners": Scanners,

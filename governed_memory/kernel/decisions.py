@@ -45,6 +45,7 @@ class Rule(StrEnum):
     ACTION_QUARANTINED = "action.quarantined"
     ACTION_SOURCES = "action.sources"
     ACTION_ROLES = "action.roles"
+    REVIEW_REQUESTED = "review.requested"
     REVIEW_OPEN = "review.open"
     REVIEW_APPROVED = "review.approved"
     REVIEW_REJECTED = "review.rejected"

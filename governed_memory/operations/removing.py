@@ -20,14 +20,14 @@ _ABSENT = Decision(Verdict.ALLOW, Rule.RECORD_ABSENT, "There is nothing to remov
 
 
 def remove(
-    call: Call, caller: Caller, addresses: Sequence[Address], kind: ReviewKind, source: str
+    call: Call, caller: Caller, addresses: Sequence[Address], kind: ReviewKind, source: str, *, hold: bool
 ) -> list[Decision]:
     if not addresses:
         return []
     with visiting(call, caller) as visit:
         visit.ledger.records.get_many(address.id for address in addresses if address.id)
         return [
-            _remove(visit, _find(visit, address, kind), kind, source, by_id=bool(address.id))
+            _remove(visit, _find(visit, address, kind), kind, source, by_id=bool(address.id), hold=hold)
             for address in addresses
         ]
 
@@ -76,7 +76,13 @@ def _can_be_named(visit: Visit, record: StoredRecord, kind: ReviewKind) -> bool:
 
 
 def _remove(
-    visit: Visit, record: StoredRecord | None, kind: ReviewKind, source: str, *, by_id: bool = True
+    visit: Visit,
+    record: StoredRecord | None,
+    kind: ReviewKind,
+    source: str,
+    *,
+    by_id: bool = True,
+    hold: bool = False,
 ) -> Decision:
     operation = visit.operation
     if record is None:
@@ -102,7 +108,9 @@ def _remove(
     ]
     author = operation.policy.exposure_to(source).join(visit.seen)
     purpose = operation.principal.purpose
-    decision = judge(may_change, operation.policy, purpose, author, audience, targets, adds_text=False)
+    decision = judge(
+        may_change, operation.policy, purpose, author, audience, targets, adds_text=False, hold=hold
+    )
     affected = [slot.current or record]
     if not decision.allowed:
         request = (slot.id, slot.next_version)

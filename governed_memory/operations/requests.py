@@ -35,6 +35,7 @@ class WriteOptions(TypedDict, total=False):
     parents: Iterable[str] | None
     confidence: float | None
     independent: bool | None
+    hold: bool | None
     if_version: int | None
     sensitivity: Iterable[str] | None
     identifiers: Iterable[str] | None
@@ -62,6 +63,7 @@ class Draft:
     parents: tuple[str, ...] = ()
     confidence: float | None = None
     independent: bool = False
+    hold: bool = False
     if_version: int | None = None
     sensitivity: tuple[str, ...] = ()
     identifiers: tuple[str, ...] = ()
@@ -121,7 +123,7 @@ _CHECKS: dict[str, Callable[[Any, str], object]] = {
     "expires": _expiry,
     "ttl": arguments.checked_span,
     "confidence": arguments.checked_fraction,
-    "independent": arguments.checked_flag,
+    **dict.fromkeys(("independent", "hold"), arguments.checked_flag),
     "if_version": arguments.checked_count,
     "index": lambda value, name: value if isinstance(value, bool) else arguments.checked_text(value, name),
     "vector": lambda value, _: given_vector(value),

@@ -83,6 +83,7 @@ class _Write:
             self._draft.audience,
             [target.state.standing] if target else [],
             adds_text=True,
+            hold=self._draft.hold,
         )
         if target and self._draft.key is None:
             self._reinforce(target, may_prolong=decision.allowed)

@@ -7,8 +7,9 @@ from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, dec
 from governed_memory.kernel.gates.remedies import describe_doubt, listed, to_reach, toml_key
 from governed_memory.kernel.gates.writing import may_ask_again
 from governed_memory.kernel.labels import Exposure, Trust
-from governed_memory.kernel.policy import ActionRule, Policy
+from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
+from governed_memory.kernel.sections import ActionRule
 
 
 @dataclass(frozen=True)

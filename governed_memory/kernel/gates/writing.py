@@ -10,6 +10,8 @@ from governed_memory.kernel.labels import ANY, ANY_PURPOSE, Exposure, Label, Sta
 from governed_memory.kernel.names import OWN, TENANT
 from governed_memory.kernel.policy import Policy
 
+_REQUESTED = Cause(Rule.REVIEW_REQUESTED, "The caller asked for a review.", "Approve it, or leave out hold=.")
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -77,11 +79,13 @@ def may_change(
     targets: Iterable[Standing],
     *,
     adds_text: bool,
+    hold: bool = False,
 ) -> Decision:
     """Judge a write, delete or purge by `author` that would replace or remove `targets`."""
     causes = _sharing_causes(policy, author, audience) if adds_text else []
     for target in targets:
         causes += _version_causes(policy, purpose, author, audience, target)
+    causes += [_REQUESTED] * hold
     one_for_each_rule = {cause.rule: cause for cause in causes}
     return decide(Verdict.HOLD, list(one_for_each_rule.values()), monitor=policy.monitor)
 
