@@ -41,7 +41,7 @@ def import_chroma(
         if text is None:
             return Problem(id, "It has a vector but no document.")
         ref = metadata.get(ref_field or "")
-        write = {
+        write: dict[str, Any] = {
             "text": text,
             "key": id,
             "metadata": metadata,

@@ -73,6 +73,7 @@ class ImportResult:
         problems: Why items were refused, for the first 10,000.
         flagged_records: The id and ref of the first 10,000 flagged records.
         holds: How many records are held for each cause.
+        lookalike_owner: The first record whose owner is another's but for case, spacing or punctuation.
     """
 
     stored: int = 0
@@ -84,6 +85,7 @@ class ImportResult:
     problems: list[Problem] = field(default_factory=list)
     flagged_records: list[tuple[str, str | None]] = field(default_factory=list)
     holds: Counter[str] = field(default_factory=Counter)
+    lookalike_owner: str | None = None
 
     @property
     def total(self) -> int:

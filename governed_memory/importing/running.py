@@ -1,6 +1,7 @@
 """The one routine behind every import."""
 
 import sqlite3
+import unicodedata
 from collections.abc import Iterable
 from contextlib import closing
 from typing import Unpack
@@ -15,12 +16,31 @@ from governed_memory.importing.items import (
     IncomingRecord,
 )
 from governed_memory.importing.job import Job
+from governed_memory.importing.receipts import digest
 from governed_memory.importing.records import BeforeWriting, Candidate, import_batch
 from governed_memory.kernel.principal import Principal
 from governed_memory.memory import GovernedMemory
 
 _BATCH = 128
 _BATCH_CHARS = 2_000_000
+
+
+class _Seen:
+    """Digests of what this run has met. A database with no name is a temporary file, so RAM stays flat."""
+
+    def __init__(self) -> None:
+        self._file = sqlite3.connect("")
+        self._file.execute("CREATE TABLE seen (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID")
+
+    def earlier(self, name: str, value: str) -> str | None:
+        """The value that `name` first came with, or None if that is now."""
+        if row := self._file.execute("SELECT value FROM seen WHERE name = ?", [name]).fetchone():
+            return str(row[0])
+        self._file.execute("INSERT INTO seen VALUES (?, ?)", [name, value])
+        return None
+
+    def close(self) -> None:
+        self._file.close()
 
 
 def import_items(
@@ -47,9 +67,7 @@ def import_items(
         advance(len(batch))
         batch.clear()
 
-    # A database with no name is a temporary file, which keeps a run's ids out of RAM.
-    with closing(sqlite3.connect("")) as seen:
-        seen.execute("CREATE TABLE keys (address TEXT PRIMARY KEY, content TEXT) WITHOUT ROWID")
+    with closing(_Seen()) as seen:
         for item in items:
             if (candidate := _sort(job, item, seen)) is None:
                 advance(1)
@@ -64,7 +82,7 @@ def import_items(
     return job.result
 
 
-def _sort(job: Job, item: Incoming, seen: sqlite3.Connection) -> Candidate | None:
+def _sort(job: Job, item: Incoming, seen: _Seen) -> Candidate | None:
     """Deal with the item, unless it is a record that has to wait for its batch."""
     try:
         if isinstance(item, IncomingRecord):
@@ -80,19 +98,20 @@ def _sort(job: Job, item: Incoming, seen: sqlite3.Connection) -> Candidate | Non
     return None
 
 
-def _candidate(job: Job, item: IncomingRecord, seen: sqlite3.Connection) -> Candidate | None:
+def _candidate(job: Job, item: IncomingRecord, seen: _Seen) -> Candidate | None:
     candidate = Candidate.checked(job, item)
     if candidate.has_expired(job):
         job.result.expired += 1
         return None
-    if candidate.draft.key:
-        earlier = seen.execute("SELECT content FROM keys WHERE address = ?", [candidate.address]).fetchone()
-        if earlier and earlier[0] != candidate.fingerprint:
+    if item.user and not job.result.lookalike_owner:
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", item.user).casefold()))
+        if seen.earlier(digest("owner", letters), owner := digest(item.user)) not in (None, owner):
+            job.result.lookalike_owner = item.where
+    if candidate.draft.key and (earlier := seen.earlier(candidate.address, candidate.fingerprint)):
+        if earlier != candidate.fingerprint:
             raise InvalidInput("An earlier item has the same id. Give each its own.")
-        if earlier:
-            job.result.repeated += 1
-            return None
-        seen.execute("INSERT INTO keys VALUES (?, ?)", [candidate.address, candidate.fingerprint])
+        job.result.repeated += 1
+        return None
     if job.dry_run:
         job.result.stored += 1
         return None

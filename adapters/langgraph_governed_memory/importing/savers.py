@@ -59,18 +59,20 @@ def _thread_ids(old: Saver) -> Iterator[str]:
 
 
 def _incoming(old: Saver, id: str, owner: Owner) -> IncomingConversation | Problem:
-    where, owners = f"thread {id}", set()
+    where, metadata = f"thread {id}", []
     copy = ThreadCopy(_task_paths(old, id))
     try:
         for saved in old.list({"configurable": {"thread_id": id}}):
-            owners.add(owner_of(owner, {**saved.metadata, "thread_id": id}))
+            metadata.append({**saved.metadata, "thread_id": id})
             copy.add(saved)
         copy.add_transcripts(old, id)
     except InvalidInput as error:
         return Problem(where, str(error))
-    if not owners:
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        return Problem(where, f"A checkpoint is damaged, or under another key ({type(error).__name__}).")
+    if not metadata:
         return Problem(where, "It has no checkpoints.")
-    if len(named := owners - {None}) > 1:
+    if len(named := {owner_of(owner, each) for each in metadata} - {None}) > 1:
         return Problem(where, "Its checkpoints name several users, and a thread has one owner.")
     return IncomingConversation(
         where=where,

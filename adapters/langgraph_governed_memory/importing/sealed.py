@@ -25,8 +25,6 @@ class Sealed(JsonPlusSerializer):
             raise InvalidInput(
                 "A checkpoint is pickled, in a serializer's own format, or encrypted with no cipher at hand."
             ) from None
-        except (ValueError, TypeError, RecursionError):
-            raise InvalidInput("A checkpoint is damaged.") from None
 
 
 def sealed(old: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:

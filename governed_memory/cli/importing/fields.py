@@ -44,7 +44,8 @@ class Fields:
             raise InvalidInput(
                 f"A spreadsheet has rounded its {field}. Format the column as text, and export again."
             )
-        return name or None
+        # pandas writes 42 as 42.0 in a column that has a blank.
+        return re.sub(r"^(\d+)\.0$", r"\1", name) or None
 
 
 def as_record(row: dict[str, Any], request: Request, *, where: str, ref: str, origin: str) -> IncomingRecord:
@@ -86,6 +87,4 @@ def _time(value: object, date_format: str | None) -> datetime | None:
     try:
         return read_time(value, "created_at")
     except InvalidInput as error:
-        raise InvalidInput(
-            f"{error} Other forms can be read in several ways, so name yours, as in --date-format %d/%m/%Y."
-        ) from None
+        raise InvalidInput(f"{error} Name any other form, as in --date-format %d/%m/%Y.") from None

@@ -46,7 +46,7 @@ class Lines:
             except UnicodeEncodeError:
                 raise BadFile(f"is not {self._encoding} text (line {self.number}). {cure}") from None
         if "\0" in piece:
-            raise BadFile(f"holds NUL bytes, so it is UTF-16 or not text. {cure}")
+            raise BadFile(f"holds NUL bytes (line {self.number}), so it is UTF-16 or not text. {cure}")
         if self._taken > LONGEST_ITEM:
             raise BadFile(
                 f"has a paragraph or row of over {LONGEST_ITEM:,} characters (line {self.number}). "

@@ -36,9 +36,10 @@ def is_http(location: str) -> bool:
 
 def chroma_collection(location: str, name: str | None, cleanup: ExitStack) -> Any:
     import chromadb
+    from chromadb.config import Settings
     from chromadb.errors import ChromaError
 
-    settings = chromadb.Settings(anonymized_telemetry=False)
+    settings = Settings(anonymized_telemetry=False)
     cleanup.enter_context(_failures_named("Chroma", ChromaError, ConnectionError))
     with _failures_named("Chroma", ValueError):
         if is_http(location):

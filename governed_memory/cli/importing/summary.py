@@ -52,6 +52,13 @@ def summarise(
         Notice(f"{counted(count, 'record')} must be reviewed first: {cause}")
         for cause, count in result.holds.items()
     ]
+    if result.lookalike_owner:
+        notices.append(
+            Notice(
+                f"The owner of {result.lookalike_owner} differs from an earlier one only in case, spacing or "
+                "punctuation, as may others. Names are exact, so these count as different users."
+            )
+        )
     if policy:
         notices[:0] = [
             *_trust_notices(request.source, policy),
@@ -88,6 +95,7 @@ def show_summary(summary: Summary) -> None:
         repeated = f", {summary.repeated:,} repeated" * bool(summary.repeated)
         screen.say(f"{found}: ", (f"{summary.stored:,} ready", "bold"), repeated, expired, refused, ".")
         screen.say("This was a dry run. The memory was not opened, so it may have some of them already.")
+        _show_notices(screen, summary.notices)
         return
     screen.say(
         f"{found}: ",
@@ -110,12 +118,16 @@ def show_summary(summary: Summary) -> None:
         if summary.flagged > _FLAGGED_SHOWN:
             screen.say(f"and {summary.flagged - _FLAGGED_SHOWN:,} more, which --json lists.", indent=2)
         screen.say("Read them with `search --include-untrusted`.")
-    for notice in summary.notices:
+    _show_notices(screen, summary.notices)
+
+
+def _show_notices(screen: Screen, notices: list[Notice]) -> None:
+    for notice in notices:
         screen.blank()
         screen.say((notice.message, "yellow"))
         for line in (notice.policy_line or "").splitlines():
             screen.row("    ", (line, "bold"))
-    if any(notice.policy_line for notice in summary.notices):
+    if any(notice.policy_line for notice in notices):
         screen.blank()
         screen.say(_HOW_TO_APPLY, " There is no need to import again.")
 

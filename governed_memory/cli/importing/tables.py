@@ -53,10 +53,10 @@ def csv_rows(lines: Lines, text_fields: Sequence[str]) -> Iterator[Row]:
 
 
 def json_lines_rows(lines: Lines) -> Iterator[Row]:
-    for line in lines:
+    for count, line in enumerate(filter(str.strip, lines)):
         lines.done()
-        if not line.strip():
-            continue
+        if count == 0 and re.match(r"\s*\[\s*(\{|$)", line):
+            raise BadFile("holds a JSON array, and not an object on each line. Give it the suffix .json.")
         try:
             value = json.loads(line.lstrip("\ufeff"))
             row = value if isinstance(value, dict) else _NO_OBJECT

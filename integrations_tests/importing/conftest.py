@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import pytest
+
+import governed_memory as gm
+from integrations_tests.cli.conftest import run, run_json  # noqa: F401
+from integrations_tests.support import hashed_words
+
+
+@pytest.fixture
+def opened(monkeypatch, tmp_path):
+    """Gives the command line a cheap embedder, and the test a way into the memory that it fills."""
+    real, memories = gm.GovernedMemory, []
+
+    def open_(location=tmp_path / "memory", **options):
+        memories.append(real(location, **options | {"embedder": hashed_words}))
+        return memories[-1]
+
+    monkeypatch.setattr(gm, "GovernedMemory", open_)
+    yield open_
+    for memory in memories:
+        memory.close()
+
+
+@pytest.fixture
+def contents():
+    return lambda folder: {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
