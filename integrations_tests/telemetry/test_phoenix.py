@@ -49,7 +49,7 @@ def test_one_command_shows_the_denied_refund_in_phoenix(free_port, tmp_path):
     assert "inbox" in denial["status_message"]
     said = {name.removeprefix("governed_memory."): value for name, value in denial["attributes"].items()}
     assert (said["verdict"], said["rule"], said["action"]) == ("deny", "action.tainted", "refund")
-    assert (said["purpose"], said["adapter"]) == ("support", "langchain")
+    assert (said["purpose"], said["adapter"]) == ("support", "guard")
     assert "inbox" in json.dumps(said["origins"]) and said["seq"] > 0
 
     path = [denial]
