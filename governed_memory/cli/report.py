@@ -59,7 +59,7 @@ def _show(screen: Screen, tenant: str, summary: gm.Report, *, has_policy: bool) 
             screen.row((line, "dim" if line.startswith("#") else ""))
 
 
-def _show_finding(screen: Screen, finding: gm.Finding) -> None:
+def _show_finding(screen: Screen, finding: gm.ReportFinding) -> None:
     what = counted(finding.calls, "call") + f" to {finding.tool or finding.operation}"
     if finding.records:
         noun = "text" if finding.operation == "screen" else "record"

@@ -1,7 +1,7 @@
 """The folder's master.key.
 
 A new key waits in master.key.next until the ledger has committed to it. So wherever a process dies, one of
-the two files opens the ledger, and a master.key is only ever found beside a ledger that was made.
+the two files opens the ledger.
 """
 
 import os

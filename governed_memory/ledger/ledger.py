@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 
 from sqlalchemy import Connection
 
-from governed_memory.errors import MasterKeyError, StorageError
+from governed_memory.errors import MasterKeyError
 from governed_memory.kernel.names import OWN
 from governed_memory.ledger import own_keys, schema
 from governed_memory.ledger.crypto import Keyring, MasterKey
-from governed_memory.ledger.database import LEDGER_FILE, Database
+from governed_memory.ledger.database import Database
 from governed_memory.ledger.key_file import KeyFile, new_secret
 from governed_memory.ledger.master_key import HOW_TO_MAKE_ONE, KEY_VARIABLE, StatedKey, keys_from, stated_key
 from governed_memory.ledger.migrations.runner import migrate, stored_format
@@ -68,18 +68,14 @@ class Ledger:
         return Sql(connection.connection.cursor(), connection.dialect.name, self.keyring, tenant)
 
     def _open(self, given: list[MasterKey]) -> None:
-        # Before connecting, which would make a file, and discard a write-ahead log that has none.
-        self._refuse_fresh_start(only_if_no_file=True)
         with self._database.setting_up() as connection:
             found = stored_format(connection)
             if found is None:
-                self._refuse_fresh_start()
-                master = given[0] if given else self._make_key()
-            else:
-                master = own_keys.master_among(connection, given or self._load_keys())
-            if found is None:
+                master = given[0] if given else self._first_key()
                 migrate(connection)
                 own_keys.create(connection, master)
+            else:
+                master = own_keys.master_among(connection, given or self._load_keys())
             blinding, signing = (
                 master.unwrap(own_keys.wrapped(connection, owner), owner)
                 for owner in (own_keys.BLINDING, own_keys.SIGNING)
@@ -91,16 +87,6 @@ class Ledger:
             with self._database.setting_up() as connection:
                 self.key_file.settle(own_keys.wrapped(connection))
 
-    def _refuse_fresh_start(self, *, only_if_no_file: bool = False) -> None:
-        if self.key_file is None or not self.key_file.exists():
-            return
-        file = self.key_file.path.with_name(LEDGER_FILE)
-        if not (only_if_no_file and file.exists() and file.stat().st_size):
-            raise StorageError(
-                f"{file} is missing or empty, though the folder has a master key, so it once held a memory. "
-                f"Restore it from a backup. To start a new memory there, first remove {self.key_file.path}."
-            )
-
     def _load_keys(self) -> list[MasterKey]:
         if self.stated is not None:
             return keys_from(self.stated)
@@ -108,9 +94,11 @@ class Ledger:
             raise MasterKeyError(_NEEDS_A_KEY)
         return self.key_file.keys()
 
-    def _make_key(self) -> MasterKey:
+    def _first_key(self) -> MasterKey:
         if not self._database.is_sqlite:
             raise MasterKeyError(_NEEDS_A_KEY)
+        if self.key_file and self.key_file.exists():
+            return self.key_file.keys()[-1]
         secret = new_secret()
         if self.key_file:
             self.key_file.propose(secret)

@@ -33,7 +33,7 @@ _ADVICE: dict[str, str] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class ReportFinding:
     """All that one rule did to one kind of call.
 
     Attributes:
@@ -73,7 +73,7 @@ class Report:
     since: datetime | None
     events: int
     trimmed: int
-    findings: tuple[Finding, ...]
+    findings: tuple[ReportFinding, ...]
     policy_lines: str
 
 
@@ -184,7 +184,7 @@ def _needs(rule: str, event: Event, objection: dict[str, Any]) -> list[Need]:
     return [Need(origin, **lacking) for origin in objection.get("origins", ())]
 
 
-def _finding(kind: _Kind, tally: _Tally, policy: Policy) -> Finding:
+def _finding(kind: _Kind, tally: _Tally, policy: Policy) -> ReportFinding:
     unmet = {need for need in tally.needs if not need.is_met_by(policy)}
     is_mended = bool(tally.needs) and not unmet and tally.policy_changed
     origins = {need.origin for need in (tally.needs if is_mended else unmet)}
@@ -194,7 +194,7 @@ def _finding(kind: _Kind, tally: _Tally, policy: Policy) -> Finding:
         _STATE_AN_ORIGIN * (UNGUARDED in origins),
     ]
     unplaced = tally.most[None]
-    return Finding(
+    return ReportFinding(
         **kind._asdict(),
         calls=tally.calls,
         records=max(tally.most.total() - unplaced, unplaced) or None,

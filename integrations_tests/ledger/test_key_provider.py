@@ -1,11 +1,10 @@
-import os
 import re
 import secrets
 from pathlib import Path
 
 import pytest
 
-from governed_memory import GovernedMemory, MasterKeyError, StorageError
+from governed_memory import GovernedMemory, MasterKeyError
 from governed_memory.ledger.crypto import DataKey
 from integrations_tests.support import JANE, KEY, texts
 
@@ -78,26 +77,13 @@ def test_a_bad_provider_is_no_fresh_start_and_no_fallback(tmp_path, monkeypatch,
     assert not (tmp_path / "new").exists()
 
 
-@pytest.mark.parametrize("lose", [Path.unlink, lambda file: file.write_bytes(b"")], ids=["gone", "empty"])
-@pytest.mark.parametrize("key", [None, KEY])
-def test_a_key_file_without_its_ledger_is_no_fresh_start(tmp_path, lose, key):
+def test_a_key_file_put_in_an_empty_folder_is_the_key(tmp_path):
+    (tmp_path / "master.key").write_text(KEY)
     GovernedMemory(tmp_path).close()
-    lose(tmp_path / "ledger.sqlite3")
-    (tmp_path / "ledger.sqlite3-wal").write_bytes(os.urandom(100))
-    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
-    with pytest.raises(StorageError, match=r"missing or empty.*Restore.*remove .*master\.key"):
-        GovernedMemory(tmp_path, key=key)
-    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
-
-
-@in_a_folder
-def test_nor_is_a_ledger_without_tables(open_memory, sql, dump):
-    open_memory(key=None).close()
-    for table in dump():
-        sql(f"DROP TABLE {table}")
-    with pytest.raises(StorageError, match="missing or empty"):
-        open_memory(key=None)
-    assert dump() == {}
+    (tmp_path / "master.key").unlink()
+    GovernedMemory(tmp_path, key=KEY).close()
+    with pytest.raises(MasterKeyError, match="no master key"):
+        GovernedMemory(tmp_path)
 
 
 def test_the_documented_samples_run(tmp_path, monkeypatch):
