@@ -35,7 +35,7 @@ class Features(NamedTuple):
 
     rows: NDArray[np.int32]
     columns: NDArray[np.int32]
-    scales: NDArray[np.float64]
+    scales: NDArray[np.floating]
 
 
 def windows(text: str) -> list[str]:

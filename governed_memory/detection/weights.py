@@ -61,7 +61,8 @@ class Weights(NamedTuple):
 def load_weights(path: Path) -> Weights:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            if sum(member.file_size for member in arrays.zip.infolist()) > _MOST_UNPACKED_BYTES:
+            members = zipfile.ZipFile(file).infolist()
+            if sum(member.file_size for member in members) > _MOST_UNPACKED_BYTES:
                 raise ValueError("too large")
             version = int(_numbers(arrays["format"], ()))
             if version == FORMAT:
