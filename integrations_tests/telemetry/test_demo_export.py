@@ -38,6 +38,7 @@ def send_a_span(url=None):
         provider.get_tracer("test").start_span("request").end()
 
 
+@pytest.mark.slow
 def test_the_demos_trace_tells_its_story_without_text_or_checkpoints(collector):
     result = CliRunner().invoke(main, ["demo", "--otlp", f"{collector.url}/"], catch_exceptions=False)
     assert result.exit_code == 0, result.output

@@ -152,5 +152,6 @@ assert ["trace" in event.body for event in early.admin(DANA).events()] == [False
 """
 
 
+@pytest.mark.slow
 def test_global_providers_may_be_set_after_a_memory_is_opened(pytestconfig):
     subprocess.run([sys.executable, "-c", GLOBAL_PROVIDERS], cwd=pytestconfig.rootpath, check=True)
