@@ -52,8 +52,11 @@ class Session:
             return chat
         return self.open()
 
-    def open(self) -> Conversation:
-        return self.memory.current_conversation(self.principal, thread=self.id, adapter=ADAPTER)
+    def open(self, run: Run | None = None) -> Conversation:
+        """As part of `run`, unless something encloses it: other adapters then learn of an erasure too."""
+        is_outermost = run is not None and self.memory.running_conversation(self.principal) is None
+        site = CallSite(run=run, thread=self.id, config={"configurable": {}}) if is_outermost else None
+        return self.memory.current_conversation(self.principal, site=site, thread=self.id, adapter=ADAPTER)
 
     def hears_the_user(self, principal: Principal) -> bool:
         """False wherever a "user" message may be a model's words."""
@@ -111,7 +114,7 @@ class Frame:
         turn = self.turn
         if memory not in turn.chats and turn.session and turn.session.memory is memory:
             with _at(self.outer):
-                turn.chats.setdefault(memory, turn.session.open())
+                turn.chats.setdefault(memory, turn.session.open(turn.run))
         return turn.chats.get(memory)
 
     def claim_parallel_calls(self, tool: str) -> ParallelCalls | None:

@@ -43,7 +43,6 @@ class Directory:
                 filed[entry.scope.user_id].setdefault(namespace, {})[memory_id] = json.dumps(fields).encode()
         if filed:
             with self._state(tenant).transaction() as state:
-                state.keep()
                 for user, items in filed.items():
                     state.put_across(items, overwrite=False, subject=user)
 
@@ -71,7 +70,11 @@ class Directory:
     def _state(self, tenant: str) -> State:
         if tenant not in self._states:
             service = Principal(_SERVICE, tenant=tenant)
-            self._states[tenant] = self._memory.conversation(service, id=_SERVICE).state
+            state = self._memory.conversation(service, id=_SERVICE).state
+            # Even while it is empty: once swept, it would be closed to this object for good.
+            with state.transaction() as opened:
+                opened.keep()
+            self._states[tenant] = state
         return self._states[tenant]
 
 

@@ -17,14 +17,21 @@ from governed_memory.cli.records import show_record
 from governed_memory.cli.terminal import Screen, counted, warn
 
 _SHOWN = 20
+_LIKE_THIS = """Write it like '{"order": 4821}'."""
 _OUTCOME_STYLES = {"purged": "green", "unreachable": "green", "pending": "yellow", "failed": "red"}
 
 
 def _filter(_: click.Context, __: click.Parameter, given: str | None) -> object:
+    if given is None:
+        return None
     try:
-        return None if given is None else json.loads(given)
+        parsed = json.loads(given)
     except (ValueError, RecursionError):
-        raise click.BadParameter("""It is not JSON. Write it like '{"order": 4821}'.""") from None
+        raise click.BadParameter(f"It is not JSON. {_LIKE_THIS}") from None
+    # Above all null, which would be no filter, and so widen the plan.
+    if not isinstance(parsed, dict):
+        raise click.BadParameter(f"It is not a JSON object. {_LIKE_THIS}")
+    return parsed
 
 
 @click.group()

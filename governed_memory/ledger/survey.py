@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, func, or_, select
 
 from governed_memory.errors import TamperedError
 from governed_memory.kernel.labels import Status
@@ -14,12 +14,15 @@ from governed_memory.ledger.schema import keys, records, tags
 from governed_memory.ledger.sql import AnyRow, Sql
 
 _PAGE = 1_000
+_REMOVED = "removed"
 _AMONG = bindparam("among", expanding=True)  # type: ignore[var-annotated]
 _MINE = records.c.tenant == bindparam("tenant")
+_HAS_KEY = keys.c.wrapped != DESTROYED
+# A row that only says it is purged is not.
 _UNPURGED = (
     select(records, keys.c.wrapped)
     .outerjoin(keys, keys.c.owner == records.c.id)
-    .where(_MINE, records.c.status != Status.PURGED.value)
+    .where(_MINE, or_(records.c.status != Status.PURGED.value, _HAS_KEY))
 )
 _BY_ID = _UNPURGED.where(records.c.id.in_(_AMONG))
 _BY_SLOT = _UNPURGED.where(records.c.slot.in_(_AMONG))
@@ -34,7 +37,8 @@ _FILLED = select(records.c.id).where(
     records.c.id.in_(_AMONG), func.coalesce(records.c.content, records.c.state, records.c.vector).is_not(None)
 )
 _TAGGED = select(tags.c.record).where(tags.c.record.in_(_AMONG))
-_LIVE_KEYS = select(keys.c.owner).where(keys.c.owner.in_(_AMONG), keys.c.wrapped != DESTROYED)
+_LIVE_KEYS = select(keys.c.owner).where(keys.c.owner.in_(_AMONG), _HAS_KEY)
+_ROWLESS = _LIVE_KEYS.outerjoin(records, records.c.id == keys.c.owner).where(records.c.id.is_(None))
 
 
 class Surveyed(NamedTuple):
@@ -80,6 +84,18 @@ class Survey:
     def statuses(self, ids: Collection[str]) -> dict[str, str]:
         """Of those that have a row, purged or not."""
         return dict(self._sql.rows_among(_STATUSES, ids, tenant=self._sql.tenant))
+
+    def removed(self, ids: Collection[str]) -> list[Surveyed]:
+        """Those with a key but no row. Only the chain can say that they were records, and this tenant's."""
+        rows = self._sql.rows_among(_ROWLESS, ids)
+        return [Surveyed(row.owner, _REMOVED, "", 0, _REMOVED, None) for row in rows]
+
+    def replace_removed(self, found: Iterable[Surveyed]) -> None:
+        """Give them empty rows to be erased, since that is how caches learn of it."""
+        blank = {"tenant": self._sql.tenant, "slot": "", "tip": False, "position": 0, "revision": 0}
+        removed = [each for each in found if each.status == _REMOVED]
+        rows = [blank | {"id": each.id, "space": each.space, "status": each.status} for each in removed]
+        self._sql.upsert(records, rows)
 
     def remains_of(self, ids: Collection[str]) -> set[str]:
         """Those that still have a key or, if they are records, any content or tag."""

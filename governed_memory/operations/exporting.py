@@ -1,5 +1,6 @@
 """All that a tenant holds about one person, as the JSON that docs/erasure.md describes."""
 
+import zlib
 from base64 import b64encode
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +9,7 @@ from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.ledger.conversations import StoredConversation
 from governed_memory.ledger.state import Address
+from governed_memory.limits import MAX_STATE_BYTES
 from governed_memory.operations.core import Call, Operation
 from governed_memory.operations.erasure.reach import reach_of
 from governed_memory.operations.erasure.selectors import Selector, selected, shared_by
@@ -74,11 +76,21 @@ def _entries(entries: Iterable[tuple[Address, bytes]]) -> list[dict[str, object]
         {
             "namespace": namespace,
             "key": key,
-            "text": value.decode(errors="replace"),
+            "text": _inflated(value).decode(errors="replace"),
             "base64": b64encode(value).decode(),
         }
         for (namespace, key), value in entries
     ]
+
+
+def _inflated(value: bytes) -> bytes:
+    """A long checkpoint is a byte that says so, then zlib's data, in which nobody could read their words."""
+    inflater = zlib.decompressobj()
+    try:
+        inflated = inflater.decompress(value[1:], MAX_STATE_BYTES)
+    except zlib.error:
+        return value
+    return inflated if inflater.eof else value
 
 
 def _oldest_first(conversation: StoredConversation) -> tuple[object, ...]:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
-from governed_memory.errors import StorageError
-from governed_memory.ledger.reviews import ReviewStatus
+from governed_memory.errors import StorageError, TamperedError
+from governed_memory.ledger.reviews import ReviewStatus, StoredReview
 from governed_memory.operations.core import Call, Operation
 from governed_memory.operations.erasure.reach import Reach
 from governed_memory.operations.erasure.results import ErasureStep, Outcome
@@ -22,6 +23,7 @@ class Work:
     Attributes:
         vectors: For each space, the position and id of its records.
         spaces: Those that went whole.
+        has_chroma: The process that began it was given `chroma=`, so whichever finishes it must be.
     """
 
     vectors: dict[str, list[tuple[int, str]]]
@@ -29,6 +31,7 @@ class Work:
     conversations: list[str]
     reviews: list[str]
     person: str | None
+    has_chroma: bool = False
 
     @property
     def records(self) -> list[str]:
@@ -38,11 +41,11 @@ class Work:
 def destroy(operation: Operation, reach: Reach) -> Work:
     ledger = operation.ledger
     emptied_before = ledger.survey.ids_in_space(reach.space) if reach.space else ()
+    ledger.survey.replace_removed(reach.records.values())
     ledger.records.erase({*reach.records, *emptied_before})
     # Afterwards, so that closing a review opens none of the rows, which may have been tampered with.
-    for review in ledger.reviews.with_status(ReviewStatus.OPEN):
-        if review.id in reach.reviews or not reach.records.keys().isdisjoint(review.body.records):
-            lapse(operation, review)
+    for review in _open_reviews(operation, reach):
+        lapse(operation, review)
     ledger.reviews.destroy(reach.reviews)
     ledger.state.clear(reach.conversations)
     ledger.conversations.destroy(reach.conversations)
@@ -53,7 +56,24 @@ def destroy(operation: Operation, reach: Reach) -> Work:
     for found in reach.records.values():
         vectors[found.space].append((found.position, found.id))
     whole = [reach.space] if reach.space else []
-    return Work(dict(vectors), whole, sorted(reach.conversations), sorted(reach.reviews), reach.person)
+    conversations, has_chroma = sorted(reach.conversations), operation.call.core.index.uses_outside_chroma
+    return Work(dict(vectors), whole, conversations, sorted(reach.reviews), reach.person, has_chroma)
+
+
+def _open_reviews(operation: Operation, reach: Reach) -> list[StoredReview]:
+    """Those within reach, or about a record that is. The whole queue is read only if a record cannot say."""
+    reviews, ids = operation.ledger.reviews, set(reach.reviews)
+    for state in (found.opened.state for found in reach.records.values() if found.opened):
+        ids.update(filter(None, (state.review, *state.pending.values())))
+    if unreadable := {id for id, found in reach.records.items() if found.opened is None}:
+        queue = reviews.with_status(ReviewStatus.OPEN)
+        ids.update(review.id for review in queue if not unreadable.isdisjoint(review.body.records))
+    found = []
+    for id in sorted(ids):
+        # One that was tampered with can never be approved, and must not stand in the erasure's way.
+        with suppress(TamperedError):
+            found.append(reviews.get(id))
+    return [review for review in found if review and review.status is ReviewStatus.OPEN]
 
 
 def follow_up(call: Call, work: Work) -> Iterator[ErasureStep]:
@@ -84,6 +104,8 @@ def _clean_caches(call: Call, work: Work) -> tuple[Outcome, str]:
 
 
 def _clean_chroma(call: Call, work: Work) -> tuple[Outcome, str]:
+    if work.has_chroma and not call.core.index.uses_outside_chroma:
+        raise StorageError("It was begun with a Chroma that this process lacks. Give chroma= or --chroma.")
     call.core.index.erase_vectors(work.vectors, work.spaces)
     if call.core.index.uses_outside_chroma:
         return Outcome.UNREACHABLE, "The Chroma given as chroma= no longer returns the vectors."

@@ -21,6 +21,7 @@ _WORK = TypeAdapter(Work)
 _INTERRUPTED = "Not done yet. Erase again with the same plan and idempotency key."
 _BEYOND_REACH = (
     "Backups, snapshots and freed disk blocks, for as long as the master key of their time exists.",
+    "Keyed hashes of names in unused parts of SQLite's pages, until a VACUUM.",
     "PostgreSQL's WAL, dead rows and replicas, if the ledger is there, for just as long.",
     "A Chroma server's disk, and any Chroma that the erasing process was not given as chroma=.",
     "Saved workflow contexts, traces with content, and whatever else an application or a model was given.",
@@ -48,7 +49,11 @@ def erase(call: Call, plan_id: str, idempotency_key: str) -> Receipt:
         complete = all(step.outcome is not Outcome.FAILED for step in steps)
         operation.audit(PERMITTED, "receipt", erasure=plan_id, steps={s.name: s.outcome.value for s in steps})
         receipt = replace(_receipt(erasure), complete=complete, steps=steps)
-        return _signed_and_saved(operation, receipt, None if complete else erasure.work)
+        receipt = _signed_and_saved(operation, receipt, None if complete else erasure.work)
+    if complete:
+        # The list of work had their space's keyed hash beside their pseudonym, and is still in the file.
+        call.core.ledger.checkpoint()
+    return receipt
 
 
 def receipts(operation: Operation) -> list[Receipt]:

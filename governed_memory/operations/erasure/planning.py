@@ -15,6 +15,7 @@ from governed_memory.operations.core import Call, Operation
 from governed_memory.operations.erasure.reach import Reach, reach_of
 from governed_memory.operations.erasure.results import ErasurePlan
 from governed_memory.operations.erasure.selectors import Selector, selected
+from governed_memory.operations.inspecting import written_here
 from governed_memory.operations.presenting import present
 from governed_memory.results import Record
 
@@ -43,9 +44,7 @@ def plan(call: Call, selector: Selector, *, include_lineage: bool) -> ErasurePla
     with call.snapshot() as operation:
         if selector.vector is not None:
             call.core.vectorizer.check(operation.ledger, len(selector.vector))
-        if unknown := len(
-            set(selector.ids or ()) - operation.ledger.survey.statuses(selector.ids or ()).keys()
-        ):
+        if unknown := len(_unknown(operation, selector.ids or ())):
             raise NotFound(f"{unknown} of the ids name no record of this tenant. Check them, and the tenant.")
         revision = operation.ledger.tenant.revision
         known = [found.id for found in selected(operation, selector, (), -1)]
@@ -89,10 +88,9 @@ def confirmed(operation: Operation, erasure: StoredErasure) -> Reach:
 def discard_plans(operation: Operation, reach: Reach) -> None:
     """Those that have expired, or that name something within `reach`."""
     erasures, erased = operation.ledger.erasures, reach.records.keys()
-    name = reach.person and operation.ledger.people.name(reach.person)
     for erasure in erasures.with_status(ErasureStatus.PLANNED):
         stored = _PLAN.validate_json(erasure.plan or b"")
-        names_them = name is not None and stored.selector.subject == name
+        names_them = reach.subject is not None and stored.selector.names(reach.subject)
         if stored.expires <= operation.now or names_them or not erased.isdisjoint(stored.matches):
             erasures.discard(erasure.id)
 
@@ -102,6 +100,12 @@ def is_sensitive(operation: Operation, reach: Reach) -> bool:
     labels = [each.opened.state.standing.label if each.opened else None for each in reach.records.values()]
     labels += [body.seen.label if body else None for body in _bodies(operation, reach.conversations)]
     return any(label is None or operation.policy.sensitivity(label) for label in labels)
+
+
+def _unknown(operation: Operation, ids: Collection[str]) -> set[str]:
+    ledger = operation.ledger
+    rowless = set(ids) - ledger.survey.statuses(ids).keys()
+    return rowless - written_here(ledger, {found.id for found in ledger.survey.removed(rowless)})
 
 
 def _shown(operation: Operation, records: Iterable[Surveyed]) -> tuple[Record, ...]:

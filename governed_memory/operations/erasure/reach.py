@@ -14,11 +14,12 @@ from governed_memory.operations.erasure.selectors import Selector, own_space, sh
 
 @dataclass
 class Reach:
-    """Conversations go by the ledger's ids. `person` and `space` are set when a whole person goes."""
+    """Conversations go by the ledger's ids. `subject`, `person` and `space` are for a whole person."""
 
     records: dict[str, Surveyed] = field(default_factory=dict)
     conversations: set[str] = field(default_factory=set)
     reviews: set[str] = field(default_factory=set)
+    subject: str | None = None
     person: str | None = None
     space: str | None = None
     related_records: dict[str, Surveyed] = field(default_factory=dict)
@@ -40,10 +41,11 @@ def reach_of(
     ledger, reach = operation.ledger, Reach()
     near = _take(operation, selector, reach, matches)
     if selector.subject and selector.is_person:
-        reach.person, reach.space = (
-            ledger.people.find(selector.subject),
-            own_space(operation, selector.subject),
-        )
+        reach.subject, reach.person = selector.subject, ledger.people.find(selector.subject)
+        reach.space = own_space(operation, selector.subject)
+        # What was made from a record outlives its purge.
+        purged = set(ledger.survey.ids_in_space(reach.space)) - reach.records.keys()
+        near |= purged | _take(operation, selector, reach, _children(operation, purged))
         reach.conversations.update(ledger.conversations.rows_of(reach.person) if reach.person else ())
         near.update(shared_by(operation, selector.subject))
     _relate(operation, reach, near)
@@ -60,14 +62,26 @@ def _take(operation: Operation, selector: Selector, reach: Reach, found: Iterabl
     while new := {each.id: each for each in found if each.id not in reach.records}:
         reach.records |= new
         # A change that never took effect is no version of its key, and goes alone.
-        versions = list(ledger.survey.by_slot({v.slot for v in new.values() if v.status in ONCE_CURRENT}))
-        spared.update(version.id for version in versions if selector.spares(version))
-        children = [flow.target for flow in ledger.flows.out_of(new) if flow.kind is FlowKind.PARENT]
-        found = [
-            *(version for version in versions if version.id not in spared),
-            *ledger.survey.by_id(children),
-        ]
+        once_current = [each for each in new.values() if each.status in ONCE_CURRENT]
+        versions = list(ledger.survey.by_slot({each.slot for each in once_current}))
+        # A row that was tampered with may claim someone else's key.
+        vouched = {each.slot for each in once_current if each.opened}
+        taken = {each.id: each for each in versions if each.slot in vouched and not selector.spares(each)}
+        spared.update(version.id for version in versions if version.id not in taken)
+        found = [*taken.values(), *_children(operation, new)]
     return spared
+
+
+def _children(operation: Operation, parents: Collection[str]) -> list[Surveyed]:
+    """In place of a child that is purged already, its own children."""
+    ledger, children, seen = operation.ledger, dict[str, Surveyed](), set[str]()
+    while (
+        ids := {flow.target for flow in ledger.flows.out_of(parents) if flow.kind is FlowKind.PARENT} - seen
+    ):
+        seen |= ids
+        children |= {found.id: found for found in ledger.survey.by_id(ids)}
+        parents = ids - children.keys()
+    return list(children.values())
 
 
 def _relate(operation: Operation, reach: Reach, near: Collection[str]) -> None:

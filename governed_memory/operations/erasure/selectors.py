@@ -1,6 +1,7 @@
 """Which records an erasure is about, before their versions and descendants are added."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -40,6 +41,13 @@ class Selector:
     def is_person(self) -> bool:
         """A subject and nothing else: the person goes, and not just some records about them."""
         return all(getattr(self, part.name) is None for part in fields(self) if part.name != "subject")
+
+    def names(self, user: str) -> bool:
+        if self.subject == user:
+            return True
+        said = json.dumps([self.source, self.ref, self.metadata, self.query], ensure_ascii=False)
+        name = re.escape(json.dumps(user, ensure_ascii=False)[1:-1])
+        return re.search(rf"(?<![^\W_]){name}(?![^\W_])", said, re.IGNORECASE) is not None
 
     def spares(self, version: Surveyed) -> bool:
         """Whether another version of a selected record's key is someone else's, or from somewhere else."""
@@ -114,7 +122,8 @@ def selected(operation: Operation, selector: Selector, known: Collection[str], s
     survey = operation.ledger.survey
     indexed = list(_indexed(operation, selector))
     if indexed:
-        candidates: Iterable[Surveyed] = survey.by_id(set.intersection(*indexed))
+        ids = set.intersection(*indexed)
+        candidates: Iterable[Surveyed] = chain(survey.by_id(ids), survey.removed(ids if selector.ids else ()))
     else:
         candidates = chain(survey.by_id(known), survey.changed_since(since))
     return list({found.id: found for found in candidates if selector.admits(found)}.values())

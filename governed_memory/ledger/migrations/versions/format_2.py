@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from alembic import context, op
@@ -49,7 +50,9 @@ def upgrade() -> None:
         connection = op.get_bind()
         _tag_authors(connection, keyring)
         for tenant in connection.scalars(text("SELECT name FROM gm_tenants")).all():
-            _reseal_directory(connection, keyring, tenant)
+            # As with a record: a directory that was tampered with stays as it is, and unreadable.
+            with suppress(TamperedError), connection.begin_nested():
+                _reseal_directory(connection, keyring, tenant)
 
 
 def _tag_authors(connection: Connection, keyring: Keyring) -> None:

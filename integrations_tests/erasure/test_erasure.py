@@ -5,18 +5,10 @@ from datetime import timedelta
 import pytest
 
 from governed_memory import Conflict, Denied, InvalidInput, NotFound, Principal, verify_statement
+from integrations_tests.erasure.support import erase, visible
 from integrations_tests.support import BOB, DANA, JANE, texts
 
 REVIEWER = Principal("rita", tenant="acme", roles=["reviewer"])
-
-
-def erase(admin, **selector):
-    plan = admin.plan_erasure(**selector)
-    return admin.erase(plan.id, idempotency_key=plan.id)
-
-
-def visible(memory, principal):
-    return sorted(texts(memory.conversation(principal).list(include_untrusted=True)))
 
 
 def test_a_person_goes_whole_and_others_stay(memory, chat, admin):
@@ -100,6 +92,38 @@ def test_lineage_is_listed_and_goes_only_when_asked(memory, admin):
     assert erase(admin, subject="jane", include_lineage=True).left == {"records": 0, "conversations": 0}
     assert visible(memory, BOB) == []
     assert memory.conversation(BOB, id="bobs").state.get("history") is None
+
+
+def test_descendants_go_though_a_record_between_them_was_purged(memory, chat, admin):
+    team = memory.conversation(BOB)
+    first = team.write("Jane called", subjects=["jane"], audience="team:cx")
+    between = team.write("A summary", parents=[first.id], audience="team:cx")
+    team.write("A digest", parents=[between.id])
+    team.purge(between.id)
+    own = chat.write("A private note")
+    admin.approve(chat.write("The note, shared", parents=[own.id], audience="team:cx").review_id)
+    chat.purge(own.id)
+    assert visible(memory, BOB) == ["A digest", "Jane called", "The note, shared"]
+    erase(admin, subject="jane")
+    assert visible(memory, BOB) == []
+
+
+def test_only_plans_that_name_the_person_go_with_them(admin):
+    hers = [admin.plan_erasure(subject="jane", ref="r"), admin.plan_erasure(ref="crm/Jane_1")]
+    janets = admin.plan_erasure(metadata={"user": "janet"})
+    erase(admin, subject="jane")
+    for plan in hers:
+        with pytest.raises(Conflict, match="has changed"):
+            admin.erase(plan.id, idempotency_key="k")
+    assert admin.erase(janets.id, idempotency_key="k").complete
+
+
+def test_a_held_delete_of_an_erased_record_lapses_and_other_reviews_stay(memory, chat, admin):
+    targets = memory.conversation(BOB).write_many(["Limit 50", "Open at 9"], audience="team:cx")
+    chat.observe("email")
+    _, other = (chat.delete(target.id).review_id for target in targets)
+    erase(admin, ids=[targets[0].id])
+    assert [review.id for review in admin.reviews()] == [other]
 
 
 def test_a_held_change_to_an_erased_record_lapses(memory, admin):

@@ -1,0 +1,96 @@
+"""Vectors leave a real Chroma, and the receipt says so only when they have."""
+
+import chromadb
+import pytest
+from chromadb.api.models.Collection import Collection
+
+from integrations_tests.erasure.support import erase, on_sqlite, outcomes
+from integrations_tests.index.test_chroma import QUIET, serve
+from integrations_tests.support import BOB, DANA, JANE, texts
+
+__all__ = ["serve"]
+pytestmark = on_sqlite
+
+
+def fill(memory):
+    """The ids of her records, and of his."""
+    bobs = memory.conversation(BOB)
+    hers = memory.conversation(JANE).write_many(["Prefers e-mail", "Has a cat"])
+    hers.append(bobs.write("Jane called", subjects=["jane"], audience="team:cx"))
+    his = [bobs.write("Open at nine", audience="team:cx"), bobs.write("Likes tea")]
+    memory.warm(JANE), memory.warm(BOB)
+    return {record.id for record in hers}, {record.id for record in his}
+
+
+def ids_in(collections):
+    found = set()
+    for collection in collections:
+        try:
+            found.update(id.partition("-")[2] for id in collection.get(include=[])["ids"])
+        except chromadb.errors.NotFoundError:
+            continue
+    return found
+
+
+def test_in_this_process(open_memory, monkeypatch):
+    filled, upsert = [], Collection.upsert
+    monkeypatch.setattr(
+        Collection, "upsert", lambda self, **rows: (filled.append(self), upsert(self, **rows))
+    )
+    memory = open_memory(exact_below=0)
+    hers, his = fill(memory)
+    assert ids_in(filled) == hers | his
+    assert erase(memory.admin(DANA), subject="jane").complete
+    assert ids_in(filled) == his
+    memory.warm(JANE), memory.warm(BOB)
+    assert ids_in(filled) == his
+    assert texts(memory.conversation(BOB).search("Jane called, open")) == ["Open at nine", "Likes tea"]
+
+
+@pytest.fixture
+def client(tmp_path):
+    return chromadb.PersistentClient(tmp_path / "chroma", QUIET)
+
+
+def test_a_client_from_a_process_that_never_searched(open_memory, client):
+    application = open_memory(exact_below=0, chroma=client)
+    hers, his = fill(application)
+    assert ids_in(client.list_collections()) == hers | his
+    assert erase(open_memory(chroma=client).admin(DANA), subject="jane").complete
+    assert (ids_in(client.list_collections()), len(client.list_collections())) == (his, 2)
+    application.warm(JANE), application.warm(BOB)
+    assert ids_in(client.list_collections()) == his
+
+
+def test_a_delete_that_does_nothing_is_noticed_and_only_that_chroma_can_finish(
+    open_memory, client, monkeypatch
+):
+    _, his = fill(open_memory(exact_below=0, chroma=client))
+    admin = open_memory(chroma=client).admin(DANA)
+    with monkeypatch.context() as patch:
+        patch.setattr(Collection, "delete", lambda *_, **__: None)
+        failed = erase(admin, subject="jane")
+    without = open_memory().admin(DANA).erase(failed.plan, idempotency_key=failed.plan)
+    for receipt in (failed, without):
+        assert (receipt.complete, outcomes(receipt)["chroma"]) == (False, "failed")
+    assert admin.erase(failed.plan, idempotency_key=failed.plan).complete
+    assert ids_in(client.list_collections()) == his
+
+
+@pytest.mark.slow
+def test_a_server_that_is_down_fails_the_step_and_a_retry_completes_it(open_memory, serve):
+    url, server = serve()
+    memory = open_memory(exact_below=0, chroma=url)
+    hers, his = fill(memory)
+    server.terminate(), server.wait()
+    failed = erase(memory.admin(DANA), subject="jane")
+    assert not failed.complete
+    assert [step.name for step in failed.steps if step.outcome == "failed"] == ["chroma"]
+    assert "Jane called" not in texts(memory.conversation(BOB).search("Jane called"))
+    memory.close()
+
+    serve()
+    client = chromadb.HttpClient("127.0.0.1", int(url.rpartition(":")[2]), settings=QUIET)
+    assert ids_in(client.list_collections()) == hers | his
+    assert open_memory(chroma=url).admin(DANA).erase(failed.plan, idempotency_key=failed.plan).complete
+    assert ids_in(client.list_collections()) == his
