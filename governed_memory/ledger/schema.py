@@ -152,6 +152,18 @@ state = Table(
     Index("gm_state_person", "person", sqlite_where=_HAS_PERSON, postgresql_where=_HAS_PERSON),
 )
 
+api_keys = Table(
+    "gm_api_keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    # A keyed hash of the secret.
+    Column("lookup", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("gm_api_keys_lookup", "lookup", unique=True),
+)
+
 erasures = Table(
     "gm_erasures",
     metadata,

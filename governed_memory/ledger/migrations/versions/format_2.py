@@ -42,6 +42,15 @@ def upgrade() -> None:
         Index("gm_erasures_lookup", "lookup", unique=True),
         Index("gm_erasures_status", "tenant", "status", "seq"),
     )
+    op.create_table(
+        "gm_api_keys",
+        Column("id", Text, primary_key=True),
+        Column("tenant", Text, nullable=False),
+        Column("lookup", Text, nullable=False),
+        Column("status", Text, nullable=False),
+        Column("body", LargeBinary, nullable=False),
+        Index("gm_api_keys_lookup", "lookup", unique=True),
+    )
     op.add_column("gm_state", Column("person", Text))
     is_set = text("person IS NOT NULL")
     op.create_index("gm_state_person", "gm_state", ["person"], sqlite_where=is_set, postgresql_where=is_set)
