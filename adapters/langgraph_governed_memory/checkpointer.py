@@ -32,6 +32,7 @@ from langgraph_governed_memory.checkpoints.callers import Callers, Thread
 from langgraph_governed_memory.checkpoints.layout import History, Place, Serialized, Write, unpack
 from langgraph_governed_memory.checkpoints.reading import Saved
 from langgraph_governed_memory.checkpoints.state_types import AnyGraph, state_types
+from langgraph_governed_memory.checkpoints.tracing import in_span_of_run, remember_span
 from langgraph_governed_memory.checkpoints.transcripts import read_transcript
 from langgraph_governed_memory.checkpoints.writing import NewCheckpoint, NewWrites
 
@@ -66,6 +67,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         return cast(Self, self.with_allowlist(state_types(graph)))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        remember_span(config)
         thread, (ns, id) = self._callers.thread(config), _coordinates(config)
         with thread.chat.state.transaction() as state:
             saved = reading.read_checkpoint(state, ns, id or reading.latest_id(state, ns))
@@ -133,7 +135,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         if id is None:
             raise InvalidInput("Writes belong to a checkpoint, so the config needs a checkpoint_id.")
         new = NewWrites(self.serde, writes, _identifier(task_id, "task_id"), task_path)
-        with thread.chat.state.transaction() as state:
+        with in_span_of_run(config), thread.chat.state.transaction() as state:
             _require_not_deleted(state, thread, ns, id)
             new.store(state, Place(ns, id))
 

@@ -22,7 +22,6 @@ from langgraph_governed_memory import govern
 from mem0_governed_memory import AsyncMemory, Memory
 
 PURPOSES = ("support", "sales")
-LOSES_ITS_CONTEXT = pytest.mark.xfail(reason="LangGraph saves parallel tasks' writes with no context")
 
 
 def parallel_retrievers(memory, who):
@@ -127,7 +126,7 @@ def operations_in_other_threads(spans, admin):
     ("run", "in_workers"),
     [
         (langchain, {"search"}),
-        pytest.param(langgraph, {"authorize", "write", "state"}, marks=LOSES_ITS_CONTEXT),
+        (langgraph, {"authorize", "write", "state"}),
         (llama_index_sync, set()),
         (mem0, set()),
     ],
