@@ -4,13 +4,12 @@ The model is scripted and vectors are looked up, so what is timed is the framewo
 has 100 memories, and each turn is a new thread.
 """
 
+import sqlite3
+import sys
 import tempfile
 import uuid
-import zlib
 from pathlib import Path
 
-import numpy as np
-from harness import AsEmbeddings, race, switch_off_telemetry
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
@@ -19,10 +18,13 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.sqlite import SqliteStore
 from langmem import create_manage_memory_tool, create_search_memory_tool
 
+from benchmarks.harness import race
+from benchmarks.speed.corpus import DIMENSIONS
+from benchmarks.speed.rows import compared
 from governed_memory import GovernedMemory, Principal
 from langgraph_governed_memory import govern
 
-USERS, MEMORIES_EACH, ROUNDS, DIMENSIONS = 20, 100, 200, 384
+USERS, MEMORIES_EACH, ROUNDS = 20, 100, 100
 NAMESPACE = ("memories", "{user_id}")
 
 
@@ -58,18 +60,24 @@ def turns_on(agent):
     return turn
 
 
-def main():
-    switch_off_telemetry()
-    pool = np.random.default_rng(0).standard_normal((4_096, DIMENSIONS)).tolist()
-    embeddings = AsEmbeddings(lambda texts: [pool[zlib.crc32(text.encode()) % len(pool)] for text in texts])
+def build(root, scale, vectors):
+    """Its stores are small, and made for each run."""
+
+
+def run(root, scale, vectors):
+    if not hasattr(sqlite3.Connection, "enable_load_extension"):
+        print(
+            "No agent turn: the stock store needs a Python whose sqlite3 loads extensions.", file=sys.stderr
+        )
+        return []
     tools = [create_search_memory_tool(NAMESPACE), create_manage_memory_tool(NAMESPACE)]
     with (
-        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(dir=root) as folder,
         SqliteSaver.from_conn_string(f"{folder}/saver.db") as saver,
         SqliteStore.from_conn_string(
-            f"{folder}/store.db", index={"dims": DIMENSIONS, "embed": embeddings}
+            f"{folder}/store.db", index={"dims": DIMENSIONS, "embed": vectors}
         ) as store,
-        GovernedMemory(Path(folder, "ours"), embedder=embeddings) as memory,
+        GovernedMemory(Path(folder, "ours"), embedder=vectors) as memory,
     ):
         store.setup()
         stock = create_agent(RecallsThenSaves(), tools, store=store, checkpointer=saver)
@@ -79,13 +87,7 @@ def main():
                 for number in range(MEMORIES_EACH):
                     for each in (store, governed.store):
                         each.put(("memories", user), str(number), {"content": f"Likes tea number {number}"})
-        contenders = {"Stock SQLite store and saver": turns_on(stock), "govern()": turns_on(governed)}
-        for run in contenders.values():
-            for number in range(USERS):
-                run(number)
-        baseline, ours = race(contenders, ROUNDS).values()
-    print(f"A governed turn takes {ours / baseline:.2f} times as long")
-
-
-if __name__ == "__main__":
-    main()
+        contenders = {"SqliteStore and SqliteSaver": turns_on(stock), "govern()": turns_on(governed)}
+        race(contenders, USERS)
+        times = race(contenders, ROUNDS)
+    return [compared("An agent's turn", times, "govern()", "SqliteStore and SqliteSaver")]

@@ -1,0 +1,1 @@
+"""governed-memory beside the ungoverned stores, on the same texts and vectors."""
