@@ -36,11 +36,12 @@ def is_http(location: str) -> bool:
 
 def chroma_collection(location: str, name: str | None, cleanup: ExitStack) -> Any:
     import chromadb
+    import httpx
     from chromadb.config import Settings
     from chromadb.errors import ChromaError
 
     settings = Settings(anonymized_telemetry=False)
-    cleanup.enter_context(_failures_named("Chroma", ChromaError, ConnectionError))
+    cleanup.enter_context(_failures_named("Chroma", ChromaError, httpx.HTTPError))
     with _failures_named("Chroma", ValueError):
         if is_http(location):
             url = urlsplit(location)

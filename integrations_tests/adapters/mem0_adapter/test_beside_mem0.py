@@ -124,7 +124,7 @@ def test_the_guide_copies_a_store(real, m, memory):
     real.add("I like green tea", **JANE, metadata={"topic": "drinks"}, expiration_date="2999-01-01")
     real.add("Be kind", agent_id="bot", infer=False)
     names = {}
-    exec(re.search(r"def copy_store.*?(?=```)", (ROOT / "docs/mem0.md").read_text(), re.DOTALL)[0], names)
+    exec(re.search(r"from \w+ import import_mem0[^`]*", (ROOT / "docs/mem0.md").read_text())[0], names)
     names["copy_store"](real, m)
     [item] = m.get_all(**JANE)["results"]
     assert (item["memory"], item["expiration_date"]) == ("Likes green tea", "2999-01-01")
