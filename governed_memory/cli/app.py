@@ -6,16 +6,27 @@ they load nothing heavy for `--help`.
 
 import click
 
+from governed_memory.cli.api_keys import keys
+from governed_memory.cli.attest import attest
 from governed_memory.cli.audit import audit
+from governed_memory.cli.backup import backup
 from governed_memory.cli.curating import endorse, lineage, quarantine, release
 from governed_memory.cli.demo.command import demo
+from governed_memory.cli.erasing import erase, sweep
 from governed_memory.cli.explain import explain
+from governed_memory.cli.exporting import export
 from governed_memory.cli.failures import ReportingGroup
 from governed_memory.cli.importing import import_files
+from governed_memory.cli.mcp import mcp
+from governed_memory.cli.moving import move
 from governed_memory.cli.options import shared_options
 from governed_memory.cli.policy import policy
+from governed_memory.cli.report import report
 from governed_memory.cli.review import review
+from governed_memory.cli.rotating import rotate_key
+from governed_memory.cli.scanner import scanner
 from governed_memory.cli.search import search
+from governed_memory.cli.serving import serve
 
 
 @click.group(
@@ -24,7 +35,10 @@ from governed_memory.cli.search import search
         audit,
         demo,
         endorse,
+        erase,
         explain,
+        export,
+        sweep,
         import_files,
         lineage,
         policy,
@@ -32,6 +46,15 @@ from governed_memory.cli.search import search
         release,
         review,
         search,
+        serve,
+        mcp,
+        keys,
+        scanner,
+        report,
+        rotate_key,
+        backup,
+        move,
+        attest,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -1,0 +1,6 @@
+import click
+
+
+@click.command("keys")
+def keys() -> None:
+    raise NotImplementedError
