@@ -1,8 +1,11 @@
 """One tenant's tables, for the length of one transaction."""
 
+from functools import cached_property
+
 from sqlalchemy import bindparam, select
 
 from governed_memory.ledger.conversations import Conversations
+from governed_memory.ledger.embedding import SETTING, Embedding, parsed
 from governed_memory.ledger.erasures import Erasures
 from governed_memory.ledger.flows import Flows
 from governed_memory.ledger.people import People
@@ -29,6 +32,11 @@ class Transaction:
         self.state = StateEntries(sql, self.people)
         self.survey = Survey(sql)
         self.erasures = Erasures(sql)
+
+    @cached_property
+    def embedding(self) -> Embedding | None:
+        stored = self.setting(SETTING)
+        return None if stored is None else parsed(stored)
 
     def setting(self, name: str) -> str | None:
         row = self._sql.first(_SETTING, name=name)

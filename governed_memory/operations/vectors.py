@@ -1,58 +1,105 @@
 """Embedding, held to the embedder and the vector size that the ledger records."""
 
-import json
+import threading
 from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field
 
 from governed_memory.errors import EmbedderError, InvalidInput
 from governed_memory.index.columns import Vectors
 from governed_memory.index.embedders import Embedder, unit_vectors
+from governed_memory.ledger.embedding import SETTING, Embedding, parsed
 from governed_memory.ledger.transaction import Transaction
 
-_SETTING = "embedder"
 _BATCH = 1_024
 
 
+@dataclass
+class _Binding:
+    """An embedder, and the one generation of the ledger's vectors that it was found to match.
+
+    Attributes:
+        checked: For each tenant, the revision at which that last held. A reindex moves every revision.
+    """
+
+    embedder: Embedder
+    embedding: Embedding | None = None
+    checked: dict[str, int] = field(default_factory=dict)
+
+    def require(self, recorded: Embedding) -> None:
+        if recorded.unfinished:
+            raise EmbedderError(
+                f"This memory is being reindexed to the embedder {recorded.name!r}, and takes no search or "
+                "searchable write until that ends. If it was interrupted, run `governed-memory reindex` or "
+                "memory.reindex() again with that embedder."
+            )
+        if self.embedding not in (None, recorded):
+            raise EmbedderError(
+                f"This memory was reindexed to the embedder {recorded.name!r} while it was open. "
+                "Open it again with that embedder=, and repeat the call."
+            )
+        if recorded.name != self.embedder.name:
+            raise EmbedderError(
+                f"This memory was built with the embedder {recorded.name!r} (vector size {recorded.size}), "
+                f"not {self.embedder.name!r}, and two embedders' vectors cannot be compared. Open it with "
+                "that embedder=; if it was only renamed, set its `name` attribute. To change the embedder, "
+                "run `governed-memory reindex`, or open it without embedder= and call memory.reindex()."
+            )
+
+
 class Vectorizer:
+    """A call embeds and then checks on one thread, and is held to the embedder that it began with."""
+
     def __init__(self, embedder: Embedder) -> None:
-        self._embedder = embedder
-        self._size: int | None = None
+        self._binding = _Binding(embedder)
+        self._thread = threading.local()
 
     def documents(self, texts: Sequence[str]) -> Iterator[Vectors]:
+        embedder = self._begin()
         for start in range(0, len(texts), _BATCH):
-            yield from self._embedder.documents(texts[start : start + _BATCH])
+            yield from embedder.documents(texts[start : start + _BATCH])
 
-    def query(self, text: str) -> Vectors:
-        return self._embedder.query(text)
+    def query(self, text: str, given: object = None) -> Vectors:
+        embedder = self._begin()
+        return embedder.query(text) if given is None else given_vector(given)
+
+    def adopt(self, embedder: Embedder, embedding: Embedding) -> None:
+        self._binding = _Binding(embedder, embedding)
 
     def check(self, ledger: Transaction, size: int | None = None) -> None:
-        """Raises EmbedderError if the ledger was built with another embedder, or another vector size."""
-        if self._size is None and (recorded := ledger.setting(_SETTING)):
-            self._size = self._recorded_size(recorded)
-        if size is not None and self._size is not None:
-            _require_size(size, self._size)
+        """Raises EmbedderError if the ledger's vectors are another embedder's, or of another size.
+
+        Without a size it is only opening, which a reindex under way must not prevent.
+        """
+        binding, tenant = self._begun_with(), ledger.tenant
+        if binding.checked.get(tenant.name) != tenant.revision:
+            recorded = ledger.embedding
+            if recorded is None or (recorded.unfinished and size is None):
+                return
+            binding.require(recorded)
+            binding.embedding, binding.checked[tenant.name] = recorded, tenant.revision
+        if size is not None and binding.embedding:
+            _require_size(size, binding.embedding.size)
 
     def claim(self, ledger: Transaction, sizes: Set[int]) -> None:
-        """Like `check`, but the first vector ever written fixes both."""
+        """Like `check`, but the first vector ever written fixes both. A new tenant has no revision to go by."""
         if not sizes:
             return
-        self.check(ledger)
-        expected = self._size
-        if expected is None:
-            # Not remembered yet, since this transaction may still be undone.
-            mine = json.dumps({"name": self._embedder.name, "size": min(sizes)})
-            expected = self._recorded_size(ledger.set_once(_SETTING, mine))
+        binding = self._begun_with()
+        recorded = ledger.embedding or parsed(
+            ledger.set_once(SETTING, Embedding(binding.embedder.name, min(sizes)).stored)
+        )
+        binding.require(recorded)
+        # One that was only just set is not remembered, since this transaction may still be undone.
+        binding.embedding = ledger.embedding or binding.embedding
         for size in sizes:
-            _require_size(size, expected)
+            _require_size(size, recorded.size)
 
-    def _recorded_size(self, recorded: str) -> int:
-        built_with = json.loads(recorded)
-        if built_with["name"] != self._embedder.name:
-            raise EmbedderError(
-                f"This memory was built with the embedder {built_with['name']!r} (vector size "
-                f"{built_with['size']}), not {self._embedder.name!r}, and two embedders' vectors cannot be "
-                "compared. Open it with that embedder=; if it was only renamed, set its `name` attribute."
-            )
-        return int(built_with["size"])
+    def _begin(self) -> Embedder:
+        self._thread.binding = binding = self._binding
+        return binding.embedder
+
+    def _begun_with(self) -> _Binding:
+        return getattr(self._thread, "binding", self._binding)
 
 
 def given_vector(vector: object) -> Vectors:
@@ -63,9 +110,14 @@ def given_vector(vector: object) -> Vectors:
     return unit
 
 
+def size_of(embedder: Embedder) -> int:
+    """Loads its model."""
+    return len(embedder.documents(["A sentence to measure."])[0])
+
+
 def _require_size(size: int, expected: int) -> None:
     if size != expected:
         raise EmbedderError(
             f"A vector has {size} dimensions, but this memory's have {expected}. "
-            "Use the embedder that it was built with, or start a new memory."
+            "Use the embedder that it was built with, or change that with `governed-memory reindex`."
         )
