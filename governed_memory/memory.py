@@ -26,8 +26,10 @@ from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.master_key import KeyProvider
 from governed_memory.ledger.rotation import Rotation
 from governed_memory.operations.arguments import checked_batch, checked_count
+from governed_memory.operations.chain_files import Progress
 from governed_memory.operations.core import Core
 from governed_memory.operations.redacting import redact
+from governed_memory.operations.reindexing import Reindexing, reindex
 from governed_memory.operations.rotating import rotate_key
 from governed_memory.operations.scanning import checked_scanners
 from governed_memory.operations.vectors import Vectorizer
@@ -44,6 +46,8 @@ class GovernedMemory:
         policy: A TOML file's path, a dict or a `Policy`, for tenants that have not stored their own.
         embedder: A sentence-transformers model or its name, a LangChain `Embeddings`, or a function
             from a list of texts to vectors. The default is all-MiniLM-L6-v2 on ONNX Runtime.
+        reranker: A cross-encoder or its name, or a function from a query and texts to scores from 0 to 1.
+            It reorders the best permitted candidates of every search.
         scanners: They replace the default, `[InjectionEnsemble()]`. The built-in scanner of sensitive data
             runs besides, as the policy sets it.
         chroma: A Chroma server's URL, or a client. The default is a Chroma in this process's memory.
@@ -62,6 +66,7 @@ class GovernedMemory:
         *,
         policy: PolicySource | None = None,
         embedder: object = None,
+        reranker: object = None,
         scanners: Sequence[Scanner] | None = None,
         chroma: object = None,
         exact_below: int = 1_000,
@@ -76,7 +81,7 @@ class GovernedMemory:
         vectorizer = Vectorizer(resolve_embedder(embedder))
         limits = checked_count(exact_below, "exact_below"), checked_count(cache_records, "cache_records")
         telemetry = Telemetry(tracer_provider, meter_provider)
-        index = HybridIndex(chroma, *limits)
+        index = HybridIndex(chroma, *limits, reranker)
         ledger = Ledger(location, key)
         telemetry.gauge(ledger, index)
         clock = clock or partial(datetime.now, UTC)
@@ -94,7 +99,7 @@ class GovernedMemory:
 
     @property
     def embedder(self) -> object:
-        """What was given as `embedder=`."""
+        """What was given as `embedder=`, or to `reindex`."""
         return self._embedder
 
     @property
@@ -205,6 +210,19 @@ class GovernedMemory:
             new_key: Store it safely first. The default makes a key, which replaces the folder's master.key.
         """
         return rotate_key(self._core, new_key)
+
+    def reindex(self, embedder: object, *, progress: Progress | None = None) -> Reindexing:
+        """Embed every tenant's records anew, and use that embedder from then on. Repeat it if interrupted.
+
+        Until it ends, searches and searchable writes raise `EmbedderError` in every process.
+
+        Args:
+            embedder: As for `embedder=`; None is the default one. The old one is not needed.
+            progress: Called with the records done and the records in all.
+        """
+        reindexing = reindex(self._core, resolve_embedder(embedder), progress)
+        self._embedder = embedder
+        return reindexing
 
     def backup(self, path: str | os.PathLike[str]) -> LedgerCopy:
         """Copy the whole memory, as it is at one moment and without the master key, to a new folder."""

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from governed_memory.errors import InvalidInput, StorageError
 from governed_memory.index.columns import Vectors
+from governed_memory.index.embedded_space import generation_of
 from governed_memory.index.space import Space
 
 logger = logging.getLogger("governed_memory")
@@ -232,9 +233,15 @@ class ChromaMirror:
 
     def _attach(self, space: Space) -> _Copy:
         self._client = self._client or _connected(self._target)
-        collection = self._client.get_or_create_collection(
-            _name(space.id), metadata=_SPACE, embedding_function=None
-        )
+        name, generation = _name(space.id), generation_of(space)
+        metadata = _SPACE | {"generation": generation}
+        collection = self._client.get_or_create_collection(name, metadata=metadata, embedding_function=None)
+        # From the other side of a reindex: the ids are the same, but the vectors are not.
+        while (collection.metadata or {}).get("generation", "") != generation:
+            self._client.delete_collection(name)
+            collection = self._client.get_or_create_collection(
+                name, metadata=metadata, embedding_function=None
+            )
         ids: list[str] = []
         while page := collection.get(include=[], limit=_ID_PAGE, offset=len(ids))["ids"]:
             ids += page

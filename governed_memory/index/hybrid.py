@@ -12,9 +12,12 @@ import numpy as np
 from governed_memory.errors import StorageError
 from governed_memory.index.chroma import ChromaMirror
 from governed_memory.index.columns import Rows, Vectors
+from governed_memory.index.embedded_space import EmbeddedSpace
 from governed_memory.index.ranking import Query, Ranked, rank
+from governed_memory.index.reranking import Reranker
 from governed_memory.index.space import QUICK_RECORDS, Space
 from governed_memory.index.view import View
+from governed_memory.ledger.embedding import Embedding
 from governed_memory.ledger.transaction import Transaction
 
 # An empty space takes room too.
@@ -25,7 +28,8 @@ _CHROMA_SLACK = 256
 
 
 class HybridIndex:
-    def __init__(self, chroma: object, exact_below: int, capacity: int) -> None:
+    def __init__(self, chroma: object, exact_below: int, capacity: int, reranker: object = None) -> None:
+        self.reranker = None if reranker is None else Reranker(reranker)
         self._exact_below = exact_below
         self._capacity = capacity
         self._chroma = chroma
@@ -35,7 +39,7 @@ class HybridIndex:
     def _start_empty(self) -> None:
         self._process = os.getpid()
         self._lock = threading.Lock()
-        self._spaces: OrderedDict[str, tuple[Space, int]] = OrderedDict()
+        self._spaces: OrderedDict[str, tuple[EmbeddedSpace, int]] = OrderedDict()
         self._size = 0
         # For each tenant, the revision up to which erased records have left every cached space.
         self._scrubbed: dict[str, int] = {}
@@ -44,7 +48,11 @@ class HybridIndex:
         """The spaces, brought up to the snapshot's revision."""
         self.scrub(snapshot)
         with self._lock:
-            spaces = [self._cached(id) for id in ids]
+            cached = [self._cached(id) for id in ids]
+        spaces: list[Space] = [
+            self._renewed(space.id, snapshot.embedding) if space.is_outdated(snapshot) else space
+            for space in cached
+        ]
         for space in spaces:
             space.follow(snapshot.records.changes, snapshot.tenant.revision)
         with self._lock:
@@ -118,9 +126,19 @@ class HybridIndex:
             self._left_behind, self._mirror = self._mirror, self._mirror and self._mirror.for_child()
             self._start_empty()
 
-    def _cached(self, id: str) -> Space:
+    def _renewed(self, id: str, embedding: Embedding | None) -> Space:
+        with self._lock:
+            space = self._cached(id)
+            if space.embedding != embedding:
+                if self._mirror:
+                    self._mirror.forget(space)
+                space = EmbeddedSpace(id, embedding)
+                self._spaces[id] = (space, self._spaces[id][1])
+            return space
+
+    def _cached(self, id: str) -> EmbeddedSpace:
         if id not in self._spaces:
-            self._spaces[id] = (Space(id), 0)
+            self._spaces[id] = (EmbeddedSpace(id), 0)
         self._spaces.move_to_end(id)
         return self._spaces[id][0]
 
