@@ -14,6 +14,7 @@ from governed_memory.kernel.gates.access import AUDITOR, REVIEWER, may_administe
 from governed_memory.kernel.names import checked_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
+from governed_memory.ledger.counting import Stats, stats
 from governed_memory.ledger.reviews import ReviewStatus
 from governed_memory.operations import curating, explaining, exporting, proving, reporting, reviewing
 from governed_memory.operations.arguments import (
@@ -131,6 +132,11 @@ class Admin:
             if isinstance(since, timedelta):
                 since = operation.now - abs(checked_span(since, "since"))
             return reporting.report(operation, None if since is None else checked_time(since, "since"))
+
+    def stats(self) -> Stats:
+        """How much this tenant holds, and the ledger's size. There is no text in it."""
+        with self._call("stats", AUDITOR):
+            return stats(self._core.ledger.database, self._principal.tenant)
 
     def verify(
         self, *, head: StatementSource | None = None, progress: Progress | None = None

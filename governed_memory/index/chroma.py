@@ -6,16 +6,17 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from governed_memory.errors import InvalidInput, StorageError
+from governed_memory.errors import StorageError
+from governed_memory.index.chroma_client import Client
 from governed_memory.index.columns import Vectors
 from governed_memory.index.embedded_space import generation_of
 from governed_memory.index.space import Space
+from governed_memory.index.view import View
 
 logger = logging.getLogger("governed_memory")
 
@@ -35,54 +36,12 @@ class _Copy:
     ids: set[str]
     watermark: int = 0
     removals: int = -1
-
-
-class _Client:
-    """A client of our own, for a server's URL or a Chroma in this process.
-
-    `EphemeralClient` is one for the process, and refuses a second set of settings. `HttpClient` waits
-    for ever on a server that hangs.
-    """
-
-    def __init__(self, url: str | None) -> None:
-        from chromadb.api import ServerAPI
-        from chromadb.config import Settings, System
-
-        where: dict[str, Any] = {"chroma_api_impl": "chromadb.api.rust.RustBindingsAPI"}
-        if url:
-            where = {
-                "chroma_api_impl": "chromadb.api.fastapi.FastAPI",
-                "chroma_server_host": url.rstrip("/"),
-                "chroma_server_ssl_enabled": urlsplit(url).scheme == "https",
-                "chroma_server_http_port": 0,  # Required, though a URL's own is used.
-            }
-        self._system = System(Settings(anonymized_telemetry=False, is_persistent=False, **where))
-        self._api = self._system.instance(ServerAPI)  # type: ignore[type-abstract]
-        self._system.start()
-        if url:
-            self._api._session.timeout = _TIMEOUT_SECONDS  # type: ignore[attr-defined]
-
-    def get_or_create_collection(self, name: str, metadata: dict[str, Any], embedding_function: None) -> Any:
-        from chromadb.api.models.Collection import Collection
-
-        model = self._api.get_or_create_collection(name, metadata=metadata)
-        return Collection(self._api, model, embedding_function=embedding_function)
-
-    def get_collection(self, name: str, embedding_function: None) -> Any:
-        from chromadb.api.models.Collection import Collection
-
-        return Collection(self._api, self._api.get_collection(name), embedding_function=embedding_function)
-
-    def delete_collection(self, name: str) -> None:
-        self._api.delete_collection(name)
-
-    def close(self) -> None:
-        self._system.stop()
+    newest: str = ""
 
 
 class ChromaMirror:
     def __init__(self, target: object) -> None:
-        self._target = _checked_target(target)
+        self._target = target
         self._client: Any = None
         self._copies: dict[str, _Copy] = {}
         # False once the cache has let a space go, so that a search in flight cannot bring it back.
@@ -94,20 +53,17 @@ class ChromaMirror:
         self._worker: threading.Thread | None = None
         self._retry_at = 0.0
         self._closed = False
-        self._used = False
 
-    def for_child(self) -> "ChromaMirror | None":
-        """After a fork. Chroma's threads stay behind in the parent, and a child that needs them hangs."""
-        is_ours = self._target is None or isinstance(self._target, str)
-        return ChromaMirror(self._target) if is_ours and not self._used else None
-
-    def nearest(self, space: Space, query: Vectors, count: int) -> tuple[NDArray[np.int64], int] | None:
+    def nearest(self, view: View, query: Vectors, count: int) -> tuple[NDArray[np.int64], int] | None:
         """The positions of the nearest records, and the watermark. None while Chroma cannot answer."""
+        space = view.space
         copy = self._copies.get(space.id)
         if copy is None or copy.space is not space or not copy.watermark:
             return None
         watermark, expected = copy.watermark, min(count, len(copy.ids))
         try:
+            if self._target is not None and (copied := int(view.positions.searchsorted(watermark, "right"))):
+                _require_held(copy, _chroma_id(int(view.positions[copied - 1]), view.entry(copied - 1).id))
             (ids,) = copy.collection.query(query_embeddings=[query], n_results=count, include=[])["ids"]
             positions = np.array([_position(id) for id in ids], np.int64)
             if len(ids) < expected:
@@ -156,7 +112,7 @@ class ChromaMirror:
             if self._target is None and self._client is None:
                 return
             try:
-                self._used, self._client = True, self._client or _connected(self._target)
+                self._client = self._client or _connected(self._target)
                 gone = [self._erase_whole(space) for space in whole] + [
                     self._erase_some(space, [_chroma_id(*record) for record in among])
                     for space, among in records.items()
@@ -182,7 +138,6 @@ class ChromaMirror:
         """Hold the lock."""
         self._queue[space] = None
         if self._worker is None and self._should_go_on():
-            self._used = True
             worker = threading.Thread(target=self._work, name="governed-memory-chroma", daemon=False)
             worker.start()
             self._worker = worker
@@ -223,8 +178,11 @@ class ChromaMirror:
             vectors = space.vectors_at(rows)
         ids = [_chroma_id(*record) for record in records]
         if missing := [at for at, id in enumerate(ids) if id not in copy.ids]:
+            if self._target is not None and (newest := _newest_copied(copy)):
+                _require_held(copy, newest)
             copy.collection.upsert(ids=[ids[at] for at in missing], embeddings=vectors[missing])
             copy.ids.update(ids)
+        copy.newest = ids[-1] if ids else copy.newest
         more = len(records) == _BATCH
         if not more:
             _require_whole(copy)
@@ -307,16 +265,20 @@ def _require_whole(copy: _Copy) -> None:
         raise _LostVectors
 
 
-def _checked_target(target: object) -> object:
-    if target is None or hasattr(target, "get_or_create_collection"):
-        return target
-    if isinstance(target, str) and urlsplit(target).scheme in ("http", "https") and urlsplit(target).hostname:
-        return target
-    raise InvalidInput('chroma= takes a server\'s URL, such as "http://127.0.0.1:8000", or a Chroma client.')
+def _require_held(copy: _Copy, id: str) -> None:
+    """Records are copied in order, so a server restored from an older copy lacks the newest first."""
+    if not copy.collection.get(ids=[id], include=[])["ids"]:
+        raise _LostVectors
+
+
+def _newest_copied(copy: _Copy) -> str:
+    if copy.newest in copy.ids:
+        return copy.newest
+    return max((id for id in copy.ids if _position(id) <= copy.watermark), key=_position, default="")
 
 
 def _connected(target: object) -> Any:
-    return _Client(target) if target is None or isinstance(target, str) else target
+    return Client(target, _TIMEOUT_SECONDS) if target is None or isinstance(target, str) else target
 
 
 def _name(space: str) -> str:
