@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, timedelta
 from itertools import islice
-from typing import Any
+from typing import Any, Unpack
 
 from governed_memory.errors import InvalidInput
 from governed_memory.kernel.chain import Verification
@@ -16,7 +16,16 @@ from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.counting import Stats, stats
 from governed_memory.ledger.reviews import ReviewStatus
-from governed_memory.operations import curating, explaining, exporting, proving, reporting, reviewing
+from governed_memory.operations import (
+    api_keys,
+    curating,
+    explaining,
+    exporting,
+    proving,
+    reporting,
+    reviewing,
+)
+from governed_memory.operations.api_keys import ApiKey, KeyOptions
 from governed_memory.operations.arguments import (
     checked_count,
     checked_flag,
@@ -212,6 +221,27 @@ class Admin:
         """All that is held about a person, as JSON's types."""
         with self._call("export") as call:
             return exporting.export(call, checked_name(subject, "subject"))
+
+    def create_key(
+        self,
+        name: str | None = None,
+        *,
+        expires: date | str | timedelta | None = None,
+        **grants: Unpack[KeyOptions],
+    ) -> ApiKey:
+        """Make an API key for this tenant. Only this result has its `secret`. `name` says what it is for."""
+        with self._changing("create_key") as operation:
+            return api_keys.create(operation, name, expires, grants)
+
+    def keys(self) -> list[ApiKey]:
+        """The tenant's API keys, oldest first."""
+        with self._changing("keys") as operation:
+            return api_keys.listing(operation)
+
+    def revoke_key(self, key_id: str) -> ApiKey:
+        """Refuse an API key from now on, in every process."""
+        with self._changing("revoke_key") as operation:
+            return api_keys.revoke(operation, checked_name(key_id, "key_id"))
 
     @contextmanager
     def _call(self, name: str, *roles: str) -> Iterator[Call]:

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from sqlalchemy import bindparam, select
 
+from governed_memory.ledger.api_keys import ApiKeys
 from governed_memory.ledger.conversations import Conversations
 from governed_memory.ledger.embedding import SETTING, Embedding, parsed
 from governed_memory.ledger.erasures import Erasures
@@ -31,6 +32,7 @@ class Transaction:
         self.reviews = Reviews(sql)
         self.state = StateEntries(sql, self.people)
         self.survey = Survey(sql)
+        self.api_keys = ApiKeys(sql)
         self.erasures = Erasures(sql)
 
     @cached_property
