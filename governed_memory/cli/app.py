@@ -12,6 +12,7 @@ from governed_memory.cli.audit import audit
 from governed_memory.cli.backup import backup
 from governed_memory.cli.curating import endorse, lineage, quarantine, release
 from governed_memory.cli.demo.command import demo
+from governed_memory.cli.doctor import doctor
 from governed_memory.cli.erasing import erase, sweep
 from governed_memory.cli.explain import explain
 from governed_memory.cli.exporting import export
@@ -21,12 +22,14 @@ from governed_memory.cli.mcp import mcp
 from governed_memory.cli.moving import move
 from governed_memory.cli.options import shared_options
 from governed_memory.cli.policy import policy
+from governed_memory.cli.reindexing import reindex
 from governed_memory.cli.report import report
 from governed_memory.cli.review import review
 from governed_memory.cli.rotating import rotate_key
 from governed_memory.cli.scanner import scanner
 from governed_memory.cli.search import search
 from governed_memory.cli.serving import serve
+from governed_memory.cli.stats import stats
 
 
 @click.group(
@@ -54,6 +57,9 @@ from governed_memory.cli.serving import serve
         rotate_key,
         backup,
         move,
+        doctor,
+        stats,
+        reindex,
         attest,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

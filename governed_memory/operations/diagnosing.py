@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -12,7 +12,7 @@ from sqlalchemy import Executable, Row, inspect, select
 
 from governed_memory.errors import GovernedMemoryError
 from governed_memory.index import onnx_model
-from governed_memory.index.chroma import ChromaMirror
+from governed_memory.index.chroma_client import Client, checked_target
 from governed_memory.index.embedded_space import EmbeddedSpace
 from governed_memory.index.embedders import resolve_embedder
 from governed_memory.kernel.labels import Status
@@ -30,6 +30,7 @@ from governed_memory.operations.vectors import size_of
 
 _RESTORE = "Restore the ledger from a backup."
 _NAMED = 5
+_CHROMA_SECONDS = 5.0
 
 Health = Literal["ok", "warning", "failed", "skipped"]
 _Outcome = tuple[Health, str]
@@ -194,8 +195,14 @@ class _Doctor:
     def chroma(self) -> _Outcome:
         if self._chroma is None:
             raise _Skipped("No server is named with --chroma, so Chroma runs inside each process.")
-        with closing(ChromaMirror(self._chroma)) as mirror:
-            mirror.probe()
+        from chromadb.errors import NotFoundError
+
+        checked_target(self._chroma)
+        try:
+            with closing(Client(self._chroma, _CHROMA_SECONDS)) as client, suppress(NotFoundError):
+                client.get_collection("governed-doctor", embedding_function=None)
+        except Exception as error:  # noqa: BLE001  Chroma has no root for its errors.
+            return "failed", f"Chroma failed with {type(error).__name__}. Start it, or correct --chroma."
         return "ok", "The Chroma server answers."
 
     def space(self) -> _Outcome:

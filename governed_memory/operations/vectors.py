@@ -81,7 +81,7 @@ class Vectorizer:
             _require_size(size, binding.embedding.size)
 
     def claim(self, ledger: Transaction, sizes: Set[int]) -> None:
-        """Like `check`, but the first vector ever written fixes both. It always looks: a tenant may be new."""
+        """Like `check`, but the first vector ever written fixes both. It always looks, for new tenants."""
         if not sizes:
             return
         binding = self._begun_with()
