@@ -48,7 +48,7 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress_bar(doing: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+def progress_bar(doing: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
     """Gives the function that advances it. It is drawn on stderr, if that is a terminal."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 

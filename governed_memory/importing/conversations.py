@@ -15,7 +15,7 @@ def import_conversation(job: Job, item: IncomingConversation) -> bool:
         return True
     receipt = job.receipts.find([address]).get(address)
     fingerprint = digest(item.fingerprint, job.source, principal.purpose)
-    is_known = receipt is not None and receipt.fingerprint == fingerprint
+    is_known = receipt is not None and receipt.covers(fingerprint)
     if is_known and not job.restore:
         return False
     chat = job.memory.conversation(principal, id=item.id)
@@ -35,5 +35,5 @@ def import_conversation(job: Job, item: IncomingConversation) -> bool:
             raise Conflict(CHANGED_IN_BOTH)
         item.store(state)
         left = item.read_outline(state) or ""
-    job.receipts.file({address: Receipt(fingerprint, "", left)})
+    job.receipts.file({principal.user: {address: Receipt(fingerprint, "", left)}})
     return receipt is not None or present is None

@@ -1,6 +1,7 @@
 """What earlier imports brought in, which is how a rerun tells a new item from one that was deleted since.
 
 Receipts are the encrypted state of one service conversation in each tenant, and hold only digests and ids.
+Erasing a user destroys theirs, which name their records. A bare mark stays, so that a rerun cannot undo it.
 This is a stored format.
 """
 
@@ -13,6 +14,7 @@ from governed_memory.kernel.principal import Principal
 from governed_memory.memory import GovernedMemory
 
 _SERVICE = "import receipts"
+_MARKS = ("marks",)
 
 
 class Receipt(NamedTuple):
@@ -21,6 +23,12 @@ class Receipt(NamedTuple):
     fingerprint: str
     origin: str
     left: str
+
+    def covers(self, fingerprint: str) -> bool:
+        return self is _ERASED or self.fingerprint == fingerprint
+
+
+_ERASED = Receipt("", "", "")
 
 
 class Receipts:
@@ -32,13 +40,18 @@ class Receipts:
         if not (wanted := list(addresses)):
             return {}
         with self._memory.conversation(self._service, id=_SERVICE).state.transaction() as state:
-            return {address: Receipt(*json.loads(row)) for address, row in state.get_many(wanted).items()}
+            found = {address: Receipt(*json.loads(row)) for address, row in state.get_many(wanted).items()}
+            marked = state.get_many(set(wanted) - found.keys(), namespace=_MARKS)
+        return found | dict.fromkeys(marked, _ERASED)
 
-    def file(self, receipts: Mapping[str, Receipt]) -> None:
-        if receipts:
+    def file(self, by_user: Mapping[str, Mapping[str, Receipt]]) -> None:
+        if by_user := {user: receipts for user, receipts in by_user.items() if receipts}:
             with self._memory.conversation(self._service, id=_SERVICE).state.transaction() as state:
                 state.keep()
-                state.put_many({address: json.dumps(each).encode() for address, each in receipts.items()})
+                for user, receipts in by_user.items():
+                    rows = {address: json.dumps(each).encode() for address, each in receipts.items()}
+                    state.put_across({(): rows}, subject=user)
+                    state.put_many(dict.fromkeys(receipts, b""), namespace=_MARKS)
 
 
 def digest(*parts: object) -> str:

@@ -60,15 +60,13 @@ def import_batch(job: Job, batch: Sequence[Candidate], before_writing: BeforeWri
     for who, group in wanted.items():
         _write(job, who, group)
     # Filed last. After a crash before this, the next run finds the records alike, and files them then.
+    new: dict[str, dict[str, Receipt]] = defaultdict(dict)
     for who, group in by_principal.items():
         _keep_lifetimes(job, who, group, receipts)
-    job.receipts.file(
-        {
-            each.address: Receipt(each.fingerprint, digest(each.item.origin), each.record)
-            for each in batch
-            if each.record and not each.item.returns
-        }
-    )
+        for each in group:
+            if each.record and not each.item.returns:
+                new[who.user][each.address] = Receipt(each.fingerprint, digest(each.item.origin), each.record)
+    job.receipts.file(new)
 
 
 def _to_write(
@@ -89,7 +87,7 @@ def _to_write(
 
 
 def _is_known(each: Candidate, receipt: Receipt | None) -> bool:
-    return receipt is not None and receipt.fingerprint == each.fingerprint
+    return receipt is not None and receipt.covers(each.fingerprint)
 
 
 def _may_write(job: Job, each: Candidate, receipt: Receipt | None, last: Occupant | None) -> bool:

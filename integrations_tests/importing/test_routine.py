@@ -58,6 +58,9 @@ def test_a_missing_or_mistyped_option_is_refused(memory, options):
 def test_a_rerun_does_not_undo_an_erasure(memory):
     import_items(items(2), memory, **OPTIONS)
     admin = memory.admin(DANA)
+    assert len(admin.export("jane")["entries"]) == 2
     admin.erase(admin.plan_erasure(subject="jane").id, idempotency_key="jane asked")
+    receipts = memory.conversation(Principal("import receipts", tenant="acme"), id="import receipts")
+    assert receipts.state.items() == {}
     assert import_items(items(2), memory, **OPTIONS).repeated == 2
     assert memory.conversation(JANE).list() == []

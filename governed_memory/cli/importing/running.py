@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -51,8 +50,7 @@ def run(
         paragraphs = sum(file.count for file in files if is_prose(file.path))
         unit = "paragraphs" if 0 < paragraphs == total else "items"
         # A store's size is not known ahead, and with no total the bar counts up.
-        length: Any = total or None
-        with progress_bar("Checking" if dry_run else "Importing", length, unit) as advance:
+        with progress_bar("Checking" if dry_run else "Importing", total or None, unit) as advance:
             result = importer(
                 memory,
                 source=request.source,
