@@ -1,7 +1,5 @@
 """One tenant's tables, for the length of one transaction."""
 
-from functools import cached_property
-
 from sqlalchemy import bindparam, select
 
 from governed_memory.ledger.api_keys import ApiKeys
@@ -24,6 +22,7 @@ _SETTING = select(settings.c.value).where(settings.c.name == bindparam("name"))
 class Transaction:
     def __init__(self, sql: Sql, *, lock: bool) -> None:
         self._sql = sql
+        self._embedding: Embedding | None = None
         self.tenant = Tenant(sql, lock=lock)
         self.people = People(sql)
         self.conversations = Conversations(sql)
@@ -35,10 +34,12 @@ class Transaction:
         self.api_keys = ApiKeys(sql)
         self.erasures = Erasures(sql)
 
-    @cached_property
+    @property
     def embedding(self) -> Embedding | None:
-        stored = self.setting(SETTING)
-        return None if stored is None else parsed(stored)
+        # Not a cached_property: in Python 3.11, every thread would wait for this one's query.
+        if self._embedding is None and (stored := self.setting(SETTING)):
+            self._embedding = parsed(stored)
+        return self._embedding
 
     def setting(self, name: str) -> str | None:
         row = self._sql.first(_SETTING, name=name)
