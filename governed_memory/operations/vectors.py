@@ -84,13 +84,13 @@ class Vectorizer:
         """Like `check`, but the first vector ever written fixes both. It always looks, for new tenants."""
         if not sizes:
             return
-        binding = self._begun_with()
-        recorded = ledger.embedding or parsed(
+        binding, earlier = self._begun_with(), ledger.embedding
+        recorded = earlier or parsed(
             ledger.set_once(SETTING, Embedding(binding.embedder.name, min(sizes)).stored)
         )
         binding.require(recorded)
         # One that was only just set is not remembered, since this transaction may still be undone.
-        binding.embedding = ledger.embedding or binding.embedding
+        binding.embedding = earlier or binding.embedding
         for size in sizes:
             _require_size(size, recorded.size)
 
