@@ -158,6 +158,7 @@ def test_nothing_of_hers_is_recovered_and_everyone_else_is_whole(open_memory, ra
     assert admin.verify().ok
 
 
+@pytest.mark.slow
 @on_sqlite
 def test_no_erased_key_survives_in_a_file_of_many_pages(memory, admin, raw, dump):
     users, order = [replace(JANE, user=f"user-{number}") for number in range(20)], random.Random(0)
@@ -234,12 +235,13 @@ class TestFormat1:
         erase(admin, subject="jane", include_lineage=True)
         assert visible(memory, BOB) == []
 
-    def test_rows_that_were_tampered_with_do_not_stop_the_migration(self, open_memory, sql):
+    def test_rows_that_were_tampered_with_do_not_stop_the_migration(self, open_memory, sql, raw, dump):
         sql("UPDATE gm_state SET value = name")
         ((edited,),) = sql("UPDATE gm_records SET content = state WHERE position = 1 RETURNING id")
         admin = open_memory().admin(DANA)
         assert admin.verify().records == (edited,)
         assert erase(admin, subject="jane").complete
+        assert not probe.recovered(probe.keys_in(raw(), KEY), probe.ciphertexts(dump()), [b'"jane"'])
 
 
 @on_sqlite

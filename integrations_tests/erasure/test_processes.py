@@ -9,6 +9,8 @@ import pytest
 from governed_memory import GovernedMemory
 from governed_memory.index.hybrid import HybridIndex
 from governed_memory.index.space import Space
+from governed_memory.ledger.database import Database
+from governed_memory.ledger.sql import Sql
 from integrations_tests.erasure.support import erase, outcomes, visible
 from integrations_tests.ledger import test_killed
 from integrations_tests.support import BOB, DANA, JANE, KEY, hashed_words, texts
@@ -20,8 +22,16 @@ def opened(location, **options):
 
 @pytest.mark.slow
 def test_kill_9_at_each_step(location, monkeypatch):
-    steps = [(HybridIndex, "scrub"), (HybridIndex, "erase_vectors")]
-    monkeypatch.setattr(test_killed, "STEPS", [*test_killed.STEPS, *steps])
+    # A statement with no rows is no step.
+    monkeypatch.setattr(Sql, "change", Sql.run, raising=False)
+    monkeypatch.setattr(Sql, "run", lambda sql, statement, rows: rows and sql.change(statement, rows))
+    steps = [
+        (Sql, "change"),
+        (HybridIndex, "scrub"),
+        (HybridIndex, "erase_vectors"),
+        (Database, "checkpoint"),
+    ]
+    monkeypatch.setattr(test_killed, "STEPS", steps)
     seen = set()
     for step in itertools.count():
         tenant = f"tenant-{step}"
@@ -55,6 +65,7 @@ def test_kill_9_at_each_step(location, monkeypatch):
             assert memory.conversation(bob, id="bob").state.get("k") == b"state"
             assert [review.user for review in admin.reviews()] == ["bob"]
             assert admin.verify().ok
+    assert step > 30
     assert seen == {frozenset(), frozenset({"pending"}), frozenset({"purged", "unreachable"})}
 
 
@@ -77,6 +88,7 @@ def serve(location, is_warm, id, pipe):
             pipe.send((served, repr([vars(space) for space in spaces])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["get", "list", "search"])
 @pytest.mark.parametrize("is_warm", [True, False], ids=["warm", "cold"])
 def test_another_process_stops_serving_at_once_and_drops_its_copies(location, is_warm, first):

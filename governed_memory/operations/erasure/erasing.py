@@ -22,6 +22,7 @@ _INTERRUPTED = "Not done yet. Erase again with the same plan and idempotency key
 _BEYOND_REACH = (
     "Backups, snapshots and freed disk blocks, for as long as the master key of their time exists.",
     "Keyed hashes of names in unused parts of SQLite's pages, until a VACUUM.",
+    "The keyed hashes that an import keeps, so that a rerun brings nothing back.",
     "PostgreSQL's WAL, dead rows and replicas, if the ledger is there, for just as long.",
     "A Chroma server's disk, and any Chroma that the erasing process was not given as chroma=.",
     "Saved workflow contexts, traces with content, and whatever else an application or a model was given.",

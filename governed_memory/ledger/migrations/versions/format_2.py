@@ -60,7 +60,7 @@ def upgrade() -> None:
         _tag_authors(connection, keyring)
         for tenant in connection.scalars(text("SELECT name FROM gm_tenants")).all():
             # As with a record: a directory that was tampered with stays as it is, and unreadable.
-            with suppress(TamperedError), connection.begin_nested():
+            with suppress(TamperedError):
                 _reseal_directory(connection, keyring, tenant)
 
 
@@ -90,11 +90,14 @@ def _reseal_directory(connection: Connection, keyring: Keyring, tenant: str) -> 
     # A new key too, since freed pages may hold entries sealed under the old one.
     new = DataKey()
     for entry in _paged(connection, _ENTRIES, conversation=directory.id):
-        plain = {
-            part: old.open(getattr(entry, part), f"state/{entry.id}/{part}") for part in ("name", "value")
-        }
-        user = json.loads(plain["value"])["scope"].get("user_id")
-        person, key = _sealed_row(connection, keyring, "gm_people", tenant, "person", user) or (None, new)
+        try:
+            plain = {
+                part: old.open(getattr(entry, part), f"state/{entry.id}/{part}") for part in ("name", "value")
+            }
+            user = json.loads(plain["value"])["scope"].get("user_id")
+            person, key = _sealed_row(connection, keyring, "gm_people", tenant, "person", user) or (None, new)
+        except TamperedError:
+            continue  # It stays under the old key, which is about to go.
         _run(
             connection,
             "UPDATE gm_state SET name = :name, value = :value, person = :person "
