@@ -1,0 +1,68 @@
+"""The application, to serve or to mount."""
+
+from typing import Any
+
+from fastapi import FastAPI, Response
+from starlette.exceptions import HTTPException
+
+from fastapi_governed_memory import admin_routes, conversation_routes
+from fastapi_governed_memory.callers import SignIn
+from fastapi_governed_memory.oidc import OIDC
+from fastapi_governed_memory.parsing import BodyLimit
+from fastapi_governed_memory.responses import error_response, http_error_response, json_response
+from fastapi_governed_memory.wire import Problem
+from governed_memory import GovernedMemory, GovernedMemoryError, InvalidInput, Principal, SignInThrottle
+
+_PROBLEMS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Problem, "description": "Refused. Nothing was changed."},
+    503: {"model": Problem, "description": "The ledger, the embedder or the issuer failed."},
+}
+
+
+def create_app(
+    memory: GovernedMemory,
+    *,
+    oidc: OIDC | None = None,
+    throttle: SignInThrottle | None = None,
+    max_body_bytes: int = 8 * 2**20,
+    console: bool = True,
+) -> FastAPI:
+    """The REST API of a memory, which stays yours to close.
+
+    Args:
+        oidc: Accept an issuer's tokens, as well as API keys.
+        throttle: The limit on failed sign-ins.
+        console: Serve the review console at /console.
+    """
+    if not isinstance(max_body_bytes, int) or max_body_bytes < 1:
+        raise InvalidInput("max_body_bytes must be a whole number, 1 or more.")
+    # The stock documentation pages load their scripts from another host.
+    app = FastAPI(
+        title="governed-memory",
+        version="1",
+        docs_url=None,
+        redoc_url=None,
+        exception_handlers={HTTPException: http_error_response},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.sign_in = SignIn(memory, oidc, throttle or SignInThrottle())
+    app.add_middleware(BodyLimit, max_bytes=max_body_bytes)
+    for routes in (conversation_routes, admin_routes):
+        app.include_router(routes.router, responses=_PROBLEMS)
+
+    @app.get("/healthz", tags=["health"])
+    async def healthz() -> Response:
+        """The process answers."""
+        return json_response({"ok": True})
+
+    @app.get("/readyz", tags=["health"], responses={503: _PROBLEMS[503]})
+    def readyz() -> Response:
+        """The ledger answers too."""
+        try:
+            # This reads the ledger, and neither stores nor audits anything.
+            _ = memory.conversation(Principal("readyz")).policy
+        except GovernedMemoryError as error:
+            return error_response(error)
+        return json_response({"ok": True})
+
+    return app

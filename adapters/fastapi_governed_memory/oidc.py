@@ -1,0 +1,62 @@
+"""Bearer tokens from an OpenID Connect issuer."""
+
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+import jwt
+
+from governed_memory import ClaimMapping, GovernedMemoryError, Grant, IdentityError, InvalidInput
+
+_ASYMMETRIC = {f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)} | {"EdDSA"}
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_LEEWAY_SECONDS = 30
+_FETCH_SECONDS = 5
+
+
+class OIDC:
+    """Accepts the tokens that one issuer signed for one audience.
+
+    Args:
+        jwks_url: The issuer's public keys. It is the only address that is ever fetched.
+        claims: Which claims give the user, the tenant and the roles.
+        algorithms: A token's own header never adds to these.
+    """
+
+    def __init__(
+        self,
+        *,
+        issuer: str,
+        audience: str,
+        jwks_url: str,
+        claims: ClaimMapping,
+        algorithms: Sequence[str] = ("RS256", "ES256"),
+    ) -> None:
+        if not (issuer and audience and jwks_url):
+            raise InvalidInput("OIDC needs an issuer, an audience and the URL of the issuer's JWKS.")
+        if not algorithms or not set(algorithms) <= _ASYMMETRIC:
+            raise InvalidInput(f"algorithms must be a list of some of {', '.join(sorted(_ASYMMETRIC))}.")
+        url = urlsplit(jwks_url)
+        if url.scheme != "https" and not (url.scheme == "http" and url.hostname in _LOOPBACK):
+            raise InvalidInput("The JWKS URL must be https://, or whoever is on the way could forge tokens.")
+        self._issuer, self._audience, self._claims = issuer, audience, claims
+        self._algorithms = list(algorithms)
+        self._keys = jwt.PyJWKClient(jwks_url, timeout=_FETCH_SECONDS)
+
+    def authenticate(self, token: str) -> Grant:
+        """Raises `IdentityError` for a token that does not verify. It may wait for the issuer's keys."""
+        try:
+            claims = jwt.decode(
+                token,
+                self._keys.get_signing_key_from_jwt(token),
+                self._algorithms,
+                options={"require": ["exp", "iss", "aud"]},
+                issuer=self._issuer,
+                audience=self._audience,
+                leeway=_LEEWAY_SECONDS,
+            )
+        except jwt.PyJWKClientConnectionError as error:
+            raise GovernedMemoryError(f"The issuer's keys cannot be fetched. {error}") from error
+        except jwt.PyJWTError as error:
+            # PyJWT's messages may quote the token.
+            raise IdentityError(f"The token was refused ({type(error).__name__}). Get a new one.") from None
+        return self._claims.grant(claims)

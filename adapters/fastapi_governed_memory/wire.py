@@ -1,0 +1,185 @@
+"""What travels over HTTP, for the server and the client alike. The library checks the values."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated, Any, Generic, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from governed_memory import Decision, Results, ReviewStatus, Rule
+
+Item = TypeVar("Item")
+Strings = Annotated[list[str], Field(fail_fast=True)]
+Names = str | Strings
+
+USER, PURPOSE, CONVERSATION = "X-Memory-User", "X-Memory-Purpose", "X-Memory-Conversation"
+MOST_EVENTS = 1_000
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    def given(self) -> dict[str, Any]:
+        """As keyword arguments. Null is the same as leaving a field out."""
+        return {name: value for name, value in self if value is not None}
+
+
+class Write(Body):
+    # Not here, since they would let a caller dodge the scanners or forge a record's past or its meaning:
+    # identifiers, created_at, updated_at and vector.
+    text: str
+    source: str | None = None
+    ref: str | None = None
+    key: str | None = None
+    namespace: Names | None = None
+    if_version: int | None = None
+    audience: str | None = None
+    purposes: Names | None = None
+    subjects: Names | None = None
+    sensitivity: Names | None = None
+    parents: Names | None = None
+    independent: bool | None = None
+    hold: bool | None = None
+    metadata: dict[str, Any] | None = None
+    kind: str | None = None
+    confidence: float | None = None
+    at: str | None = Field(None, description="An ISO 8601 time.")
+    expires: timedelta | str | None = Field(
+        None, union_mode="left_to_right", description="An ISO 8601 time, or a duration such as P30D."
+    )
+    ttl: timedelta | None = None
+    index: bool | str | None = None
+
+
+class WriteMany(Body):
+    items: Annotated[list[Write], Field(fail_fast=True)]
+
+
+class _Read(Body):
+    filter: dict[str, Any] | None = None
+    namespace: Names | None = None
+    audience: Names | None = None
+    offset: int | None = None
+    include_untrusted: bool | None = None
+    renew: bool | None = None
+
+
+class Search(_Read):
+    query: str
+    k: int | None = None
+    min_score: float | None = None
+    diversity: float | None = None
+    fetch_k: int | None = None
+    as_of: str | None = Field(None, description="An ISO 8601 time.")
+    include_history: bool | None = None
+
+
+class Listing(_Read):
+    limit: int | None = None
+    newest_first: bool | None = None
+
+
+class _Address(Body):
+    id: str | None = None
+    key: str | None = None
+    namespace: Names | None = None
+    audience: str | None = None
+
+
+class History(_Address):
+    include_untrusted: bool | None = None
+
+
+class Get(History):
+    renew: bool | None = None
+
+
+class Delete(_Address):
+    source: str | None = None
+    hold: bool | None = None
+
+
+class Observe(Body):
+    source: str | None = None
+    ref: str | None = None
+    tool: str | None = None
+    text: str | None = None
+
+
+class Authorize(Body):
+    action: str
+    arguments: dict[str, Any] | None = None
+
+
+class Queue(Body):
+    status: ReviewStatus = ReviewStatus.OPEN
+
+
+class Quarantine(Body):
+    reason: str | None = None
+    cascade: bool | None = None
+
+
+class PlanErasure(Body):
+    subject: str | None = None
+    ids: Strings | None = None
+    source: str | None = None
+    ref: str | None = None
+    metadata: dict[str, Any] | None = None
+    query: str | None = None
+    min_score: float | None = None
+    include_lineage: bool | None = None
+
+
+class Erase(Body):
+    plan_id: str
+    idempotency_key: str
+
+
+class Export(Body):
+    subject: str
+
+
+class Events(Body):
+    after: int = 0
+    limit: int = Field(MOST_EVENTS, le=MOST_EVENTS)
+    last: int | None = None
+
+
+class Verify(Body):
+    # Never a string, which the library would take for the path of a file on the server.
+    head: dict[str, Any] | None = None
+
+
+class SetPolicy(Body):
+    # Likewise.
+    policy: dict[str, Any] | None = Field(description="As in a policy file. Null removes the stored one.")
+
+
+@dataclass(frozen=True)
+class Page(Generic[Item]):
+    """Items, and what was kept out of them."""
+
+    items: list[Item]
+    withheld: dict[Rule, int]
+    would_withhold: dict[Rule, int]
+    decisions: tuple[Decision, ...]
+
+    @classmethod
+    def of(cls, results: Results[Item]) -> Self:
+        return cls(list(results), results.withheld, results.would_withhold, results.decisions)
+
+    def as_results(self) -> Results[Item]:
+        results = Results(self.items)
+        results.withheld, results.would_withhold = self.withheld, self.would_withhold
+        results.decisions = self.decisions
+        return results
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`error` names one of the library's errors. `decision` comes with `Denied`."""
+
+    error: str
+    message: str
+    decision: Decision | None = None
