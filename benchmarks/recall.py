@@ -1,6 +1,6 @@
 """Evidence recall on LoCoMo, through GovernedRetriever and langchain-chroma.
 
-Usage: python benchmarks/recall.py LOCOMO_JSON
+Usage: python -m benchmarks.recall LOCOMO_JSON [CROSS_ENCODER]
 """
 
 import json
@@ -8,12 +8,14 @@ import re
 import statistics
 import sys
 import tempfile
+import time
+from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 
-from harness import AsEmbeddings, switch_off_telemetry
 from langchain_chroma import Chroma
 
+from benchmarks.harness import AsEmbeddings, switch_off_telemetry
 from governed_memory import GovernedMemory, Principal
 from governed_memory.index.embedders import resolve_embedder
 from langchain_governed_memory import GovernedRetriever
@@ -40,14 +42,16 @@ def questions_of(sample):
             yield question["question"], evidence
 
 
-def retrievers_for(sample, memory, embeddings):
+def retrievers_for(sample, memory, reranking, embeddings):
     turns, name = list(turns_of(sample)), sample["sample_id"]
     dated, undated = Principal(name), Principal(f"{name}, undated")
     memory.conversation(dated).write_many(turns, source="user")
     memory.conversation(undated).write_many([turn | {"at": None} for turn in turns], source="user")
     texts, metadatas = ([turn[field] for turn in turns] for field in ("text", "metadata"))
     chroma = Chroma.from_texts(texts, embeddings, metadatas, collection_name=name)
+    reranked = reranking and GovernedRetriever(memory=reranking, k=10, principal=dated)
     return {
+        **({"GovernedRetriever, reranked": reranked} if reranked else {}),
         "GovernedRetriever": GovernedRetriever(memory=memory, k=10, principal=dated),
         "GovernedRetriever, turns written without at=": GovernedRetriever(
             memory=memory, k=10, principal=undated
@@ -56,22 +60,37 @@ def retrievers_for(sample, memory, embeddings):
     }
 
 
-def main(path):
+def measure(retriever, question, evidence):
+    """Recall at 5 and at 10, and the CPU time in ms."""
+    start = time.process_time()
+    found = [document.metadata["turn"] for document in retriever.invoke(question)]
+    spent = (time.process_time() - start) * 1000
+    return *(len(evidence.intersection(found[:k])) / len(evidence) for k in (5, 10)), spent
+
+
+def main(path, reranker=None):
     switch_off_telemetry()
     embedder = resolve_embedder(None)
     embeddings = AsEmbeddings(lambda texts: embedder.documents(texts).tolist())
-    recalls = {}
-    with tempfile.TemporaryDirectory() as folder, GovernedMemory(folder) as memory:
+    results = defaultdict(lambda: defaultdict(list))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        GovernedMemory(folder) as memory,
+        GovernedMemory(folder, reranker=reranker) as second,
+    ):
         for sample in json.loads(Path(path).read_text(encoding="utf-8")):
-            for name, retriever in retrievers_for(sample, memory, embeddings).items():
+            for name, retriever in retrievers_for(sample, memory, reranker and second, embeddings).items():
                 for question, evidence in questions_of(sample):
-                    found = [document.metadata["turn"] for document in retriever.invoke(question)]
-                    shares = [len(evidence.intersection(found[:k])) / len(evidence) for k in (5, 10)]
-                    recalls.setdefault(name, []).append(shares)
-    for name, shares in recalls.items():
-        at_5, at_10 = map(statistics.mean, zip(*shares, strict=True))
-        print(f"{name:<46} recall@5 {at_5:.3f}   recall@10 {at_10:.3f}   ({len(shares)} questions)")
+                    results[name][sample["sample_id"]].append(measure(retriever, question, evidence))
+    for name, samples in results.items():
+        print(name)
+        for sample, rows in {**samples, "all": [row for rows in samples.values() for row in rows]}.items():
+            at_5, at_10, spent = zip(*rows, strict=True)
+            print(
+                f"  {sample:<8} recall@5 {statistics.mean(at_5):.3f}   recall@10 {statistics.mean(at_10):.3f}"
+                f"   median CPU {statistics.median(spent):,.0f} ms   ({len(rows)} questions)"
+            )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)
+    main(*sys.argv[1:]) if len(sys.argv) in (2, 3) else sys.exit(__doc__)

@@ -1,13 +1,11 @@
 """A second opinion on the best permitted candidates, from a model that reads query and text together."""
 
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from governed_memory.errors import EmbedderError, InvalidInput
 from governed_memory.index.fusion import SEQUENCE_PULL
@@ -16,18 +14,16 @@ from governed_memory.index.ranking import Query, Ranked, _diversified
 from governed_memory.index.terms import _MONTHS
 from governed_memory.index.view import View
 from governed_memory.ledger.embedding import searchable_text
+from governed_memory.ledger.forks import PerProcess
 from governed_memory.ledger.record_rows import Content
 
 CANDIDATES = 30
-_MODEL_SHARE = 0.5
-_TEMPERATURE = 4.0
+# How far towards 1 the model's full approval moves a score.
+_PULL = 0.6
 # A long turn before it must not push the record itself out of the model's window.
 _CONTEXT_CHARS = 400
 _MAX_TOKENS = 8_192
 _BATCH = 8
-
-# Gives the contents of those of the records that still exist, by id.
-Contents = Callable[[Sequence[str]], dict[str, Content]]
 
 
 class Reranker:
@@ -36,7 +32,7 @@ class Reranker:
             raise InvalidInput(f"reranker= got the class {spec.__name__}; pass an instance of it.")
         if isinstance(spec, str) and not spec.strip():
             raise InvalidInput("reranker= is blank. Name a cross-encoder, or pass None for no reranking.")
-        self._score: Callable[[str, list[str]], object]
+        self._score: Callable[[str, list[str]], Any]
         if isinstance(spec, str | Path) or (hasattr(spec, "predict") and hasattr(spec, "rank")):
             self._score = _CrossEncoder(spec)
         elif callable(spec):
@@ -47,32 +43,9 @@ class Reranker:
                 f"texts to scores, not {type(spec).__name__}."
             )
 
-    def rank(
-        self,
-        views: Sequence[View],
-        query: Query,
-        first_stage: Callable[[Sequence[View], Query], list[Ranked]],
-        text: str,
-        contents: Contents,
-    ) -> list[Ranked]:
-        """The model's share is 0 for records past the candidates, so every page is cut from one order."""
-        wanted, pool = query.offset + query.k, max(CANDIDATES, query.pool)
-        found = first_stage(views, replace(query, k=max(wanted, pool), offset=0, min_score=0, diversity=0))
-        passages = _passages(views, found[:pool], contents)
-        opinions = dict(zip(passages, self._scores(text, list(passages.values())).tolist(), strict=True))
-        blended = [
-            each._replace(score=(1 - _MODEL_SHARE) * each.score + _MODEL_SHARE * opinions.get(each.id, 0))
-            for each in found
-        ]
-        kept = [each for each in blended if each.score >= query.min_score]
-        kept.sort(key=lambda each: each[:2], reverse=True)
-        if query.diversity:
-            kept = _diversified(kept[: max(wanted, query.pool)], wanted, query.diversity)
-        return kept[query.offset : wanted]
-
-    def _scores(self, query: str, texts: list[str]) -> NDArray[np.float64]:
+    def scores(self, query: str, texts: list[str]) -> list[float]:
         try:
-            scores = np.fromiter(self._score(query, texts) if texts else (), np.float64)  # type: ignore[call-overload]
+            scores = np.fromiter(self._score(query, texts), np.float64)
         except EmbedderError:
             raise
         except Exception as error:
@@ -85,25 +58,32 @@ class Reranker:
             raise EmbedderError(f"The reranker gave {len(scores)} scores for {len(texts)} texts.")
         if not ((scores >= 0) & (scores <= 1)).all():
             raise EmbedderError("The reranker's scores must lie from 0 to 1. Pass logits through a sigmoid.")
-        return np.asarray(scores)
+        return list(map(float, scores))
 
 
-def _passages(views: Sequence[View], candidates: Sequence[Ranked], contents: Contents) -> dict[str, str]:
-    """By id: the record's date, the end of the turn before it, and its text. An answer alone says little."""
-    earlier = {each.id: _turn_before(views, each.position) for each in candidates}
-    known = contents([*earlier, *filter(None, earlier.values())])
-    passages = {}
-    for id, before in earlier.items():
-        if content := known.get(id):
-            date = (
-                content.at and f"{content.at.day} {_MONTHS[content.at.month - 1].title()} {content.at.year}"
-            )
-            context = searchable_text(known[before])[-_CONTEXT_CHARS:] if before in known else None
-            passages[id] = "\n".join(filter(None, (date, context, searchable_text(content))))
-    return passages
+def reordered(found: Sequence[Ranked], opinions: Mapping[str, float], query: Query) -> list[Ranked]:
+    """The query's page. An opinion only raises a score, so candidates stay ahead of the records past them."""
+    raised = [
+        each._replace(score=each.score + (1 - each.score) * _PULL * opinions.get(each.id, 0))
+        for each in found
+    ]
+    kept = [each for each in raised if each.score >= query.min_score]
+    kept.sort(key=lambda each: each[:2], reverse=True)
+    wanted = query.offset + query.k
+    if query.diversity:
+        kept = _diversified(kept[: max(wanted, query.pool)], wanted, query.diversity)
+    return kept[query.offset : wanted]
 
 
-def _turn_before(views: Sequence[View], position: int) -> str:
+def passage(content: Content, before: Content | None) -> str:
+    """What the model reads. An answer says little without its date and the turn that prompted it."""
+    at = content.at
+    date = at and f"{at.day} {_MONTHS[at.month - 1].title()} {at.year}"
+    context = before and searchable_text(before)[-_CONTEXT_CHARS:]
+    return "\n".join(filter(None, (date, context, searchable_text(content))))
+
+
+def turn_before(views: Sequence[View], position: int) -> str:
     """Its id, if there is one. A view holds only permitted records."""
     for view in views:
         at = int(view.positions.searchsorted(position))
@@ -120,22 +100,20 @@ class _CrossEncoder:
 
     def __init__(self, source: object) -> None:
         self._model: Any = source
-        self._turn = threading.Lock()
+        self._turn = PerProcess(threading.Lock)
 
     def __call__(self, query: str, texts: list[str]) -> object:
         asked = tokenizable(query, _MAX_TOKENS)
         pairs = [(asked, tokenizable(text, _MAX_TOKENS)) for text in texts]
-        with self._turn:
+        with self._turn.get():
             if isinstance(self._model, str | Path):
                 self._model = _open(self._model)
             return self._model.predict(
-                pairs, batch_size=_BATCH, show_progress_bar=False, activation_fn=_squashed
+                pairs,
+                batch_size=_BATCH,
+                show_progress_bar=False,
+                activation_fn=lambda logits: logits.sigmoid(),
             )
-
-
-def _squashed(logits: Any) -> Any:
-    """A plain sigmoid would put most candidates at 0, and lose their order in the blend."""
-    return (logits / _TEMPERATURE).sigmoid()
 
 
 def _open(location: str | Path) -> Any:
