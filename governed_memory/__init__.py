@@ -19,6 +19,7 @@ from governed_memory.errors import (
 from governed_memory.identity import CallSite, PrincipalSource, Run
 from governed_memory.kernel.chain import Verification
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
+from governed_memory.kernel.grants import ClaimMapping, Grant
 from governed_memory.kernel.labels import RatedLabel, Status, Trust
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
@@ -29,13 +30,16 @@ from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger.rotation import Rotation
 from governed_memory.memory import GovernedMemory
 from governed_memory.operations.acting import ParallelCalls
+from governed_memory.operations.api_keys import AdmitOptions, ApiKey
 from governed_memory.operations.chain_files import verify_audit
 from governed_memory.operations.erasure.results import ErasurePlan, ErasureStep, Receipt, Sweep
 from governed_memory.operations.reporting import Report, ReportFinding
 from governed_memory.operations.requests import WriteOptions
 from governed_memory.operations.statements import verify_statement
+from governed_memory.operations.throttling import SignInThrottle, Throttled
 from governed_memory.policies import load_policy
 from governed_memory.results import (
+    Context,
     Event,
     Explanation,
     Hit,
@@ -51,8 +55,12 @@ from governed_memory.twins import async_twin
 
 __all__ = [
     "Admin",
+    "AdmitOptions",
+    "ApiKey",
     "CallSite",
+    "ClaimMapping",
     "Conflict",
+    "Context",
     "Conversation",
     "Decision",
     "Denied",
@@ -64,6 +72,7 @@ __all__ = [
     "FormatError",
     "GovernedMemory",
     "GovernedMemoryError",
+    "Grant",
     "Hit",
     "IdentityError",
     "InvalidInput",
@@ -90,6 +99,7 @@ __all__ = [
     "Rotation",
     "Rule",
     "Run",
+    "SignInThrottle",
     "Slot",
     "State",
     "StateTransaction",
@@ -97,6 +107,7 @@ __all__ = [
     "StorageError",
     "Sweep",
     "TamperedError",
+    "Throttled",
     "Trust",
     "Verdict",
     "Verification",

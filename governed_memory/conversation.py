@@ -4,6 +4,7 @@ import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from datetime import date, datetime
 from typing import Any, Self, Unpack
 
 from governed_memory.errors import Denied, InvalidInput
@@ -19,19 +20,31 @@ from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.reviews import ReviewKind
 from governed_memory.limits import MAX_K, MAX_QUERY_TERMS
-from governed_memory.operations import acting, attesting, observing, reading, removing, requests, writing
+from governed_memory.operations import (
+    acting,
+    attesting,
+    citing,
+    observing,
+    reading,
+    removing,
+    requests,
+    restoring,
+    searching,
+    writing,
+)
 from governed_memory.operations.arguments import (
     checked_batch,
     checked_count,
     checked_flag,
     checked_fraction,
     checked_text,
+    checked_time,
 )
 from governed_memory.operations.core import Call, Core
 from governed_memory.operations.requests import Names, WriteOptions
 from governed_memory.operations.vectors import given_vector
 from governed_memory.operations.visit import Caller, existing
-from governed_memory.results import Hit, Record, Results
+from governed_memory.results import Context, Hit, Record, Results
 from governed_memory.state import State
 from governed_memory.twins import async_twin
 
@@ -118,10 +131,18 @@ class Conversation:
         vector: Sequence[float] | Vectors | None = None,
         include_untrusted: bool = False,
         renew: bool = False,
+        as_of: datetime | date | str | None = None,
+        include_history: bool = False,
     ) -> Results[Hit]:
-        """The `k` best of the records that this conversation may read, by meaning and by keywords."""
+        """The `k` best of the records that this conversation may read, by meaning and by keywords.
+
+        Critical slots come before them on the first page, and count towards neither `k` nor `offset`.
+        `as_of` searches what was current at that time, and `include_history` past versions too.
+        """
         with self._call("search") as call:
-            scope = _scope(audience, namespace, filter, include_untrusted, renew)
+            moment = None if as_of is None else checked_time(as_of, "as_of")
+            is_past = checked_flag(include_history, "include_history") or moment is not None
+            scope = _scope(audience, namespace, filter, include_untrusted, renew, include_history=is_past)
             checked_count(checked_count(k, "k", MAX_K) + checked_count(offset, "offset"), "offset + k", MAX_K)
             text = "" if query is None and vector is not None else checked_text(query, "query")
             call.measurement.query = text
@@ -131,9 +152,37 @@ class Conversation:
                 checked_count(fetch_k, "fetch_k", MAX_K),
             )
             meaning = self._core.vectorizer.query(text) if vector is None else given_vector(vector)
-            keywords = [*dict.fromkeys(terms(text))][:MAX_QUERY_TERMS]
-            hits = reading.search(call, self._caller, scope, Query(meaning, keywords, k, offset, *knobs))
-            return call.measurement.returning(hits)
+            asked = Query(meaning, _keywords(text), k, offset, *knobs)
+            finder = (
+                searching.PastSearch(call, scope, asked, moment, every_version=include_history)
+                if is_past
+                else searching.Search(call, scope, asked)
+            )
+            return call.measurement.returning(finder.run(self._caller))
+
+    def context(
+        self,
+        query: str,
+        max_tokens: int = 1_000,
+        *,
+        k: int = 10,
+        filter: Mapping[str, Any] | None = None,
+        namespace: NamespaceTest | None = None,
+        audience: Names | None = None,
+        min_score: float = citing.RELEVANT,
+        count_tokens: Callable[[str], int] | None = None,
+    ) -> Context:
+        """Critical slots, then the best `k` records that fit, as a block for a prompt. Only those are read.
+
+        `count_tokens` runs under the tenant's lock, so it must make no call to the memory.
+        """
+        with self._call("context") as call:
+            scope = _scope(audience, namespace, filter)
+            budget = citing.Budget(checked_count(max_tokens, "max_tokens"), count_tokens)
+            knobs = (checked_count(k, "k", MAX_K), 0, checked_fraction(min_score, "min_score"))
+            call.measurement.query = text = checked_text(query, "query")
+            asked = Query(self._core.vectorizer.query(text), _keywords(text), *knobs)
+            return citing.context(call, self._caller, scope, asked, budget)
 
     def get(
         self,
@@ -220,9 +269,32 @@ class Conversation:
         """The versions of a key that this conversation may read, oldest first."""
         with self._call("history") as call:
             address = requests.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
-            untrusted = checked_flag(include_untrusted, "include_untrusted")
-            scope = reading.Scope(include_untrusted=untrusted, include_history=True)
+            scope = _scope(include_untrusted=include_untrusted, include_history=True)
             return call.measurement.returning(reading.history(call, self._caller, scope, address))
+
+    def rollback(
+        self,
+        id: str | None = None,
+        *,
+        key: str | None = None,
+        version: int | None = None,
+        namespace: Names | None = None,
+        audience: str | None = None,
+        source: str | None = None,
+        include_untrusted: bool = False,
+    ) -> Record:
+        """Read an earlier version, named by its id or by key and number, and write it as a new one.
+
+        The new version keeps the old one's label, and may be held for review like any write.
+        """
+        with self._call("rollback") as call:
+            address = requests.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
+            if (key is None) != (version is None):
+                raise InvalidInput("Give either the id of a version, or key= and version=.")
+            number = None if version is None else checked_count(version, "version")
+            scope = _scope(include_untrusted=include_untrusted, include_history=True)
+            draft = restoring.draft(call, self._caller, scope, address, number, self._source(source))
+            return call.measurement.returning(writing.write(call, self._caller, [draft]))[0]
 
     def delete(
         self,
@@ -359,12 +431,14 @@ class Conversation:
     awrite = async_twin(write)
     awrite_many = async_twin(write_many)
     asearch = async_twin(search)
+    acontext = async_twin(context)
     aget = async_twin(get)
     aget_many = async_twin(get_many)
     aattest = async_twin(attest)
     alist = async_twin(list)
     anamespaces = async_twin(namespaces)
     ahistory = async_twin(history)
+    arollback = async_twin(rollback)
     adelete = async_twin(delete)
     adelete_many = async_twin(delete_many)
     adelete_by_ref = async_twin(delete_by_ref)
@@ -408,14 +482,21 @@ def _scope(
     filter: Mapping[str, Any] | None = None,
     include_untrusted: bool = False,
     renew: bool = False,
+    *,
+    include_history: bool = False,
 ) -> reading.Scope:
     return reading.Scope(
         audiences=tuple(map(checked_audience, checked_names(audience, "audience"))),
         namespace=namespace if callable(namespace) else _starting_with(checked_names(namespace, "namespace")),
         metadata=None if filter is None or filter == {} else compile_filter(filter),
         include_untrusted=checked_flag(include_untrusted, "include_untrusted"),
+        include_history=include_history,
         renew=checked_flag(renew, "renew"),
     )
+
+
+def _keywords(query: str) -> list[str]:
+    return [*dict.fromkeys(terms(query))][:MAX_QUERY_TERMS]
 
 
 def _starting_with(prefix: Namespace) -> Callable[[Namespace], bool] | None:

@@ -14,6 +14,8 @@ from governed_memory.errors import PolicyError
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.sections import (
     ActionRule,
+    Conflicts,
+    Critical,
     Limit,
     PurposeRule,
     Retention,
@@ -30,6 +32,8 @@ _SECTIONS: dict[object, Any] = {
     "purposes": PurposeRule,
     "actions": ActionRule,
     "slots": Slot,
+    "critical": Critical,
+    "conflicts": Conflicts,
     "reviews": Reviews,
     "retention": Retention,
     "scanners": Scanners,

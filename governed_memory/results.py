@@ -20,6 +20,8 @@ class Record:
         created_at: When its key was first written, or first since a delete.
         updated_at: When this version was written.
         retired_at: When it was superseded or retracted.
+        valid_from: In a history or a search of the past, when it became current: at its write or approval.
+        valid_to: There too, when it stopped being current, if it has.
         repeats: How often it was reinforced.
         decision: On a record that a write returns, what the gate decided.
     """
@@ -48,15 +50,18 @@ class Record:
     endorsed: bool
     quarantine_reason: str | None
     review_id: str | None
+    valid_from: datetime | None = None
+    valid_to: datetime | None = None
     decision: Decision | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Hit:
-    """A record and how well it answers the query, from 0 to 1."""
+    """A record and how well it answers the query, from 0 to 1. A critical slot's scores 1."""
 
     record: Record
     score: float
+    critical: bool = False
 
 
 class Results(list[Item], Generic[Item]):
@@ -77,6 +82,22 @@ class Results(list[Item], Generic[Item]):
         for decision, count in (objections or {}).items():
             counts = self.would_withhold if decision.allowed else self.withheld
             counts[decision.rule] = counts.get(decision.rule, 0) + count
+
+
+class Context(str):
+    """A block of text for a prompt, or the empty string.
+
+    Attributes:
+        records: What it cites: `[1]` is the first. Its `withheld` and `decisions` are as in a search.
+        omitted: How many relevant records did not fit.
+    """
+
+    records: Results[Record]
+    omitted: int
+
+    @property
+    def withheld(self) -> dict[Rule, int]:
+        return self.records.withheld
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,12 +124,15 @@ class Review:
 class Lineage:
     """The records that descend from `record`, and the ids of the conversations that it reached.
 
-    `record` is None if it has been purged.
+    `record` is None if it has been purged. `Admin.lineage` also gives the `edges` among them, oldest first,
+    as (kind, source, target): `read` is from a record to a conversation, `write` the other way, `parent`
+    between records and `share` between conversations. An end that is not listed has been destroyed.
     """
 
     record: Record | None
     descendants: tuple[Record, ...]
     conversations: tuple[str, ...]
+    edges: tuple[tuple[str, str, str], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

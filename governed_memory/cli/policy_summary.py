@@ -21,6 +21,8 @@ def show_policy(screen: Screen, policy: gm.Policy) -> None:
         "Tools": [f"{tool} counts as {source}" for tool, source in policy.tools.items()],
         "Purposes": [f"{name} may use {_allowed(rule.sources)}" for name, rule in policy.purposes.items()],
         "Actions": _actions(policy),
+        "Slots": _slots(policy),
+        "Conflicts": _conflicts(policy),
         "Approvals": [f"expire after {policy.reviews.approval_minutes:g} minutes"],
         "Scanner": [f"injection {'on' if policy.scanners.injection else 'off'}"],
         "Sensitive": _sensitive(policy),
@@ -72,7 +74,32 @@ def _actions(policy: gm.Policy) -> Iterator[str]:
             clauses.append(f"needs the role {' or '.join(rule.roles)}")
         if rule.sources is not None:
             clauses.append(f"may draw on {_allowed(rule.sources)}")
+        demands = {
+            "undisputed": rule.undisputed,
+            f"of confidence {_spelled(rule.min_confidence)} or more": rule.min_confidence,
+            "current": rule.current,
+            f"at most {_spelled(rule.max_age_days)} day(s) old": rule.max_age_days,
+            f"unchanged for {_spelled(rule.unchanged_hours)} hour(s)": rule.unchanged_hours,
+        }
+        if rule.judges_facts:
+            clauses.append(f"facts read must be {', '.join(words for words, on in demands.items() if on)}")
         yield "; ".join(clauses)
+
+
+def _slots(policy: gm.Policy) -> Iterator[str]:
+    for name, slot in policy.slots.items():
+        traits = [trait for trait in ("verbatim", "confirm", "critical") if getattr(slot, trait)]
+        also = f" (also {', '.join(slot.aliases)})" if slot.aliases else ""
+        yield f"{name}{also}: {', '.join(traits) or 'plain'}"
+    if policy.critical_keys:
+        yield f"critical slots may take {counted(policy.critical.max_tokens, 'token')}"
+
+
+def _conflicts(policy: gm.Policy) -> Iterator[str]:
+    if policy.conflicts.resolve == "review":
+        yield "in a shared space wait for review"
+    elif policy.conflicts.resolve == "rank":
+        yield f"in a shared space go to the higher source: {' > '.join(policy.conflicts.ranking)}"
 
 
 def _spelled(value: object) -> str:

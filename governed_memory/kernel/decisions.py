@@ -18,6 +18,10 @@ class Rule(StrEnum):
     PERMITTED = "permitted"
     GATE_FAILED = "gate.failed"
     ROLE_REQUIRED = "role.required"
+    CREDENTIAL_USER = "credential.user"
+    CREDENTIAL_PURPOSE = "credential.purpose"
+    CREDENTIAL_SOURCE = "credential.source"
+    CREDENTIAL_OPTION = "credential.option"
     CONVERSATION_OWNER = "conversation.owner"
     CONVERSATION_CLEARED = "conversation.cleared"
     CONVERSATION_ERASED = "conversation.erased"
@@ -37,6 +41,10 @@ class Rule(StrEnum):
     VERSION_QUARANTINED = "version.quarantined"
     VERSION_OFF_PURPOSE = "version.off_purpose"
     VERSION_REPEAT = "version.repeat"
+    SLOT_CONFIRM = "slot.confirm"
+    SLOT_BUDGET = "slot.budget"
+    CONFLICT_OUTRANKED = "conflict.outranked"
+    CONFLICT_REVIEW = "conflict.review"
     ACTION_UNPRIVILEGED = "action.unprivileged"
     ACTION_TRUSTED = "action.trusted"
     ACTION_WITHIN_LIMITS = "action.within_limits"
@@ -45,6 +53,11 @@ class Rule(StrEnum):
     ACTION_QUARANTINED = "action.quarantined"
     ACTION_SOURCES = "action.sources"
     ACTION_ROLES = "action.roles"
+    ACTION_DISPUTED = "action.disputed"
+    ACTION_LOW_CONFIDENCE = "action.low_confidence"
+    ACTION_STALE = "action.stale"
+    ACTION_TOO_OLD = "action.too_old"
+    ACTION_JUST_CHANGED = "action.just_changed"
     REVIEW_REQUESTED = "review.requested"
     REVIEW_OPEN = "review.open"
     REVIEW_APPROVED = "review.approved"
@@ -67,6 +80,11 @@ _MONITORABLE = frozenset(
         Rule.ACTION_TAINTED,
         Rule.ACTION_SOURCES,
         Rule.ACTION_ROLES,
+        Rule.ACTION_DISPUTED,
+        Rule.ACTION_LOW_CONFIDENCE,
+        Rule.ACTION_STALE,
+        Rule.ACTION_TOO_OLD,
+        Rule.ACTION_JUST_CHANGED,
         Rule.REVIEW_OPEN,
     }
 )

@@ -7,11 +7,14 @@ from functools import cached_property
 from typing import Literal, Self
 
 import rfc8785
-from pydantic import model_validator
+from pydantic import BaseModel, model_validator
 
 from governed_memory.kernel.labels import REVIEWED, Exposure, Label, RatedLabel, Trust
+from governed_memory.kernel.names import OWN
 from governed_memory.kernel.sections import (
     ActionRule,
+    Conflicts,
+    Critical,
     Name,
     PurposeRule,
     Retention,
@@ -38,8 +41,10 @@ _DEFAULT_TOOLS = {"search_memory": READS, "manage_memory": READS}
 _DEFAULT_ACTIONS = ("refund", "send_email", "escalate")
 
 
-class Policy(Section):
+class Policy(BaseModel):
     """The rules of one tenant. `Policy()` is what holds when none is given."""
+
+    model_config = Section.model_config
 
     mode: Literal["enforce", "monitor"] = "enforce"
     sources: Sources = Sources()
@@ -47,6 +52,8 @@ class Policy(Section):
     purposes: dict[Name, PurposeRule] = {}
     actions: dict[Name, ActionRule] = {}
     slots: dict[Name, Slot] = {}
+    critical: Critical = Critical()
+    conflicts: Conflicts = Conflicts()
     reviews: Reviews = Reviews()
     retention: Retention = Retention()
     scanners: Scanners = Scanners()
@@ -90,6 +97,26 @@ class Policy(Section):
         """The declared name and section of the slot with this name or alias, whatever case and separators."""
         declared = self._slot_names.get(spelling(name)) if self.slots else None
         return None if declared is None else (declared, self.slots[declared])
+
+    def is_critical(self, key: str | None) -> bool:
+        found = self.slot(key) if key else None
+        return found is not None and found[1].critical
+
+    @cached_property
+    def critical_keys(self) -> tuple[str, ...]:
+        """The names and aliases of the critical slots, as the policy spells them."""
+        return tuple(
+            alias for name, slot in self.slots.items() if slot.critical for alias in (name, *slot.aliases)
+        )
+
+    def settles_conflicts_in(self, audience: str) -> bool:
+        return audience != OWN and self.conflicts.resolve != "newest"
+
+    def rank(self, source: str) -> int:
+        """Its place in the ranking: 0 is the highest, and unlisted sources share the lowest."""
+        ranking = self.conflicts.ranking
+        pattern = _closest(self.source_behind(source), dict.fromkeys(ranking))
+        return ranking.index(pattern) if pattern else len(ranking)
 
     def tool_source(self, tool: str) -> str | None:
         """What the tool's output counts as; None if the tool is unlisted."""

@@ -83,6 +83,17 @@ class ActionRule(Section):
     max_calls: Annotated[int, Field(strict=True, ge=0, le=10**9)] = 1
     roles: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
     sources: tuple[Name, ...] | None = None
+    undisputed: StrictBool = False
+    min_confidence: Annotated[Number, Field(gt=0, le=1)] | None = None
+    current: StrictBool = False
+    max_age_days: Annotated[Number, Field(gt=0)] | None = None
+    unchanged_hours: Annotated[Number, Field(gt=0)] | None = None
+
+    @property
+    def judges_facts(self) -> bool:
+        return any(
+            (self.undisputed, self.min_confidence, self.current, self.max_age_days, self.unchanged_hours)
+        )
 
 
 class Slot(Section):
@@ -105,6 +116,25 @@ class Slot(Section):
 def spelling(name: str) -> str:
     """What is left of a slot's name without case and separators."""
     return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFC", name.casefold()))
+
+
+class Critical(Section):
+    max_tokens: Annotated[int, Field(strict=True, ge=1, le=10**9)] = 1_000
+
+
+class Conflicts(Section):
+    """Whose change stands in a shared space. `ranking` lists sources, the highest first."""
+
+    resolve: Literal["newest", "rank", "review"] = "newest"
+    ranking: tuple[Name, ...] = ()
+
+    @model_validator(mode="after")
+    def _ranks_only_to_resolve(self) -> Self:
+        if (self.resolve == "rank") != bool(self.ranking):
+            raise ValueError('resolve = "rank" and a ranking of sources go together; give both or neither')
+        if len(set(self.ranking)) < len(self.ranking):
+            raise ValueError("the ranking has a source twice; keep one")
+        return self
 
 
 class Reviews(Section):

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from governed_memory.kernel.gates.reading import Relation
-from governed_memory.kernel.labels import Standing
+from governed_memory.kernel.labels import ONCE_CURRENT, Standing
 from governed_memory.ledger.crypto import DataKey
 from governed_memory.ledger.sql import AnyRow
 
@@ -36,6 +36,11 @@ class Content:
     index: bool | str = True
     flagged: bool = False
 
+    @property
+    def value(self) -> tuple[str, dict[str, Any]]:
+        """What makes two versions say the same."""
+        return self.text, self.metadata
+
 
 @dataclass(frozen=True)
 class RecordState:
@@ -45,6 +50,9 @@ class RecordState:
         writers: The conversations that wrote or repeated it.
         pending: For each conversation whose change to it is held, the review.
         review: The review that it waits for.
+        valid_from: When it became current, if that is not when it was written.
+        repeated_at: When a writer at least as trusted last repeated it.
+        retracted_by: The conversation that deleted it.
     """
 
     standing: Standing
@@ -58,6 +66,9 @@ class RecordState:
     pending: dict[str, str] = field(default_factory=dict)
     review: str | None = None
     quarantine_reason: str | None = None
+    valid_from: datetime | None = None
+    repeated_at: datetime | None = None
+    retracted_by: str | None = None
 
     @property
     def deadline(self) -> datetime | None:
@@ -87,6 +98,21 @@ class RecordCopy:
     space: str
     content: Content
     state: RecordState
+
+    @property
+    def took_effect(self) -> datetime:
+        """Meaningless for a record that was never current."""
+        return self.state.valid_from or self.content.written_at
+
+    def validity(self, now: datetime) -> tuple[datetime | None, datetime | None]:
+        """From when it was current, and until when. None is never, and still."""
+        state = self.state
+        if state.standing.status not in ONCE_CURRENT:
+            return None, None
+        start, end, deadline = self.took_effect, state.retired_at, state.deadline
+        if deadline and deadline <= (end or now):
+            end = max(start, deadline)
+        return start, end
 
 
 @dataclass

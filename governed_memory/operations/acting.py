@@ -15,6 +15,7 @@ from governed_memory.kernel.policy import TOOL_PREFIX
 from governed_memory.ledger.flows import Observation
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus, StoredReview
 from governed_memory.operations.core import Call, judge
+from governed_memory.operations.grounds import facts_read
 from governed_memory.operations.holding import is_open_for, open_review
 from governed_memory.operations.observing import take_in
 from governed_memory.operations.versions import lapse
@@ -134,6 +135,7 @@ def _decide(visit: Visit, seen: Exposure, request: Request, allowance: dict[str,
         rejected=status is ReviewStatus.REJECTED,
         cleared=_cleared(visit, review),
         resumed=bool(rule and request.id) and _pause_key(visit, request) in visit.home.body.paused_calls,
+        facts=facts_read(visit, rule[1]) if rule and rule[1].judges_facts else (),
     )
     decision = judge(may_act, operation.policy, operation.principal, seen, attempt)
     if rule and decision.rule is Rule.ACTION_WITHIN_LIMITS:

@@ -10,6 +10,7 @@ from governed_memory.kernel.labels import REVIEWED, Trust
 from governed_memory.kernel.lineage import Flow, FlowKind
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.operations.core import Operation
+from governed_memory.operations.grounds import read_before
 from governed_memory.operations.presenting import present, present_event
 from governed_memory.results import Event, Explanation, Reading
 
@@ -53,20 +54,7 @@ def explain(operation: Operation, seq: int) -> Explanation:
 
 
 def _read_before(operation: Operation, event: Event) -> tuple[Reading, ...]:
-    """A version never changes, so the flows into the conversation are its record of what it acted on."""
-    read: dict[str, int] = {}
-    reached: dict[str, int] = {}
-    pending = [(event.body.get("conversation", ""), event.seq)]
-    while pending:
-        conversation, until = pending.pop()
-        if until <= reached.get(conversation, 0):
-            continue
-        reached[conversation] = until
-        for flow in operation.ledger.flows.into(conversation):
-            if flow.first <= until and flow.kind is FlowKind.READ:
-                read[flow.source] = min(flow.first, read.get(flow.source, until))
-            elif flow.first <= until and flow.kind is FlowKind.SHARE:
-                pending.append((flow.source, min(until, flow.last)))
+    read = read_before(operation, [event.body.get("conversation", "")], event.seq)
     records = {record.id: present(operation, record) for record in operation.ledger.records.get_many(read)}
     return tuple(Reading(id, read[id], records.get(id)) for id in sorted(read, key=read.__getitem__))
 

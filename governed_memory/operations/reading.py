@@ -13,12 +13,13 @@ from governed_memory.kernel.gates.reading import Reader, Relation, may_read
 from governed_memory.kernel.labels import Standing
 from governed_memory.ledger.record_rows import RecordCopy
 from governed_memory.operations.core import Call, Operation, judge, require
+from governed_memory.operations.keys import slot_id
 from governed_memory.operations.objections import Objections
 from governed_memory.operations.presenting import present
 from governed_memory.operations.requests import Address
 from governed_memory.operations.versions import Slot
 from governed_memory.operations.visit import Caller, Visit, existing, visiting
-from governed_memory.results import Hit, Record, Results
+from governed_memory.results import Record, Results
 
 _ATTEMPTS = 3
 _Proposal = tuple[list[str], Objections]
@@ -56,23 +57,40 @@ class _Stale(Exception):
     """A proposed record changed before the transaction began."""
 
 
-def search(call: Call, caller: Caller, scope: Scope, query: Query) -> Results[Hit]:
-    scores: dict[str, float] = {}
+class Finder:
+    """How a read picks records from the caller's spaces. It only proposes, and decides nothing."""
 
-    def best(views: Sequence[View]) -> list[str]:
-        ranked = call.core.index.rank(views, query) if query.k else []
-        scores.update({each.id: each.score for each in ranked})
-        return [each.id for each in ranked]
+    query: Query | None = None
 
-    records, objections = _read_proposed(call, caller, scope, best, query)
-    return Results((Hit(record, scores[record.id]) for record in records), objections)
+    def runs_under_lock(self, call: Call, spaces: Sequence[str], *, is_last_attempt: bool) -> bool:
+        # Ranking a few cached records takes less time than a second visit to the ledger.
+        return call.core.index.is_quick(spaces)
+
+    def load(self, operation: Operation, conversations: Set[str], spaces: Sequence[str]) -> list[Space]:
+        """The one step that may use the ledger."""
+        return operation.call.core.index.spaces(operation.ledger, spaces)
+
+    def propose(self, views: Sequence[View]) -> list[str]:
+        raise NotImplementedError
+
+    def keep(self, operation: Operation, permitted: list[RecordCopy]) -> list[RecordCopy]:
+        """Those to hand over. The others do not count as read."""
+        return permitted
+
+
+class _Listing(Finder):
+    def __init__(self, pick: Callable[[Sequence[View]], list[str]]) -> None:
+        self._pick = pick
+
+    def propose(self, views: Sequence[View]) -> list[str]:
+        return self._pick(views)
 
 
 def listing(call: Call, caller: Caller, scope: Scope, page: slice, *, newest_first: bool) -> Results[Record]:
     def paged(views: Sequence[View]) -> list[str]:
         return [view.entry(at).id for view, at in _in_order(views, newest_first=newest_first)[page]]
 
-    return Results(*_read_proposed(call, caller, scope, paged))
+    return Results(*read_proposed(call, caller, scope, _Listing(paged)))
 
 
 def namespaces(
@@ -85,7 +103,7 @@ def namespaces(
         oldest = {entry.namespace[:depth]: entry.id for entry in entries if entry.namespace}
         return [oldest[namespace] for namespace in sorted(oldest)[page]]
 
-    records, objections = _read_proposed(call, caller, scope, founders)
+    records, objections = read_proposed(call, caller, scope, _Listing(founders))
     return Results((record.namespace[:depth] for record in records), objections)
 
 
@@ -95,12 +113,21 @@ def get(call: Call, caller: Caller, scope: Scope, addresses: Sequence[Address]) 
         objections = Objections()
         found = [find(visit, scope, address, objections) for address in addresses]
         shown = {record.id: record for record in hand_over(visit, scope, filter(None, found), objections)}
-        return Results((shown[record.id] if record else None for record in found), objections.totals)
+        answers = zip(addresses, found, strict=True)
+        return Results(
+            (record and _as_asked(shown[record.id], address) for address, record in answers),
+            objections.totals,
+        )
+
+
+def _as_asked(record: Record, address: Address) -> Record:
+    """A store that asks by one of a slot's aliases expects that key back."""
+    return record if address.key in (None, record.key) else replace(record, key=address.key)
 
 
 def find(visit: Visit, scope: Scope, address: Address, objections: Objections) -> RecordCopy | None:
     """The nearest record at the address that passes the gate."""
-    return next(iter(_permitted(visit, scope, _candidates(visit, address), objections)), None)
+    return next(iter(gated(visit, scope, _candidates(visit, address), objections)), None)
 
 
 def history(call: Call, caller: Caller, scope: Scope, address: Address) -> Results[Record]:
@@ -108,29 +135,23 @@ def history(call: Call, caller: Caller, scope: Scope, address: Address) -> Resul
         objections = Objections()
         versions: list[RecordCopy] = []
         for slot in _slots(visit, address):
-            versions = versions or list(
-                _permitted(visit, scope, visit.ledger.records.versions(slot), objections)
-            )
+            versions = versions or list(gated(visit, scope, visit.ledger.records.versions(slot), objections))
         return Results(hand_over(visit, scope, versions, objections), objections.totals)
 
 
-def _read_proposed(
-    call: Call,
-    caller: Caller,
-    scope: Scope,
-    propose: Callable[[Sequence[View]], list[str]],
-    query: Query | None = None,
+def read_proposed(
+    call: Call, caller: Caller, scope: Scope, finder: Finder
 ) -> tuple[list[Record], Mapping[Decision, int]]:
     for audience in scope.audiences:
         require(may_use_space, caller.principal, audience, writing=False)
     reachable = call.spaces
     audiences = {reachable[audience]: audience for audience in scope.audiences or reachable}
-    ids = list(audiences)
+    ids, query = list(audiences), finder.query
 
-    def catch_up(operation: Operation) -> list[Space]:
+    def catch_up(operation: Operation, conversations: Set[str]) -> list[Space]:
         if query:
             call.core.vectorizer.check(operation.ledger, len(query.vector))
-        return call.core.index.spaces(operation.ledger, ids)
+        return finder.load(operation, conversations, ids)
 
     def choose(operation: Operation, conversations: Set[str], spaces: list[Space]) -> _Proposal:
         objections = Objections()
@@ -139,28 +160,29 @@ def _read_proposed(
         views = [space.view(selection, query.terms if query else None) for space in spaces if len(space)]
         for view in views:
             objections.count(audiences[view.space.id], view.objections)
-        return propose(views), objections
+        return finder.propose(views), objections
 
     def ahead_of_the_lock() -> _Proposal:
         with call.snapshot() as operation:
             conversations = {conversation.id for conversation in existing(operation, caller).values()}
-            spaces = catch_up(operation)
+            spaces = catch_up(operation, conversations)
         return choose(operation, conversations, spaces)
 
     attempts_left = _ATTEMPTS
     while True:
         attempts_left -= 1
-        # Ranking a few cached records takes less time than a second visit to the ledger.
-        early = None if call.core.index.is_quick(ids) else ahead_of_the_lock()
+        locked = finder.runs_under_lock(call, ids, is_last_attempt=not attempts_left)
+        early = None if locked else ahead_of_the_lock()
         try:
             with visiting(call, caller) as visit:
-                current = [] if early else catch_up(visit.operation)
+                current = [] if early else catch_up(visit.operation, visit.ids)
                 proposed, objections = early or choose(visit.operation, visit.ids, current)
                 stored = filter(visit.reaches, _fetch(visit, proposed, current))
-                records = list(_permitted(visit, scope, stored, Objections()))
+                records = list(gated(visit, scope, stored, Objections()))
                 if len(records) < len(proposed) and attempts_left:
                     raise _Stale
-                return hand_over(visit, scope, records, objections), objections.totals
+                kept = finder.keep(visit.operation, records)
+                return hand_over(visit, scope, kept, objections), objections.totals
         except _Stale:
             continue
 
@@ -184,7 +206,7 @@ def _slots(visit: Visit, address: Address) -> list[str]:
     if address.audience:
         require(may_use_space, visit.caller.principal, address.audience, writing=False)
     spaces = [visit.spaces[address.audience]] if address.audience else visit.spaces.values()
-    return [records.slot(space, address.namespace, "key", address.key) for space in spaces]
+    return [slot_id(visit.operation, space, address.namespace, address.key or "") for space in spaces]
 
 
 def _candidates(visit: Visit, address: Address) -> Sequence[RecordCopy]:
@@ -195,7 +217,7 @@ def _candidates(visit: Visit, address: Address) -> Sequence[RecordCopy]:
     return [record for slot in slots if (record := Slot(visit.operation, slot).seen_by(visit.ids))]
 
 
-def _permitted(
+def gated(
     visit: Visit, scope: Scope, records: Iterable[RecordCopy], objections: Objections
 ) -> Iterable[RecordCopy]:
     gate = scope.gate(visit.operation, objections)
@@ -221,13 +243,20 @@ def hand_over(
         **objections.for_the_chain(),
     )
     visit.read(records, decision.event or 0)
-    renewed = [record.id for record in records if record.state.ttl is not None] if scope.renew else []
+    renewable = (each for each in records if each.state.ttl is not None and each.state.retired_at is None)
+    renewed = [record.id for record in renewable] if scope.renew else []
     for stored in visit.ledger.records.get_many(renewed):
         visit.ledger.records.save(stored, replace(stored.state, renewed_at=operation.now))
     operation.notices += [
         ("A read left out a record", said) for said in objections.totals if said.would or not records
     ]
-    return [present(operation, record) for record in records]
+    show = _on_timeline if scope.include_history else present
+    return [show(operation, record) for record in records]
+
+
+def _on_timeline(operation: Operation, record: RecordCopy) -> Record:
+    valid_from, valid_to = record.validity(operation.now)
+    return replace(present(operation, record), valid_from=valid_from, valid_to=valid_to)
 
 
 def withheld_counts(counts: Mapping[Decision, int]) -> dict[str, Any]:

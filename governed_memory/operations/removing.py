@@ -12,6 +12,7 @@ from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.ledger.reviews import ReviewKind
 from governed_memory.operations.core import Call, judge, require
 from governed_memory.operations.holding import earlier_review, hold_change
+from governed_memory.operations.keys import contest, slot_id
 from governed_memory.operations.requests import Address
 from governed_memory.operations.versions import Slot
 from governed_memory.operations.visit import Caller, Visit, visiting
@@ -65,7 +66,10 @@ def _find(visit: Visit, address: Address, kind: ReviewKind) -> StoredRecord | No
         return record if record and visit.reaches(record) and _can_be_named(visit, record, kind) else None
     audience = address.audience or OWN
     require(may_use_space, visit.caller.principal, audience, writing=True)
-    slot = Slot(visit.operation, records.slot(visit.spaces[audience], address.namespace, "key", address.key))
+    slot = Slot(
+        visit.operation,
+        slot_id(visit.operation, visit.spaces[audience], address.namespace, address.key or ""),
+    )
     return slot.held_for(visit.ids) or (slot.anchor if kind is ReviewKind.PURGE else slot.current)
 
 
@@ -109,7 +113,15 @@ def _remove(
     author = operation.policy.exposure_to(source).join(visit.seen)
     purpose = operation.principal.purpose
     decision = judge(
-        may_change, operation.policy, purpose, author, audience, targets, adds_text=False, hold=hold
+        may_change,
+        operation.policy,
+        purpose,
+        author,
+        audience,
+        targets,
+        adds_text=False,
+        hold=hold,
+        contest=contest(operation, slot, source),
     )
     affected = [slot.current or record]
     if not decision.allowed:
@@ -123,6 +135,6 @@ def _remove(
     elif kind is ReviewKind.PURGE:
         affected = slot.purge()
     else:
-        slot.retract()
+        slot.retract(visit.conversation.id)
     ids = [version.id for version in affected]
     return operation.audit(decision, records=ids, audience=audience, origins=sorted(author.label.origins))

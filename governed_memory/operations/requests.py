@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from typing import Any, TypedDict, TypeVar
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 from governed_memory.errors import InvalidInput
 from governed_memory.index.columns import Vectors
+from governed_memory.kernel.labels import Label
 from governed_memory.kernel.names import OWN, checked_audience, checked_name, checked_names, optional_name
 from governed_memory.operations import arguments
 from governed_memory.operations.vectors import given_vector
@@ -44,6 +45,13 @@ class WriteOptions(TypedDict, total=False):
     vector: Sequence[float] | Vectors | None
 
 
+class Rollback(NamedTuple):
+    """The label of the version that a write restores, and the source that asks for it."""
+
+    label: Label
+    source: str
+
+
 @dataclass
 class Draft:
     text: str
@@ -72,6 +80,7 @@ class Draft:
     vector: Vectors | None = None
     flagged: bool = False
     redacted: tuple[str, ...] = ()
+    rollback: Rollback | None = None
 
     @property
     def searchable_text(self) -> str:

@@ -48,13 +48,13 @@ def _carry_out(operation: Operation, review: StoredReview) -> list[str]:
     if review.body.kind is ReviewKind.PURGE:
         return [version.id for version in slot.purge()]
     if review.body.kind is ReviewKind.DELETE:
-        slot.retract()
+        slot.retract(review.conversation)
         return [record.id]
     if record.state.has_expired(operation.now):
         raise Conflict("The held write has expired, and would only displace the current record. Reject it.")
     slot.make_way()
     standing = replace(record.state.standing, endorsed=approval_endorses(review.body.causes))
-    record.state = replace(record.state, standing=standing)
+    record.state = replace(record.state, standing=standing, valid_from=operation.now)
     restatus(operation, record, Status.ACTIVE)
     return [record.id]
 

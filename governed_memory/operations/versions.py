@@ -38,6 +38,11 @@ class Slot:
         anchor = self.anchor
         return anchor.state.version + 1 if anchor else 1
 
+    @property
+    def is_disputed(self) -> bool:
+        """Whether a change to it waits for review."""
+        return any(tip.state.pending or tip.state.review for tip in self._records.tips(self.id))
+
     def held_for(self, conversations: Set[str]) -> StoredRecord | None:
         return next(
             (tip for tip in self._tips(Status.HELD) if not conversations.isdisjoint(tip.state.writers)), None
@@ -73,9 +78,10 @@ class Slot:
         if current := self.current:
             restatus(self._operation, current, Status.SUPERSEDED)
 
-    def retract(self) -> None:
+    def retract(self, conversation: str) -> None:
         self.lapse_reviews()
         if current := self.current:
+            current.state = replace(current.state, retracted_by=conversation)
             restatus(self._operation, current, Status.RETRACTED)
 
     def purge(self) -> list[StoredRecord]:

@@ -10,16 +10,19 @@ from json import dumps
 from governed_memory.errors import Conflict, Denied, NotFound
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.gates.access import may_use_space
+from governed_memory.kernel.gates.contests import may_pin
 from governed_memory.kernel.gates.reading import Reader, may_be_recalled, may_read
 from governed_memory.kernel.gates.writing import Claim, label_write, may_change
 from governed_memory.kernel.labels import Exposure, Label, Standing, Status
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.tokens import estimate_tokens
 from governed_memory.ledger.record_rows import Content, RecordState, StoredRecord
 from governed_memory.ledger.reviews import ReviewKind
 from governed_memory.operations.core import Call, judge, require
 from governed_memory.operations.holding import earlier_review, hold_change
+from governed_memory.operations.keys import contest, slot_id
 from governed_memory.operations.presenting import present
 from governed_memory.operations.redacting import treated
 from governed_memory.operations.requests import Draft
@@ -69,25 +72,35 @@ class _Write:
         self._author, self._labelling = judge(label_write, policy, purpose, claim, self._inherited())
         if not self._labelling.allowed:
             raise Denied(self._labelling)
+        if policy.is_critical(draft.key):
+            require(may_pin, policy, estimate_tokens(draft.text))
         self._space = visit.spaces[draft.audience]
-        self.slot = Slot(self._operation, self._records.slot(self._space, draft.namespace, *self._identity()))
+        self.slot = Slot(self._operation, self._slot_id())
 
     def apply(self) -> tuple[StoredRecord, Decision]:
         self._check_version()
-        target = self.slot.target
+        draft, target = self._draft, self.slot.target
+        source = draft.rollback.source if draft.rollback else draft.source
+        value = (draft.text, draft.metadata.value)
         decision = judge(
             may_change,
             self._operation.policy,
             self._operation.principal.purpose,
             self._author,
-            self._draft.audience,
+            draft.audience,
             [target.state.standing] if target else [],
             adds_text=True,
-            hold=self._draft.hold,
+            hold=draft.hold,
+            contest=contest(self._operation, self.slot, source, value) if draft.key else None,
         )
-        if target and self._draft.key is None:
+        if target and draft.key is None:
             self._reinforce(target, may_prolong=decision.allowed)
             return self._audited(target, self._labelling if self._labelling.would else _REPEAT)
+        if target and decision.rule is Rule.VERSION_REPEAT:
+            self.slot.lapse_reviews(self._visit.ids)
+            may_prolong = not self._operation.policy.settles_conflicts_in(draft.audience)
+            self._reinforce(target, may_prolong=may_prolong)
+            return self._audited(target, self._labelling if self._labelling.would else decision)
         if not decision.allowed:
             return self._hold(decision)
         version = self.slot.next_version
@@ -104,16 +117,20 @@ class _Write:
             raise NotFound("parents names a record that is not in the caller's spaces. Pass records' ids.")
         for parent in parents:
             inherited = inherited.join(Exposure.from_record(parent.state.standing, parent.content.audience))
+        if rollback := self._draft.rollback:
+            asker = self._operation.policy.exposure_to(rollback.source)
+            inherited = inherited.join(Exposure(rollback.label)).join(asker)
         return inherited
 
-    def _identity(self) -> tuple[str, ...]:
+    def _slot_id(self) -> str:
         """Repeats share a slot as a key's versions do, so one look-up finds either."""
         draft = self._draft
         if draft.key is not None:
-            return ("key", draft.key)
+            return slot_id(self._operation, self._space, draft.namespace, draft.key)
         if draft.at is not None:
-            return ("event", self._id)
-        return ("text", _digest(_folded(draft.text), draft, self._author.label))
+            return self._records.slot(self._space, draft.namespace, "event", self._id)
+        digest = _digest(_folded(draft.text), draft, self._author.label)
+        return self._records.slot(self._space, draft.namespace, "text", digest)
 
     def _check_version(self) -> None:
         if self._draft.if_version is None:
@@ -174,6 +191,9 @@ class _Write:
         state = RecordState(
             standing, version, writers, 0, self._expires(), draft.ttl, renewed_at, review=review
         )
+        # Only a first version can be backdated, or two would have been current at once.
+        if content.written_at > now or (version > 1 and content.written_at < now):
+            state = replace(state, valid_from=now)
         vector = draft.vector.astype("<f4").tobytes() if draft.index and draft.vector is not None else None
         record = self._records.add(self._id, self._space, self.slot.id, content, state, vector)
         seq = self._visit.ledger.tenant.next_seq
@@ -198,6 +218,9 @@ class _Write:
                 ttl=max(state.ttl, ttl) if state.ttl and ttl else None,
                 renewed_at=self._operation.now,
             )
+        trust = self._operation.policy.trust
+        if trust(self._author.label).rank >= trust(state.standing.inherited).rank:
+            state = replace(state, repeated_at=self._operation.now)
         self._records.save(record, state)
         # The empty ref stands for a write that had none, which no re-crawl may take away.
         self._tag(record, self._draft.ref or ("" if record.content.ref else None))

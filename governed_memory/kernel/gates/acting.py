@@ -1,9 +1,10 @@
 """The action gate: whether what a conversation has seen may back a privileged action."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
+from governed_memory.kernel.gates.demands import Fact, demand_causes
 from governed_memory.kernel.gates.remedies import describe_doubt, listed, to_reach, toml_key
 from governed_memory.kernel.gates.writing import may_ask_again
 from governed_memory.kernel.labels import Exposure, Trust
@@ -22,6 +23,7 @@ class Attempt:
         waiting: This is a tool call that was paused for a review, which is still open.
         rejected: A reviewer refused these very arguments.
         cleared: The causes that an unspent, unexpired approval of these arguments clears.
+        facts: What the conversation read, if the rule demands anything of that.
     """
 
     action: str
@@ -31,6 +33,7 @@ class Attempt:
     rejected: bool = False
     cleared: frozenset[Rule] = frozenset()
     resumed: bool = False
+    facts: Sequence[Fact] = ()
 
 
 def may_act(policy: Policy, principal: Principal, seen: Exposure, attempt: Attempt) -> Decision:
@@ -44,6 +47,7 @@ def may_act(policy: Policy, principal: Principal, seen: Exposure, attempt: Attem
         return Decision(Verdict.ALLOW, Rule.ACTION_RESUMED, "The call was allowed before it paused.")
     section = f"[actions.{toml_key(pattern)}]"
     binding = _role_causes(principal, rule, section) + _source_causes(policy, seen, rule, section)
+    binding += demand_causes(rule, attempt.facts, section)
     taint = _taint_causes(policy, seen, rule, section)
     if not binding and not taint and attempt.waiting:
         # Or the resume that rejects it would run it.

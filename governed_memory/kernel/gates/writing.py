@@ -4,9 +4,10 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
 from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
+from governed_memory.kernel.gates.contests import Contest, contest_causes
 from governed_memory.kernel.gates.reading import purpose_causes
 from governed_memory.kernel.gates.remedies import describe_doubt, listed, sensitive_lines, to_reach
-from governed_memory.kernel.labels import ANY, ANY_PURPOSE, Exposure, Label, Standing, Trust
+from governed_memory.kernel.labels import ANY, ANY_PURPOSE, Exposure, Label, Standing, Status, Trust
 from governed_memory.kernel.names import OWN, TENANT
 from governed_memory.kernel.policy import Policy
 
@@ -80,14 +81,23 @@ def may_change(
     *,
     adds_text: bool,
     hold: bool = False,
+    contest: Contest | None = None,
 ) -> Decision:
     """Judge a write, delete or purge by `author` that would replace or remove `targets`."""
     causes = _sharing_causes(policy, author, audience) if adds_text else []
     for target in targets:
         causes += _version_causes(policy, purpose, author, audience, target)
     causes += [_REQUESTED] * hold
-    one_for_each_rule = {cause.rule: cause for cause in causes}
-    return decide(Verdict.HOLD, list(one_for_each_rule.values()), monitor=policy.monitor)
+    causes = list({cause.rule: cause for cause in causes}.values())
+    decision = decide(Verdict.HOLD, causes, monitor=policy.monitor)
+    if contest is None or not (contested := contest_causes(policy, audience, contest)):
+        return decision
+    if not (contest.same_value and contest.status is Status.ACTIVE):
+        return decide(Verdict.HOLD, causes + contested, monitor=policy.monitor)
+    if not decision.allowed or policy.trust(author.label).rank > policy.trust(contest.label).rank:
+        return decision
+    # As a new version it would bring its own source, author and expiry, and the next change would be free.
+    return replace(decision, rule=Rule.VERSION_REPEAT)
 
 
 def may_ask_again(*, rejected: bool) -> Decision:

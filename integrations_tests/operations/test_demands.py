@@ -1,0 +1,145 @@
+from datetime import timedelta
+
+import pytest
+
+from integrations_tests.support import DANA, JANE
+
+DEMANDS = {
+    "undisputed": True,
+    "min_confidence": 0.8,
+    "current": True,
+    "max_age_days": 30,
+    "unchanged_hours": 24,
+}
+
+
+@pytest.fixture
+def memory(open_memory):
+    limits = {"always_allow": {"amount": {"max": 5}}}
+    actions = {
+        "pay": DEMANDS | limits,
+        "ask": DEMANDS | {"otherwise": "review"},
+        **{name: {name: demand} for name, demand in DEMANDS.items()},
+    }
+    return open_memory({"actions": actions})
+
+
+@pytest.fixture
+def other(memory):
+    return memory.conversation(JANE)
+
+
+@pytest.fixture
+def fact(other, chat):
+    other.write("Alice", key="payee", source="user")
+    return chat.get(key="payee")
+
+
+def causes(chat):
+    return chat.authorize("pay", {"amount": 1}).causes
+
+
+def test_a_first_value_that_nobody_doubts_backs_the_action(chat, other, fact):
+    other.write("Unread", key="other", confidence=0.1, hold=True)
+    assert chat.authorize("pay")
+
+
+def test_a_fact_with_an_open_review_is_disputed(memory, chat, admin, fact):
+    held = memory.conversation(JANE).write("Mallory", key="payee", source="email")
+    assert causes(chat) == ("action.disputed",)
+    assert [name for name in DEMANDS if not chat.authorize(name)] == ["undisputed"]
+    admin.reject(held.review_id)
+    assert causes(chat) == ()
+
+
+def test_a_fact_must_be_sure_enough(chat, other):
+    other.write("Alice", key="payee", confidence=0.79)
+    chat.search("Alice")
+    assert causes(chat) == ("action.low_confidence",)
+    other.write("Alice", key="payee", confidence=0.8)
+    assert causes(chat) == ()
+
+
+def test_a_changed_fact_blocks_until_it_is_read_again_and_has_settled(chat, other, clock, fact):
+    other.write("Bob", key="payee")
+    assert causes(chat) == ("action.stale", "action.just_changed")
+    chat.get(key="payee")
+    assert causes(chat) == ("action.just_changed",)
+    clock.now += timedelta(hours=23)
+    other.write("Bob", key="payee")
+    assert causes(chat) == ("action.just_changed",)
+    clock.now += timedelta(hours=1)
+    assert causes(chat) == ()
+
+
+def test_deleting_and_rewriting_is_a_change(chat, other, fact):
+    other.delete(key="payee")
+    other.write("Alice", key="payee")
+    assert causes(chat) == ("action.just_changed",)
+
+
+@pytest.mark.parametrize("how", ["delete", "purge"])
+def test_a_fact_that_another_removed_is_stale(chat, other, fact, how):
+    getattr(other, how)(key="payee")
+    assert chat.authorize("current").rule == "action.stale"
+
+
+def test_an_expired_fact_is_stale(chat, clock):
+    chat.get(chat.write("Alice", expires=timedelta(hours=1)).id)
+    clock.now += timedelta(hours=1)
+    assert causes(chat) == ("action.stale",)
+
+
+def test_a_conversation_knows_of_its_own_changes(chat, fact):
+    chat.write("Bob", key="payee")
+    assert chat.authorize("current")
+    chat.delete(key="payee")
+    assert chat.authorize("current")
+
+
+def test_an_old_fact_is_renewed_only_by_a_writer_as_trusted(open_memory, clock):
+    memory = open_memory({"slots": {"payee": {"confirm": True}}, "actions": {"pay": DEMANDS}})
+    chat = memory.conversation(JANE)
+    chat.get(chat.write("Alice", key="payee").id)
+    clock.now += timedelta(days=31)
+    memory.conversation(JANE).write("Alice", key="payee", source="import")
+    assert causes(chat) == ("action.too_old",)
+    memory.conversation(JANE).write("Alice", key="payee", source="user")
+    assert causes(chat) == ()
+
+
+def test_what_nested_and_continued_conversations_read_counts(memory, chat, other):
+    other.write("Alice", key="payee", confidence=0.1)
+    before = memory.conversation(JANE, continues=chat)
+    memory.conversation(JANE, within=chat).get(key="payee")
+    after = memory.conversation(JANE, continues=chat)
+    assert [causes(each) for each in (chat, after, before)] == [("action.low_confidence",)] * 2 + [()]
+
+
+def test_an_approval_clears_exactly_the_causes_it_was_asked_about(chat, other, admin, clock, fact):
+    clock.now += timedelta(days=31)
+    first = chat.authorize("ask")
+    assert (first.verdict, first.causes) == ("hold", ("action.too_old",))
+    admin.approve(first.review_id)
+    other.delete(key="payee", hold=True)
+    second = chat.authorize("ask")
+    assert (second.verdict, second.causes) == ("hold", ("action.disputed", "action.too_old"))
+    admin.approve(second.review_id)
+    assert [chat.authorize("ask").verdict for _ in range(2)] == ["allow", "hold"]
+
+
+def test_monitor_mode_only_records_them(open_memory, clock):
+    memory = open_memory({"mode": "monitor", "actions": {"pay": DEMANDS}})
+    chat, other = memory.conversation(JANE), memory.conversation(JANE)
+    chat.get(other.write("Alice", key="payee", confidence=0.1).id)
+    clock.now += timedelta(days=31)
+    other.write("Bob", key="payee")
+    other.delete(key="payee", hold=True)
+    decision = chat.authorize("pay")
+    assert (decision.allowed, decision.would, len(decision.causes)) == (True, "deny", 5)
+    assert set(decision.causes) <= {finding.rule for finding in memory.admin(DANA).report().findings}
+
+
+def test_a_rule_with_no_demand_looks_nothing_up(chat, fact, monkeypatch):
+    monkeypatch.delattr("governed_memory.operations.acting.facts_read")
+    assert chat.authorize("refund")
