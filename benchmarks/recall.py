@@ -84,7 +84,7 @@ def main(path, reranker=None):
                     results[name][sample["sample_id"]].append(measure(retriever, question, evidence))
     for name, samples in results.items():
         print(name)
-        for sample, rows in {**samples, "all": [row for rows in samples.values() for row in rows]}.items():
+        for sample, rows in {**samples, "all": [row for each in samples.values() for row in each]}.items():
             at_5, at_10, spent = zip(*rows, strict=True)
             print(
                 f"  {sample:<8} recall@5 {statistics.mean(at_5):.3f}   recall@10 {statistics.mean(at_10):.3f}"
