@@ -10,7 +10,6 @@ from typing import Any, Self, Unpack
 from governed_memory.errors import Denied, InvalidInput
 from governed_memory.index.columns import Vectors
 from governed_memory.index.filters import compile_filter
-from governed_memory.index.ranking import Query
 from governed_memory.index.terms import terms
 from governed_memory.index.view import Namespace
 from governed_memory.kernel.decisions import Decision
@@ -42,7 +41,7 @@ from governed_memory.operations.arguments import (
 )
 from governed_memory.operations.core import Call, Core
 from governed_memory.operations.requests import Names, WriteOptions
-from governed_memory.operations.vectors import given_vector
+from governed_memory.operations.reranking import WordedQuery
 from governed_memory.operations.visit import Caller, existing
 from governed_memory.results import Context, Hit, Record, Results
 from governed_memory.state import State
@@ -151,8 +150,8 @@ class Conversation:
                 checked_fraction(diversity, "diversity"),
                 checked_count(fetch_k, "fetch_k", MAX_K),
             )
-            meaning = self._core.vectorizer.query(text) if vector is None else given_vector(vector)
-            asked = Query(meaning, _keywords(text), k, offset, *knobs)
+            meaning = self._core.vectorizer.query(text, vector)
+            asked = WordedQuery(meaning, _keywords(text), k, offset, *knobs, text=text)
             finder = (
                 searching.PastSearch(call, scope, asked, moment, every_version=include_history)
                 if is_past
@@ -181,7 +180,7 @@ class Conversation:
             budget = citing.Budget(checked_count(max_tokens, "max_tokens"), count_tokens)
             knobs = (checked_count(k, "k", MAX_K), 0, checked_fraction(min_score, "min_score"))
             call.measurement.query = text = checked_text(query, "query")
-            asked = Query(self._core.vectorizer.query(text), _keywords(text), *knobs)
+            asked = WordedQuery(self._core.vectorizer.query(text), _keywords(text), *knobs, text=text)
             return citing.context(call, self._caller, scope, asked, budget)
 
     def get(

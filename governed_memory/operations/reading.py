@@ -61,6 +61,7 @@ class Finder:
     """How a read picks records from the caller's spaces. It only proposes, and decides nothing."""
 
     query: Query | None = None
+    is_locked = False
 
     def runs_under_lock(self, call: Call, spaces: Sequence[str], *, is_last_attempt: bool) -> bool:
         # Ranking a few cached records takes less time than a second visit to the ledger.
@@ -171,10 +172,13 @@ def read_proposed(
     attempts_left = _ATTEMPTS
     while True:
         attempts_left -= 1
-        locked = finder.runs_under_lock(call, ids, is_last_attempt=not attempts_left)
-        early = None if locked else ahead_of_the_lock()
+        finder.is_locked = finder.runs_under_lock(call, ids, is_last_attempt=not attempts_left)
+        early = None if finder.is_locked else ahead_of_the_lock()
         try:
             with visiting(call, caller) as visit:
+                if early and query:
+                    # A reindex may have begun while the spaces were loading.
+                    call.core.vectorizer.check(visit.ledger, len(query.vector))
                 current = [] if early else catch_up(visit.operation, visit.ids)
                 proposed, objections = early or choose(visit.operation, visit.ids, current)
                 stored = filter(visit.reaches, _fetch(visit, proposed, current))

@@ -16,6 +16,7 @@ from governed_memory.ledger.record_rows import RecordCopy, StoredRecord
 from governed_memory.operations.core import Call, Operation, require
 from governed_memory.operations.objections import Objections
 from governed_memory.operations.reading import Finder, Scope, read_proposed
+from governed_memory.operations.reranking import reranking_for
 from governed_memory.operations.visit import Caller
 from governed_memory.results import Hit, Results
 
@@ -25,6 +26,7 @@ class Search(Finder):
 
     def __init__(self, call: Call, scope: Scope, query: Query) -> None:
         self._call, self._scope, self.query = call, scope, query
+        self._reranking = reranking_for(call, query)
         self._critical: list[str] = []
         self._scores: dict[str, float] = {}
 
@@ -35,7 +37,9 @@ class Search(Finder):
 
     def runs_under_lock(self, call: Call, spaces: Sequence[str], *, is_last_attempt: bool) -> bool:
         # The last attempt leaves out what changed meanwhile, which a critical slot must never be.
-        return (is_last_attempt and bool(self._critical)) or call.core.index.is_quick(spaces)
+        return (is_last_attempt and bool(self._critical)) or (
+            not self._reranking and call.core.index.is_quick(spaces)
+        )
 
     def load(self, operation: Operation, conversations: Set[str], spaces: Sequence[str]) -> list[Space]:
         loaded = super().load(operation, conversations, spaces)
@@ -47,14 +51,19 @@ class Search(Finder):
     def propose(self, views: Sequence[View]) -> list[str]:
         query, critical = self.query, self._critical
         if not critical:
-            ranked = self._rank(views, query) if query.k else []
+            ranked = self._best(views, query) if query.k else []
         else:
             end = query.offset + query.k
-            ranked = self._rank(views, replace(query, k=end + len(critical), offset=0))
+            ranked = self._best(views, replace(query, k=end + len(critical), offset=0))
             pinned = set(critical)
             ranked = [each for each in ranked if each.id not in pinned][query.offset : end]
         self._scores = {each.id: each.score for each in ranked}
         return [*(() if query.offset else critical), *self._scores]
+
+    def _best(self, views: Sequence[View], query: Query) -> list[Ranked]:
+        if self._reranking:
+            return self._reranking.rank(views, query, self._rank, is_locked=self.is_locked)
+        return self._rank(views, query)
 
     def _rank(self, views: Sequence[View], query: Query) -> list[Ranked]:
         return self._call.core.index.rank(views, query)
