@@ -1,12 +1,13 @@
 """`GovernedMemory`: one ledger, its index and its policy."""
 
+import math
 import os
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import Self
+from typing import Self, Unpack
 
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
@@ -18,13 +19,17 @@ from governed_memory.errors import InvalidInput
 from governed_memory.identity import CallSite, PrincipalSource, checked_principal, identify
 from governed_memory.index.embedders import resolve_embedder
 from governed_memory.index.hybrid import HybridIndex
+from governed_memory.kernel.grants import Grant
 from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.copying import LedgerCopy, back_up, move
+from governed_memory.ledger.database import POOL_SIZE
 from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.master_key import KeyProvider
 from governed_memory.ledger.rotation import Rotation
+from governed_memory.operations import api_keys
+from governed_memory.operations.api_keys import AdmitOptions
 from governed_memory.operations.arguments import checked_batch, checked_count
 from governed_memory.operations.chain_files import Progress
 from governed_memory.operations.core import Core
@@ -36,6 +41,8 @@ from governed_memory.operations.vectors import Vectorizer
 from governed_memory.operations.visit import Caller, names_of_conversations, open_conversation
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.telemetry import Telemetry
+
+_LONGEST_LOCK_WAIT = 86_400
 
 
 class GovernedMemory:
@@ -58,6 +65,11 @@ class GovernedMemory:
         meter_provider: Likewise, for metrics.
         cache_records: How many decrypted records the index keeps in memory, over all spaces.
         clock: Gives the time, for tests of expiry.
+        embed_timeout: Seconds to wait for the embedder, for each 32 texts. The default is 60, and 900 until
+            its first answer; and no limit for the default or a sentence-transformers model. `math.inf` sets
+            none, and calls the embedder in the caller's thread.
+        lock_timeout: Seconds to wait for a tenant's lock or a connection. The default is 120.
+        pool_size: The most connections to PostgreSQL that this object opens in each process.
     """
 
     def __init__(
@@ -75,14 +87,21 @@ class GovernedMemory:
         meter_provider: MeterProvider | None = None,
         cache_records: int = 150_000,
         clock: Callable[[], datetime] | None = None,
+        embed_timeout: float | None = None,
+        lock_timeout: float | None = None,
+        pool_size: int = POOL_SIZE,
     ) -> None:
         rules = Policy() if policy is None else load_policy(policy)
         scanning = checked_scanners(scanners)
-        vectorizer = Vectorizer(resolve_embedder(embedder))
+        self._embed_timeout = _checked_seconds(embed_timeout, "embed_timeout", math.inf)
+        wait = _checked_seconds(lock_timeout, "lock_timeout", _LONGEST_LOCK_WAIT)
+        if type(pool_size) is not int or pool_size < 1:
+            raise InvalidInput("pool_size must be a whole number, 1 or more.")
+        vectorizer = Vectorizer(resolve_embedder(embedder, self._embed_timeout))
         limits = checked_count(exact_below, "exact_below"), checked_count(cache_records, "cache_records")
         telemetry = Telemetry(tracer_provider, meter_provider)
         index = HybridIndex(chroma, *limits, reranker)
-        ledger = Ledger(location, key)
+        ledger = Ledger(location, key, wait, pool_size)
         telemetry.gauge(ledger, index)
         clock = clock or partial(datetime.now, UTC)
         self._core = Core(ledger, index, vectorizer, rules, telemetry, clock, scanners=scanning)
@@ -146,6 +165,14 @@ class GovernedMemory:
 
     def admin(self, principal: Principal) -> Admin:
         return Admin(self._core, checked_principal(principal))
+
+    def authenticate(self, secret: str) -> Grant:
+        """What an API key grants. Raises `IdentityError` if it is unknown, revoked or expired."""
+        return api_keys.authenticate(self._core, secret)
+
+    def admit(self, grant: Grant, **asked: Unpack[AdmitOptions]) -> Principal:
+        """For servers: the caller of a request. Raises `Denied` if it asks for more than the grant allows."""
+        return api_keys.admit(self._core, grant, asked)
 
     def current_conversation(
         self,
@@ -220,7 +247,7 @@ class GovernedMemory:
             embedder: As for `embedder=`; None is the default one. The old one is not needed.
             progress: Called with the records done and the records in all.
         """
-        reindexing = reindex(self._core, resolve_embedder(embedder), progress)
+        reindexing = reindex(self._core, resolve_embedder(embedder, self._embed_timeout), progress)
         self._embedder = embedder
         return reindexing
 
@@ -245,3 +272,12 @@ class GovernedMemory:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _checked_seconds(value: object, argument: str, most: float) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= most:
+        limit = "" if math.isinf(most) else f", and at most {most:,}"
+        raise InvalidInput(f"{argument} must be a number of seconds above 0{limit}.")
+    return float(value)

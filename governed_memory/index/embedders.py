@@ -10,18 +10,24 @@ from numpy.typing import NDArray
 
 from governed_memory.errors import EmbedderError, InvalidInput
 from governed_memory.index import onnx_model
+from governed_memory.index.patience import Overdue, within
 from governed_memory.index.sentence_model import SentenceModel
 
 _Input = TypeVar("_Input")
 
 _LANGCHAIN_MODEL_ATTRIBUTES = ("model", "model_name", "model_id")
+_TIMEOUT_SECONDS = 60.0
+# Until an embedder has answered once, it may be downloading its model.
+_FIRST_TIMEOUT_SECONDS = 900.0
+_TEXTS_PER_TIMEOUT = 32
 _EXPECTED = "It must return one flat list of numbers for each text, all of the same length."
 
 
 class Embedder:
     """Gives vectors of unit length (or zero), and raises only `EmbedderError`.
 
-    `name` is the same in every process, and is known without loading the model.
+    `name` is the same in every process, and is known without loading the model. `timeout` is as
+    `GovernedMemory`'s `embed_timeout`.
     """
 
     def __init__(
@@ -29,27 +35,39 @@ class Embedder:
         name: str,
         embed_documents: Callable[[list[str]], object],
         embed_query: Callable[[str], object] | None = None,
+        timeout: float | None = None,
     ) -> None:
         self.name = name
+        self.timeout = timeout
+        self._default_timeout = _FIRST_TIMEOUT_SECONDS
         self._embed_documents = embed_documents
         self._embed_query = embed_query
 
     def documents(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """Return one row for each text. No texts give shape (0, 0), and the model is not called."""
-        raw = self._call(self._embed_documents, list(texts)) if len(texts) else []
+        raw = self._call(self._embed_documents, list(texts), len(texts)) if len(texts) else []
         return unit_vectors(raw, len(texts))
 
     def query(self, text: str) -> NDArray[np.float32]:
         if self._embed_query is None:
             vectors = self.documents([text])
         else:
-            vectors = unit_vectors([self._call(self._embed_query, text)], 1)
+            vectors = unit_vectors([self._call(self._embed_query, text, 1)], 1)
         return vectors.reshape(-1)
 
-    def _call(self, embed: Callable[[_Input], object], given: _Input) -> object:
-        try:
+    def _call(self, embed: Callable[[_Input], object], given: _Input, count: int) -> object:
+        def run() -> object:
             raw = embed(given)
             return list(raw) if isinstance(raw, Iterator) else raw
+
+        seconds = (self.timeout or self._default_timeout) * math.ceil(count / _TEXTS_PER_TIMEOUT)
+        try:
+            raw = run() if math.isinf(seconds) else within(seconds, run)
+        except Overdue:
+            raise EmbedderError(
+                f"The embedder {self.name!r} did not answer within {seconds:g} seconds, so this call changed "
+                "nothing. Try again, or raise embed_timeout=."
+            ) from None
         except EmbedderError:
             raise
         except Exception as error:
@@ -57,16 +75,25 @@ class Embedder:
             raise EmbedderError(
                 f"The embedder {self.name!r} raised {type(error).__name__}; see this error's __cause__."
             ) from error
+        self._default_timeout = _TIMEOUT_SECONDS
+        return raw
 
 
-def resolve_embedder(spec: object | None) -> Embedder:
+def resolve_embedder(spec: object | None, timeout: float | None = None) -> Embedder:
     """Wrap `spec` without loading any model.
 
     Raises:
         InvalidInput: `spec` is none of the kinds of embedder.
     """
+    embedder = _resolve(spec)
+    embedder.timeout = timeout or embedder.timeout
+    return embedder
+
+
+def _resolve(spec: object | None) -> Embedder:
+    # A model that runs in this process is only ever slow, so it has no timeout unless one is stated.
     if spec is None:
-        return Embedder(onnx_model.NAME, onnx_model.OnnxMiniLM().encode)
+        return Embedder(onnx_model.NAME, onnx_model.OnnxMiniLM().encode, timeout=math.inf)
     if isinstance(spec, Embedder):
         return spec
     if isinstance(spec, type):
@@ -75,7 +102,7 @@ def resolve_embedder(spec: object | None) -> Embedder:
         raise InvalidInput("embedder= is blank. Name a model, or pass None for the default.")
     if isinstance(spec, str | Path):
         model = SentenceModel(spec)
-        return Embedder(model.name, model.documents, model.query)
+        return Embedder(model.name, model.documents, model.query, math.inf)
     return _wrap_object(spec)
 
 
@@ -120,7 +147,7 @@ def _wrap_object(spec: Any) -> Embedder:
         return Embedder(own_name or name, spec.embed_documents, spec.embed_query)
     if hasattr(spec, "encode_document") and hasattr(spec, "encode_query"):
         model = SentenceModel(spec)
-        return Embedder(own_name or model.name, model.documents, model.query)
+        return Embedder(own_name or model.name, model.documents, model.query, math.inf)
     if callable(spec):
         return Embedder(own_name or _first_string(spec, "__name__") or class_name, spec)
     raise InvalidInput(

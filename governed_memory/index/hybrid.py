@@ -1,7 +1,6 @@
 """The index: a bounded cache of spaces, each scored exactly or with Chroma's help."""
 
 import math
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence, Set
@@ -11,6 +10,7 @@ import numpy as np
 
 from governed_memory.errors import StorageError
 from governed_memory.index.chroma import ChromaMirror
+from governed_memory.index.chroma_client import can_reach, checked_target
 from governed_memory.index.columns import Rows, Vectors
 from governed_memory.index.embedded_space import EmbeddedSpace
 from governed_memory.index.ranking import Query, Ranked, rank
@@ -18,6 +18,7 @@ from governed_memory.index.reranking import Reranker
 from governed_memory.index.space import QUICK_RECORDS, Space
 from governed_memory.index.view import View
 from governed_memory.ledger.embedding import Embedding
+from governed_memory.ledger.forks import PerProcess, this_process
 from governed_memory.ledger.transaction import Transaction
 
 # An empty space takes room too.
@@ -32,12 +33,21 @@ class HybridIndex:
         self.reranker = None if reranker is None else Reranker(reranker)
         self._exact_below = exact_below
         self._capacity = capacity
-        self._chroma = chroma
-        self._mirror: ChromaMirror | None = ChromaMirror(chroma)
+        self._chroma = checked_target(chroma)
+        self._adopting = PerProcess(threading.Lock)
+        self._mirrors: PerProcess[list[object]] = PerProcess(list)
+        self._adopt(is_inherited=False)
+
+    def _adopt(self, *, is_inherited: bool) -> None:
+        self._mirror = (
+            ChromaMirror(self._chroma) if can_reach(self._chroma, is_inherited=is_inherited) else None
+        )
+        # Kept for each process, since even freeing the parent's Chroma would wait for its threads.
+        self._mirrors.get().append(self._mirror)
         self._start_empty()
+        self._process = this_process()
 
     def _start_empty(self) -> None:
-        self._process = os.getpid()
         self._lock = threading.Lock()
         self._spaces: OrderedDict[str, tuple[EmbeddedSpace, int]] = OrderedDict()
         self._size = 0
@@ -76,6 +86,7 @@ class HybridIndex:
 
     def holds_any(self, records: Mapping[str, Set[str]]) -> bool:
         """`records` has ids by space."""
+        self._notice_fork()
         cached = [(self._spaces.get(space), ids) for space, ids in records.items()]
         return any(each[0].holds_any(ids) for each, ids in cached if each)
 
@@ -89,10 +100,11 @@ class HybridIndex:
         if self._mirror:
             self._mirror.erase(records, whole)
         elif self._chroma is not None:
-            raise StorageError("A process forked after using Chroma cannot reach it. Retry in another.")
+            raise StorageError("A forked process cannot use its parent's Chroma client. Give chroma= a URL.")
 
     def is_quick(self, ids: Sequence[str]) -> bool:
         """Whether these spaces are loaded, and small enough to rank while holding the tenant's lock."""
+        self._notice_fork()
         cached = [self._spaces.get(id) for id in ids]
         sizes = [len(each[0]) for each in cached if each and each[0].revision]
         return len(sizes) == len(ids) and sum(sizes) < min(self._exact_below, QUICK_RECORDS)
@@ -121,10 +133,11 @@ class HybridIndex:
         self._start_empty()
 
     def _notice_fork(self) -> None:
-        if self._process != os.getpid():
-            # Kept, since even freeing the parent's Chroma would wait for its threads.
-            self._left_behind, self._mirror = self._mirror, self._mirror and self._mirror.for_child()
-            self._start_empty()
+        """Another thread may have been half-way through changing a space, so a child starts with none."""
+        if self._process != this_process():
+            with self._adopting.get():
+                if self._process != this_process():
+                    self._adopt(is_inherited=True)
 
     def _renewed(self, id: str, embedding: Embedding | None) -> Space:
         with self._lock:
@@ -160,7 +173,7 @@ class HybridIndex:
         self._mirror.follow(view.space, int(view.positions[-1]), slack=min(self._exact_below, _CHROMA_SLACK))
         # Chroma is asked with no filter, which would be 50 times slower; so ask for more.
         asked = math.ceil(wanted * max(len(view.space) / len(view), 1))
-        answer = self._mirror.nearest(view.space, query, asked) if asked <= _MOST_NOMINATIONS else None
+        answer = self._mirror.nearest(view, query, asked) if asked <= _MOST_NOMINATIONS else None
         if answer is None:
             return None
         positions, watermark = answer

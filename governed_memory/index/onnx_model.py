@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from governed_memory.errors import EmbedderError
+from governed_memory.ledger.forks import PerProcess
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -27,8 +28,9 @@ class OnnxMiniLM:
     """Loads on first use. Safe to call from many threads."""
 
     def __init__(self) -> None:
-        self._loading = threading.Lock()
-        self._loaded: tuple[Tokenizer, Any] | None = None
+        self._loading = PerProcess(threading.Lock)
+        # A session's threads stay behind in a fork, so a child loads its own.
+        self._loaded = PerProcess(lambda: (_open_tokenizer(), _open_session()))
 
     def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """Return each text's mean token vector, not yet of unit length."""
@@ -43,10 +45,8 @@ class OnnxMiniLM:
         return vectors
 
     def _load(self) -> tuple["Tokenizer", Any]:
-        with self._loading:
-            if self._loaded is None:
-                self._loaded = _open_tokenizer(), _open_session()
-            return self._loaded
+        with self._loading.get():
+            return self._loaded.get()
 
 
 def tokenizable(text: str, max_tokens: int) -> str:

@@ -1,91 +1,131 @@
 """Connections and transactions, the same for a folder, ":memory:" and PostgreSQL."""
 
 import os
-import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, Table, func, select
 from sqlalchemy.engine.interfaces import DBAPICursor
-from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, SQLAlchemyError
-from sqlalchemy.pool import StaticPool
+from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from governed_memory.errors import Conflict, StorageError
+from governed_memory.ledger import engines
+from governed_memory.ledger.forks import PerProcess, never_free, this_process
+from governed_memory.ledger.sqlite_forks import holding_forks, require_none_inherited
+from governed_memory.ledger.turns import Expired, ProcessTurns, ThreadTurns
 
-IN_MEMORY = ":memory:"
+IN_MEMORY = engines.IN_MEMORY
 LEDGER_FILE = "ledger.sqlite3"
+POOL_SIZE = 15
 _LOCK_WAIT_SECONDS = 120
 _BRIEF_WAIT_MS = 2000
 _SET_UP_LOCK = 0x676F766D656D
+# The turn of work that is no one tenant's; with SQLite, of all work. No tenant has this name.
+_WHOLE = ""
+
+
+class _Local:
+    """One process's connections and queues."""
+
+    def __init__(self, connect: Callable[[], Engine], folder: Path | None, sqlite_name: str | None) -> None:
+        if sqlite_name:
+            require_none_inherited(sqlite_name)
+        self.process = this_process()
+        self.engine = connect()
+        self.threads = ThreadTurns()
+        self.processes = ProcessTurns(folder) if folder else None
+        self.connected_threads: set[int] = set()
 
 
 class Database:
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, location: str | os.PathLike[str], wait: float | None = None, pool_size: int = POOL_SIZE
+    ) -> None:
         name = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
         self.in_memory = name == IN_MEMORY
         self.folder: Path | None = None
         # For messages. A password may be in a URL's query too.
         self.name = name
+        self._wait = wait or _LOCK_WAIT_SECONDS
+        self._sqlite_name: str | None = None
+        connect: Callable[[], Engine]
         if "://" in name:
-            self._engine = _postgres_engine(name)
-            url = self._engine.url
+            url = engines.postgres_url(name)
             self.name = str(URL.create("postgresql", url.username, None, url.host, url.port, url.database))
+            connect = partial(engines.postgres_engine, url, self._wait, pool_size)
+        elif self.in_memory:
+            # A forked child goes on with its copy of the one connection.
+            only = engines.sqlite_engine(None, self._wait)
+            self._sqlite_name, connect = uuid.uuid4().hex, lambda: only
         else:
-            self.folder = None if self.in_memory else _prepared_folder(name)
-            self._engine = _sqlite_engine(self.folder)
-        self.backend = self._engine.dialect.name
+            self.folder = _prepared_folder(name)
+            self._sqlite_name = str(self.folder.resolve() / LEDGER_FILE)
+            connect = partial(engines.sqlite_engine, self._sqlite_name, self._wait)
+        self._local = PerProcess(partial(_Local, connect, self.folder, self._sqlite_name))
+        dialect = self._local.get().engine.dialect
+        self.backend = dialect.name
         self.is_sqlite = self.backend == "sqlite"
+        self._failures: tuple[type[Exception], ...] = (SQLAlchemyError, dialect.loaded_dbapi.Error)
         self._closed = False
-        self._adopt()
-
-    def _adopt(self) -> None:
-        self._process = os.getpid()
-        # SQLite has one writer, and threads queue here faster than its busy handler would poll.
-        self._turn = threading.Lock()
-        self._connected_threads: set[int] = set()
 
     @contextmanager
-    def cursor(self, *, writing: bool) -> Iterator[DBAPICursor]:
+    def cursor(self, *, writing: bool, tenant: str = _WHOLE) -> Iterator[DBAPICursor]:
         """A write commits at the end. Handing the connection back undoes whatever did not."""
-        with (
-            self._connecting(exclusive=self.in_memory or (writing and self.is_sqlite)),
-            closing(self._engine.raw_connection()) as connection,
-            closing(connection.cursor()) as cursor,
-        ):
-            if writing and self.is_sqlite:
-                cursor.execute("BEGIN IMMEDIATE")
-            yield cursor
-            if writing:
-                connection.commit()
+        turn = (_WHOLE if self.is_sqlite else tenant) if writing or self.in_memory else None
+        with self._connecting(turn, starts_queue=writing) as local:
+            connection = local.engine.raw_connection()
+            try:
+                with closing(connection.cursor()) as cursor:
+                    if writing and self.is_sqlite:
+                        cursor.execute("BEGIN IMMEDIATE")
+                    yield cursor
+                if writing:
+                    self._commit(connection.commit)
+            finally:
+                if local.process != this_process():
+                    never_free(connection)
+                elif getattr(connection.dbapi_connection, "broken", False):
+                    connection.invalidate()
+                else:
+                    connection.close()
 
     @contextmanager
     def setting_up(self) -> Iterator[Connection]:
-        """A transaction that no other process's set-up runs beside."""
-        with (
-            FileLock(self.folder / "set-up.lock") if self.folder else nullcontext(),
-            self._connecting(exclusive=True),
-            self._engine.begin() as connection,
-        ):
+        """A transaction that no other process's set-up runs beside. It waits for those, however long."""
+        with ExitStack() as stack:
+            if self.folder:
+                with self._in_folder():
+                    stack.enter_context(FileLock(self.folder / "set-up.lock"))
+            local = stack.enter_context(self._connecting(_WHOLE))
+            connection = stack.enter_context(local.engine.connect())
             if self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
+                connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
                 connection.execute(select(func.pg_advisory_xact_lock(_SET_UP_LOCK)))
+                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {engines.milliseconds(self._wait)}")
             yield connection
+            self._commit(connection.commit)
 
     def hold_writers(self, connection: Connection, table: Table) -> None:
         """Within `setting_up`: wait for those who have locked a row of the table, and keep out the rest."""
         if not self.is_sqlite:
-            connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
             connection.exec_driver_sql(f"LOCK TABLE {table.name} IN EXCLUSIVE MODE")
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """Every table as it was at one moment, while writers carry on."""
-        with self._connecting(exclusive=self.in_memory), self._engine.connect() as connection:
+        with (
+            self._connecting(_WHOLE if self.in_memory else None) as local,
+            local.engine.connect() as connection,
+        ):
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN")
             else:
@@ -99,9 +139,9 @@ class Database:
             with self.reading() as connection:
                 yield connection
             return
-        with self._connecting(exclusive=True):
-            self._engine.dispose()
-            with self._engine.connect() as connection:
+        with self._connecting(_WHOLE) as local:
+            local.engine.dispose()
+            with local.engine.connect() as connection:
                 # Closing it for good is what gives the lock back.
                 connection.detach()
                 connection.exec_driver_sql(f"PRAGMA busy_timeout={_BRIEF_WAIT_MS}")
@@ -109,7 +149,7 @@ class Database:
                 try:
                     connection.exec_driver_sql("BEGIN EXCLUSIVE")
                 except OperationalError as error:
-                    if getattr(error.orig, "sqlite_errorcode", None) != sqlite3.SQLITE_BUSY:
+                    if not engines.is_lock_timeout(error.orig):
                         raise
                     raise Conflict(
                         f"The memory at {self.name} is open elsewhere, and what is written there from now "
@@ -122,8 +162,8 @@ class Database:
         if self.folder is None:
             return self.in_memory
         with (
-            self._connecting(exclusive=True),
-            closing(self._engine.raw_connection()) as connection,
+            self._connecting(_WHOLE) as local,
+            closing(local.engine.raw_connection()) as connection,
             closing(connection.cursor()) as cursor,
         ):
             cursor.execute(f"PRAGMA busy_timeout={_BRIEF_WAIT_MS}")
@@ -131,35 +171,74 @@ class Database:
                 cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 [(busy, _, _)] = cursor.fetchall()
             finally:
-                cursor.execute(f"PRAGMA busy_timeout={_LOCK_WAIT_SECONDS * 1000}")
+                cursor.execute(f"PRAGMA busy_timeout={engines.milliseconds(self._wait)}")
         return not busy
 
     def close(self) -> None:
         self._closed = True
-        self._engine.dispose(close=self._process == os.getpid())
+        if local := self._local.own():
+            local.processes = None
+            with self._holding_forks():
+                local.engine.dispose()
 
     @contextmanager
-    def _connecting(self, *, exclusive: bool) -> Iterator[None]:
+    def _connecting(self, turn: str | None, *, starts_queue: bool = False) -> Iterator[_Local]:
         if self._closed:
             raise StorageError("This memory is closed. Open it again with GovernedMemory(...).")
-        if self._process != os.getpid():
-            if not self.in_memory:
-                self._engine.dispose(close=False)
-            self._adopt()
-        turn: AbstractContextManager[object] = self._turn if exclusive else nullcontext()
-        thread = threading.get_ident()
-        if thread in self._connected_threads:
+        local, thread = self._local.get(), threading.get_ident()
+        if thread in local.connected_threads:
             raise StorageError("This call would wait for its own thread. End the state transaction first.")
-        self._connected_threads.add(thread)
+        local.connected_threads.add(thread)
         try:
-            with turn:
-                yield
-        except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
-            cause = error.orig if isinstance(error, DBAPIError) else error
-            summary = str(cause).partition("\n")[0]
-            raise StorageError(f"The ledger's database failed: {summary}") from error
+            with ExitStack() as stack:
+                if turn is not None:
+                    stack.enter_context(local.threads.turn(turn, self._wait))
+                    if queue := local.processes:
+                        with self._in_folder():
+                            stack.enter_context(queue.turn(self._wait, may_create=starts_queue))
+                with self._holding_forks():
+                    yield local
+        except (Expired, *self._failures) as error:
+            raise StorageError(self._explained(error)) from error
         finally:
-            self._connected_threads.discard(thread)
+            local.connected_threads.discard(thread)
+
+    def _holding_forks(self) -> AbstractContextManager[None]:
+        return holding_forks(self._sqlite_name) if self._sqlite_name else nullcontext()
+
+    @contextmanager
+    def _in_folder(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StorageError(f"The ledger in {self.folder} cannot be locked: {error.strerror}.") from error
+
+    def _commit(self, commit: Callable[[], None]) -> None:
+        try:
+            commit()
+        except self._failures as error:
+            if engines.surely_undid_commit(_cause(error)):
+                raise
+            raise StorageError(
+                f"The ledger's database failed during a commit ({_summary(error)}), so the outcome is "
+                "unknown: the call was stored whole, with its audit event, or not at all. Check, then retry."
+            ) from error
+
+    def _explained(self, error: Exception) -> str:
+        waited = f"for {self._wait:g} seconds, so this call changed nothing. Try again"
+        if isinstance(error, Expired) or engines.is_lock_timeout(_cause(error)):
+            return f"Another call kept the ledger locked {waited}, or raise lock_timeout=."
+        if isinstance(error, PoolTimeout):
+            return f"Every connection to the ledger was in use {waited}, or raise pool_size=."
+        return f"The ledger's database failed: {_summary(error)}"
+
+
+def _cause(error: Exception) -> BaseException | None:
+    return error.orig if isinstance(error, DBAPIError) else error
+
+
+def _summary(error: Exception) -> str:
+    return str(_cause(error)).partition("\n")[0]
 
 
 def sync(path: Path) -> None:
@@ -184,42 +263,3 @@ def _prepared_folder(name: str) -> Path:
     except OSError as error:
         raise StorageError(f"{folder} cannot be used as a memory folder: {error.strerror}.") from error
     return folder
-
-
-def _sqlite_engine(folder: Path | None) -> Engine:
-    engine = create_engine(
-        URL.create("sqlite", database=str(folder / LEDGER_FILE) if folder else None),
-        # We begin transactions ourselves: the driver's would take the write lock too late.
-        connect_args={"isolation_level": None, "check_same_thread": False, "timeout": _LOCK_WAIT_SECONDS},
-        hide_parameters=True,
-        **({"max_overflow": -1, "pool_use_lifo": True} if folder else {"poolclass": StaticPool}),
-    )
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY")
-
-    return engine
-
-
-def _postgres_engine(location: str) -> Engine:
-    try:
-        url = make_url(location)
-    except (ArgumentError, ValueError):
-        raise StorageError("The location is not a valid URL. Use postgresql://USER@HOST/DATABASE.") from None
-    if url.get_backend_name() not in ("postgresql", "postgres"):
-        raise StorageError(f'The location must be a folder, "{IN_MEMORY}" or a postgresql:// URL.')
-    # The rest of such a password would be taken for the host, and shown in the driver's errors.
-    if "@" in (url.host or "") or (url.password and "@" in (url.database or "")):
-        raise StorageError("The URL has a second @. In a password, write it as %40.")
-    try:
-        return create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            # The tenant's row lock orders writers; each statement must then see the last one's commit.
-            isolation_level="READ COMMITTED",
-            pool_pre_ping=True,
-            pool_timeout=_LOCK_WAIT_SECONDS,
-            hide_parameters=True,
-        )
-    except ImportError as error:
-        raise StorageError("PostgreSQL needs its driver: install governed-memory[postgres].") from error

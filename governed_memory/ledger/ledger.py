@@ -6,11 +6,12 @@ from contextlib import closing, contextmanager
 
 from sqlalchemy import Connection
 
-from governed_memory.errors import MasterKeyError
+from governed_memory.errors import MasterKeyError, StorageError
 from governed_memory.kernel.names import OWN
 from governed_memory.ledger import own_keys, schema
 from governed_memory.ledger.crypto import Keyring, MasterKey
-from governed_memory.ledger.database import Database
+from governed_memory.ledger.database import POOL_SIZE, Database
+from governed_memory.ledger.forks import this_process
 from governed_memory.ledger.key_file import KeyFile, new_secret
 from governed_memory.ledger.master_key import HOW_TO_MAKE_ONE, KEY_VARIABLE, StatedKey, keys_from, stated_key
 from governed_memory.ledger.migrations.runner import migrate, stored_format
@@ -21,11 +22,17 @@ _NEEDS_A_KEY = f"PostgreSQL needs a master key: pass key= or set {KEY_VARIABLE}.
 
 
 class Ledger:
-    def __init__(self, location: str | os.PathLike[str], key: StatedKey | None) -> None:
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        key: StatedKey | None,
+        wait: float | None = None,
+        pool_size: int = POOL_SIZE,
+    ) -> None:
         # None where the ledger makes its own: the folder's file, or a throwaway.
         self.stated = stated_key(key)
         given = [] if self.stated is None else keys_from(self.stated)
-        self._database = Database(location)
+        self._database = Database(location, wait, pool_size)
         self.backend = self._database.backend
         self.key_file = KeyFile(self._database.folder) if self._database.folder else None
         try:
@@ -48,9 +55,12 @@ class Ledger:
     @contextmanager
     def transaction(self, tenant: str) -> Iterator[Transaction]:
         """Holds the tenant's lock, and commits its changes with their audit events or not at all."""
-        with self._database.cursor(writing=True) as cursor:
+        process = this_process()
+        with self._database.cursor(writing=True, tenant=tenant) as cursor:
             transaction = Transaction(Sql(cursor, self._database.backend, self.keyring, tenant), lock=True)
             yield transaction
+            if process != this_process():
+                raise StorageError("This transaction began before a fork, and is the parent's to finish.")
             transaction.flush()
 
     def space(self, tenant: str, audience: str, user: str) -> str:

@@ -1,0 +1,90 @@
+"""What differs between SQLite's driver and PostgreSQL's: how to connect, and what an error means."""
+
+import math
+import sqlite3
+from typing import Any
+
+from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DisconnectionError
+from sqlalchemy.pool import StaticPool
+
+from governed_memory.errors import StorageError
+from governed_memory.ledger.sqlite_forks import FileConnection
+
+IN_MEMORY = ":memory:"
+_LOCK_NOT_AVAILABLE = "55P03"
+
+
+def sqlite_engine(file: str | None, wait: float) -> Engine:
+    # We begin transactions ourselves: the driver's would take the write lock too late.
+    options = {"isolation_level": None, "check_same_thread": False, "timeout": wait}
+    engine = create_engine(
+        URL.create("sqlite", database=file),
+        connect_args=options | ({"factory": FileConnection} if file else {}),
+        hide_parameters=True,
+        **({"max_overflow": -1, "pool_use_lifo": True} if file else {"poolclass": StaticPool}),
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY")
+
+    @event.listens_for(engine, "checkout")
+    def replace_if_closed(connection: sqlite3.Connection, *_: object) -> None:
+        if isinstance(connection, FileConnection) and connection.is_closed:
+            raise DisconnectionError("Closed for a fork.")
+
+    return engine
+
+
+def postgres_url(location: str) -> URL:
+    try:
+        url = make_url(location)
+    except (ArgumentError, ValueError):
+        raise StorageError("The location is not a valid URL. Use postgresql://USER@HOST/DATABASE.") from None
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise StorageError(f'The location must be a folder, "{IN_MEMORY}" or a postgresql:// URL.')
+    # The rest of such a password would be taken for the host, and shown in the driver's errors.
+    if "@" in (url.host or "") or (url.password and "@" in (url.database or "")):
+        raise StorageError("The URL has a second @. In a password, write it as %40.")
+    return url.set(drivername="postgresql+psycopg")
+
+
+def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
+    try:
+        engine = create_engine(
+            url,
+            # The tenant's row lock orders writers; each statement must then see the last one's commit.
+            isolation_level="READ COMMITTED",
+            pool_pre_ping=True,
+            pool_size=pool_size,
+            max_overflow=0,
+            pool_use_lifo=True,
+            pool_timeout=wait,
+            hide_parameters=True,
+        )
+    except ImportError as error:
+        raise StorageError("PostgreSQL needs its driver: install governed-memory[postgres].") from error
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute(f"SET lock_timeout = {milliseconds(wait)}")
+        connection.commit()
+
+    return engine
+
+
+def milliseconds(seconds: float) -> int:
+    return math.ceil(seconds * 1000)
+
+
+def is_lock_timeout(error: BaseException | None) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+    return getattr(error, "sqlstate", None) == _LOCK_NOT_AVAILABLE
+
+
+def surely_undid_commit(error: BaseException | None) -> bool:
+    """After a failed fsync or a lost connection, the commit may have been stored all the same."""
+    code = getattr(error, "sqlite_errorcode", None)
+    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_BUSY)
