@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -89,7 +89,7 @@ def identify(
     is_lone_call = not names
     names = names or [_conversation_of(run, principal)]
     conversation, *within = dict.fromkeys(names)
-    return Caller(
+    caller = Caller(
         principal,
         conversation,
         within=tuple(within),
@@ -101,6 +101,10 @@ def identify(
         outer=(current,) if current else (),
         is_lone_call=is_lone_call,
     )
+    # A run that is nested in another knows nothing yet of what that one has used.
+    others = {site.run for site in sites if site.run and site.run != run}
+    pinned = (replace(caller, pins=other._pins, outer=()) for other in others)
+    return replace(caller, outer=(*caller.outer, *pinned))
 
 
 def _principal(

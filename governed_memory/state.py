@@ -12,7 +12,7 @@ from governed_memory.limits import MAX_STATE_BYTES
 from governed_memory.operations.core import Core
 from governed_memory.operations.requests import Names
 from governed_memory.operations.versions import lapse
-from governed_memory.operations.visit import Caller, Visit, owned, visiting
+from governed_memory.operations.visit import Caller, Visit, existing, owned, visiting
 from governed_memory.twins import async_twin
 
 
@@ -126,6 +126,8 @@ class State:
             call.transaction() as operation,
         ):
             ledger = operation.ledger
+            # For its check of the pins. Clearing is open to a run whose conversation was cleared before.
+            existing(operation, replace(caller, generations=None))
             if conversation := owned(operation, caller.conversation):
                 operation.conversation = conversation.id
                 for review in ledger.reviews.of_conversation(conversation.id):
