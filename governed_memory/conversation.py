@@ -24,6 +24,7 @@ from governed_memory.operations import (
     attesting,
     citing,
     observing,
+    previewing,
     reading,
     removing,
     requests,
@@ -114,6 +115,12 @@ class Conversation:
                 items, lambda item: requests.draft(item, options, self._caller.default_source)
             )
             return call.measurement.returning(writing.write(call, self._caller, drafts))
+
+    def preview_write(self, text: str, **options: Unpack[WriteOptions]) -> Record:
+        """What `write` would return or raise now. Nothing is stored or put up for review, so it has no id."""
+        with self._call("preview_write") as call:
+            draft = requests.draft({"text": text}, options, self._caller.default_source)
+            return previewing.preview(call, self._caller, draft)
 
     def search(
         self,
@@ -429,6 +436,7 @@ class Conversation:
 
     awrite = async_twin(write)
     awrite_many = async_twin(write_many)
+    apreview_write = async_twin(preview_write)
     asearch = async_twin(search)
     acontext = async_twin(context)
     aget = async_twin(get)
