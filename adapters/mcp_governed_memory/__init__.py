@@ -1,0 +1,11 @@
+"""A governed memory as an MCP server, over stdio or streamable HTTP."""
+
+try:
+    import mcp  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("This adapter needs the MCP SDK: install governed-memory[mcp].") from error
+
+from mcp_governed_memory.app import create_app
+from mcp_governed_memory.server import create_server, run_stdio
+
+__all__ = ["create_app", "create_server", "run_stdio"]
