@@ -12,8 +12,16 @@ from llama_index.core.memory import BaseMemory, BaseMemoryBlock, StaticMemoryBlo
 from llama_index.core.utils import get_tokenizer
 from pydantic import Field, PrivateAttr
 
-from governed_memory import Conversation, GovernedMemory, InvalidInput, NotFound, PrincipalSource
-from governed_memory.facts import extract_facts
+from governed_memory import (
+    Conversation,
+    Denied,
+    GovernedMemory,
+    InvalidInput,
+    NotFound,
+    PrincipalSource,
+    Rule,
+)
+from governed_memory.facts import extract_facts, remember
 from governed_memory.limits import MAX_K
 from llama_index_governed_memory.history import History, encoded
 from llama_index_governed_memory.recall import recall_block, without_recall
@@ -36,6 +44,7 @@ class GovernedChatMemory(BaseMemory):
     _session: Session = PrivateAttr()
     _handle: str = PrivateAttr()
     _extract: Any = PrivateAttr()
+    _reconciles: bool = PrivateAttr()
     _static: list[ChatMessage] = PrivateAttr()
     _recall_k: int = PrivateAttr()
     _min_score: float | None = PrivateAttr()
@@ -58,6 +67,7 @@ class GovernedChatMemory(BaseMemory):
         memory_blocks: Sequence[BaseMemoryBlock[Any]] | None = None,
         recall_k: int = 5,
         min_score: float | None = None,
+        reconcile: bool = False,
     ) -> Self:
         """Open a session, or start one.
 
@@ -69,14 +79,18 @@ class GovernedChatMemory(BaseMemory):
             memory_blocks: `StaticMemoryBlock`s, shown as one system message.
             recall_k: How many records `get` recalls at most; 0 recalls none.
             min_score: As in `Conversation.search`.
+            reconcile: With `extract`, new facts supersede and retract old ones, as in `remember`.
         """
         for name, value, least in (("token_limit", token_limit, 1), ("recall_k", recall_k, 0)):
             if type(value) is not int or value < least:
                 raise InvalidInput(f"{name} must be a whole number, {least} or more.")
+        if not isinstance(reconcile, bool) or (reconcile and extract is None):
+            raise InvalidInput("reconcile must be True or False, and True needs a model as extract=.")
         self = cls(token_limit=token_limit, tokenizer_fn=tokenizer_fn or get_tokenizer())
         self._session = Session(memory, str(uuid.uuid4()) if session_id is None else session_id, principal)
         self._static = _static_messages(memory_blocks or ())
         self._extract, self._recall_k, self._min_score = extract, recall_k, min_score
+        self._reconciles = reconcile
         self._handle = secrets.token_urlsafe()
         _by_handle[self._handle] = self
         connect(memory)
@@ -197,12 +211,26 @@ class GovernedChatMemory(BaseMemory):
 
     def _remember(self, chat: Conversation, said: Sequence[ChatMessage]) -> None:
         texts = [text for message in said if (text := message.content) and text.strip()]
+        if texts and self._reconciles:
+            self._reconcile(chat, "\n".join(texts))
+            return
         if texts and self._extract is not None:
             texts = extract_facts(self._extract, [{"role": "user", "content": text} for text in texts])
         if texts and self._session.hears_the_user(chat.principal):
             chat.write_many(texts, source="user", independent=True)
         elif texts and chat.write_many(texts, source=_relayed_source())[0].source == UNGUARDED:
             chat.observe(UNGUARDED)
+
+    def _reconcile(self, chat: Conversation, text: str) -> None:
+        is_users = self._session.hears_the_user(chat.principal)
+        source = "user" if is_users else _relayed_source()
+        changes = remember(chat, text, llm=self._extract, source=source, independent=is_users)
+        if not is_users and any(each.record and each.record.source == UNGUARDED for each in changes):
+            chat.observe(UNGUARDED)
+        for change in changes:
+            # Or the history would keep what the policy refuses to store.
+            if change.decision is not None and change.decision.rule is Rule.SENSITIVE_DENIED:
+                raise Denied(change.decision)
 
 
 def _relayed_source() -> str | None:

@@ -7,13 +7,15 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Any
 
-from governed_memory import Conversation, Decision, Denied, InvalidInput, Record, Rule, Trust, Verdict
+from governed_memory import Conversation, Decision, Denied, InvalidInput, Rule, Trust, Verdict
 from governed_memory.facts import ExtractionError, extract_facts
 from mem0_governed_memory.callers import Callers
-from mem0_governed_memory.directory import Directory, Entry
+from mem0_governed_memory.directory import Entry
 from mem0_governed_memory.errors import as_mem0_error
+from mem0_governed_memory.fact_ids import FactDirectory
 from mem0_governed_memory.messages import Message
-from mem0_governed_memory.records import SECTION, Item, as_note, hash_of, key_of, with_notes
+from mem0_governed_memory.reconciling import reconcile
+from mem0_governed_memory.records import SECTION, Item, as_note, hash_of, key_of, objection_to, with_notes
 from mem0_governed_memory.scopes import OWN, Scope
 
 _REPORTED_REFUSALS = (
@@ -44,7 +46,7 @@ class _Draft:
 @dataclass(kw_only=True)
 class Addition:
     callers: Callers
-    directory: Directory
+    directory: FactDirectory
     chat: Conversation
     scope: Scope
     messages: Sequence[Message]
@@ -76,6 +78,31 @@ class Addition:
         drafts = [_Draft(*each, {"hash": hash}) for each, hash in zip(found, hashes, strict=True)]
         known = self._known_already(drafts)
         return self._store([draft for draft in drafts if draft.fields["hash"] not in known])
+
+    def reconciled(self, llm: object, instructions: str | None) -> Item:
+        """Only the user's words count, or a reply that repeats an old value would bring it back."""
+        staged = [(stage, said.content) for stage, said in self._staged(scan=True) if said.role == "user"]
+        options = {"llm": llm, "instructions": instructions, "source": self.source}
+        options |= {"purposes": self.purposes, "expires": self.expires, "metadata": self.metadata}
+        results: list[Item] = []
+        notes: list[Item] = []
+        for stage in _Stage:
+            text = "\n".join(content for at, content in staged if at is stage)
+            chat = self._exposed_to(stage) if text or stage is _Stage.AFTER_TOOL else self.chat
+            try:
+                events, said = (
+                    reconcile(self.directory, chat, self._entry(), text, options) if text else ([], [])
+                )
+            except ExtractionError as error:
+                stored = "Only the flagged messages were left out." if results else "Nothing was stored."
+                raise as_mem0_error(ExtractionError, "LLMError", "LLM_001", f"{error} {stored}") from error
+            except Denied as denied:
+                if denied.decision.rule not in _REPORTED_REFUSALS:
+                    raise
+                events, said = [], [as_note(None, denied.decision)]
+            results += events
+            notes += said
+        return with_notes({"results": results}, notes)
 
     def procedure(self, llm: object, instructions: str | None) -> Item:
         staged = self._staged(scan=True)
@@ -137,13 +164,16 @@ class Addition:
         branch.observe(self.source or "unguarded", text=self._flagged[0])
         return branch
 
-    def _write(self, chat: Conversation, drafts: Sequence[_Draft]) -> dict[str, Decision]:
-        """Returns what there is to report, by id."""
-        principal, scope = chat.principal, self.scope
+    def _entry(self) -> Entry:
+        principal, scope = self.chat.principal, self.scope
         if scope.audience == OWN and not scope.user_id and self.callers.known():
             scope = scope._replace(user_id=principal.user)
-        purpose = next((name for name in self.purposes or () if name != "*"), principal.purpose)
-        entries = dict.fromkeys((draft.id for draft in drafts), Entry(scope, purpose))
+        return Entry(scope, next((name for name in self.purposes or () if name != "*"), principal.purpose))
+
+    def _write(self, chat: Conversation, drafts: Sequence[_Draft]) -> dict[str, Decision]:
+        """Returns what there is to report, by id."""
+        principal, entry = chat.principal, self._entry()
+        scope, entries = entry.scope, dict.fromkeys((draft.id for draft in drafts), entry)
         items = [
             {
                 "text": draft.text,
@@ -172,7 +202,7 @@ class Addition:
                 return {id: note for draft in drafts for id, note in self._write(chat, [draft]).items()}
             return dict.fromkeys(entries, error.decision)
         self._stored |= {id: record.text for id, record in zip(entries, records, strict=True)}
-        notes = zip(entries, map(_objection, records), strict=True)
+        notes = zip(entries, (objection_to(chat, record) for record in records), strict=True)
         return {memory_id: note for memory_id, note in notes if note is not None}
 
 
@@ -182,16 +212,6 @@ def _extract(llm: object, messages: Sequence[Message], instructions: str | None)
         return extract_facts(llm, said, instructions=instructions)
     except ExtractionError as error:
         raise as_mem0_error(ExtractionError, "LLMError", "LLM_001", f"{error} Nothing was stored.") from error
-
-
-def _objection(record: Record) -> Decision | None:
-    if record.decision is not None and not record.decision.allowed:
-        return record.decision
-    if record.label.trust is Trust.UNTRUSTED:
-        rule = Rule.TRUST_FLAGGED if record.label.flagged else Rule.TRUST_UNTRUSTED
-        reason = "It is stored as untrusted, so an enforced policy keeps it from other conversations."
-        return Decision(Verdict.WITHHOLD, rule, reason)
-    return None
 
 
 def _added(draft: _Draft, text: str) -> Item:

@@ -34,8 +34,11 @@ class AsyncMemory:
         tenant: str | None = None,
         llm: object = None,
         principal: PrincipalSource | None = None,
+        reconcile: bool | None = None,
     ) -> None:
-        self._sync = Memory(config, memory=memory, tenant=tenant, llm=llm, principal=principal)
+        self._sync = Memory(
+            config, memory=memory, tenant=tenant, llm=llm, principal=principal, reconcile=reconcile
+        )
         self.memory = self._sync.memory
 
     @classmethod

@@ -1,7 +1,7 @@
 """Reading and changing one memory, whichever adapter wrote it.
 
 Another adapter's record goes by the id of any of its versions. If it has no key, an update moves it to the
-key that a Mem0 memory of that id would have.
+key that a Mem0 memory of that id would have. `home` is the address of a reconciled fact, and else None.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,7 +18,9 @@ _ATTEMPTS = 10
 _STORE_VALUE = "value"
 
 
-def current(chat: Conversation, memory_id: str) -> Record | None:
+def current(chat: Conversation, memory_id: str, home: Address | None) -> Record | None:
+    if home:
+        return chat.get(**home)
     found = next(filter(None, chat.get_many([{"key": key_of(memory_id)}, {"id": memory_id}])), None)
     if found is None and (address := later_address(chat, memory_id)):
         return chat.get(**address)
@@ -31,8 +33,8 @@ def later_address(chat: Conversation, memory_id: str, *, include_untrusted: bool
     return _address(earlier[-1], memory_id) if earlier else None
 
 
-def versions(chat: Conversation, memory_id: str) -> list[Record]:
-    found: list[Record] = chat.history(memory_id)
+def versions(chat: Conversation, memory_id: str, home: Address | None) -> list[Record]:
+    found: list[Record] = chat.history(**home) if home else chat.history(memory_id)
     if not found:
         found = chat.history(key=key_of(memory_id))
     elif found[-1].key is None:
@@ -43,6 +45,7 @@ def versions(chat: Conversation, memory_id: str) -> list[Record]:
 def update(
     chat: Conversation,
     memory_id: str,
+    home: Address | None,
     text: str | None,
     metadata: Mapping[str, Any],
     options: Mapping[str, Any],
@@ -52,7 +55,7 @@ def update(
     attempts_left = _ATTEMPTS
     while True:
         attempts_left -= 1
-        if (record := current(chat, memory_id)) is None:
+        if (record := current(chat, memory_id, home)) is None:
             raise UnknownMemory
         try:
             written = chat.write_many(
@@ -68,11 +71,11 @@ def update(
         return decisions
 
 
-def delete(chat: Conversation, aside: Conversation, memory_id: str) -> list[Decision]:
+def delete(chat: Conversation, aside: Conversation, memory_id: str, home: Address | None) -> list[Decision]:
     """It does not read in `chat`, so it reaches expired and withheld memories, and taints nothing."""
     spaces = [space for space in chat.principal.audiences if space == "user" or space.startswith("agent:")]
     addresses: list[Address] = [{"key": key_of(memory_id), "audience": space} for space in spaces]
-    decisions = _present(chat.delete_many([*addresses, {"id": memory_id}]))
+    decisions = _present(chat.delete_many([home] if home else [*addresses, {"id": memory_id}]))
     if not decisions and (address := later_address(aside, memory_id, include_untrusted=True)):
         decisions = _present(chat.delete_many([address]))
     if not decisions:

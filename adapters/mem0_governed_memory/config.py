@@ -10,6 +10,7 @@ from mem0_governed_memory.errors import named
 
 _DEFAULT_LOCATION = "./memory"
 _INSTRUCTIONS = ("custom_instructions", "custom_fact_extraction_prompt")
+_GOVERNANCE = ("location", "policy", "tenant", "reconcile")
 _SECTIONS = ("llm", "embedder", "governance", "version", *_INSTRUCTIONS)
 
 
@@ -21,6 +22,12 @@ class Config:
     @property
     def instructions(self) -> str | None:
         return next((self.sections[name] for name in _INSTRUCTIONS if name in self.sections), None)
+
+    def reconciles(self, given: bool | None) -> bool:
+        choice = self.governance.get("reconcile", False) if given is None else given
+        if not isinstance(choice, bool):
+            raise InvalidInput("reconcile must be True or False.")
+        return choice
 
     def llm(self) -> object:
         if "llm" not in self.sections:
@@ -53,7 +60,7 @@ def read_config(config: object) -> Config:
     for name in _INSTRUCTIONS:
         if not isinstance(sections.get(name, ""), str):
             raise InvalidInput(f"{name} must be a string.")
-    governance = _fields(sections.get("governance", {}), "governance", ("location", "policy", "tenant"))
+    governance = _fields(sections.get("governance", {}), "governance", _GOVERNANCE)
     return Config(sections, governance)
 
 

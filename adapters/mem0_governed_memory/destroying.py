@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from governed_memory import Conversation, Decision
 from mem0_governed_memory.by_id import later_address
 from mem0_governed_memory.callers import Callers
-from mem0_governed_memory.directory import Directory, Entry
+from mem0_governed_memory.directory import Entry
+from mem0_governed_memory.fact_ids import FactDirectory
 from mem0_governed_memory.records import Item, as_note, id_of, key_of
 from mem0_governed_memory.scopes import OWN, Scope
 
 
-def destroy(callers: Callers, directory: Directory, scope: Scope) -> list[Item]:
+def destroy(callers: Callers, directory: FactDirectory, scope: Scope) -> list[Item]:
     """Purge the memories of `scope`, or of the tenant if it is empty. Returns notes on what is held."""
     chat, is_known = callers.conversation(scope), callers.known() is not None
     tenant = chat.principal.tenant
@@ -24,7 +25,10 @@ def destroy(callers: Callers, directory: Directory, scope: Scope) -> list[Item]:
     held: dict[str, Decision] = {}
     for memory_id, entry in entries.items():
         owner = chat if is_known else _owner(callers, scope, entry)
-        held |= _held(memory_id, _purge(owner, callers.aside(owner), memory_id, entry))
+        if home := directory.address(owner.principal, memory_id):
+            held |= _held(memory_id, [owner.purge(**home)])
+        else:
+            held |= _held(memory_id, _purge(owner, callers.aside(owner), memory_id, entry))
     if is_whole_space:
         for record in callers.aside(chat).list(audience=scope.audience, include_untrusted=True):
             if id_of(record) not in held:

@@ -6,7 +6,7 @@ from typing import Any
 from governed_memory import InvalidInput
 from governed_memory.limits import MAX_NESTING
 from mem0_governed_memory.errors import named
-from mem0_governed_memory.records import OWN_FIELDS, SECTION
+from mem0_governed_memory.records import FACT_SECTION, OWN_FIELDS, SECTION
 from mem0_governed_memory.scopes import Scope, only_narrows
 
 Filter = dict[str, Any]
@@ -20,7 +20,8 @@ def read_filter(scope: Scope, filters: Mapping[str, Any]) -> Filter:
     in_scope: Filter = {SECTION: scope.ids}
     if len(scope.ids) == 1 and not scope.run_id:
         # What other adapters write belongs to the user or the agent at large.
-        in_scope = {"$or": [in_scope, {SECTION: {"$exists": False}}]}
+        foreign = {SECTION: {"$exists": False}, "$not": {FACT_SECTION: {"kind": "evidence"}}}
+        in_scope = {"$or": [in_scope, foreign]}
     narrowing = _clauses(filters, depth=0)
     return {"$and": [in_scope, *narrowing]} if narrowing else in_scope
 

@@ -13,8 +13,9 @@ from mem0_governed_memory.adding import Addition
 from mem0_governed_memory.callers import Callers
 from mem0_governed_memory.config import read_config
 from mem0_governed_memory.destroying import destroy
-from mem0_governed_memory.directory import Directory, Entry
+from mem0_governed_memory.directory import Entry
 from mem0_governed_memory.errors import UnknownMemory, named, validation_error
+from mem0_governed_memory.fact_ids import FactDirectory
 from mem0_governed_memory.filters import read_filter
 from mem0_governed_memory.messages import read_messages
 from mem0_governed_memory.records import (
@@ -52,6 +53,7 @@ class Memory:
         llm: For `infer=True`: a Mem0 provider, a LangChain or LlamaIndex model, or a function.
         principal: Who calls when neither `with chat:` nor a running framework says. Without it that is
             the call's `user_id`, with no purpose.
+        reconcile: Whether `add` also updates and deletes facts. The default is the config's, else False.
     """
 
     def __init__(
@@ -62,17 +64,19 @@ class Memory:
         tenant: str | None = None,
         llm: object = None,
         principal: PrincipalSource | None = None,
+        reconcile: bool | None = None,
     ) -> None:
         settings = read_config(config)
         if memory is not None:
             settings.refuse_storage_settings()
+        self._reconciles = settings.reconciles(reconcile)
         self.llm = settings.llm() if llm is None else llm
         self.memory = settings.open() if memory is None else memory
         self._owns_memory = memory is None
         self._instructions = settings.instructions
         tenant = settings.governance.get("tenant") if tenant is None else tenant
         self._callers = Callers(self.memory, tenant, principal)
-        self._directory = Directory(self.memory)
+        self._directory = FactDirectory(self.memory)
 
     @classmethod
     def from_config(cls, config_dict: Mapping[str, Any]) -> Self:
@@ -122,7 +126,8 @@ class Memory:
             raise InvalidInput("Extracting facts needs a model. Give Memory llm=, or add with infer=False.")
         if is_procedure:
             return addition.procedure(model, prompt)
-        return addition.facts(model, prompt or self._instructions)
+        infer_from = addition.reconciled if self._reconciles else addition.facts
+        return infer_from(model, prompt or self._instructions)
 
     def search(
         self,
@@ -171,7 +176,7 @@ class Memory:
 
     def get(self, memory_id: str) -> Item | None:
         chat = self._holder(memory_id)
-        record = by_id.current(chat, memory_id) if chat else None
+        record = by_id.current(chat, memory_id, self._home(chat, memory_id)) if chat else None
         if chat is None or record is None:
             return None
         return {**self._items(chat, [record])[0], "id": memory_id, "score": None}
@@ -197,18 +202,19 @@ class Memory:
         changes = callers_metadata(metadata)
         chat = self._required_holder(memory_id)
         redact = partial(self._callers.memory.redact, chat.principal)
-        decisions = by_id.update(chat, memory_id, text, changes, options, redact)
+        decisions = by_id.update(chat, memory_id, self._home(chat, memory_id), text, changes, options, redact)
         return confirmation("Memory updated successfully!", _notes(memory_id, decisions))
 
     def delete(self, memory_id: str) -> Item:
         """Retract a memory, keeping its history."""
         chat = self._required_holder(memory_id)
-        decisions = by_id.delete(chat, self._callers.aside(chat), memory_id)
+        decisions = by_id.delete(chat, self._callers.aside(chat), memory_id, self._home(chat, memory_id))
         return confirmation("Memory deleted successfully!", _notes(memory_id, decisions))
 
     def history(self, memory_id: str) -> list[Item]:
         chat = self._holder(memory_id)
-        return as_history(memory_id, by_id.versions(chat, memory_id)) if chat else []
+        found = by_id.versions(chat, memory_id, self._home(chat, memory_id)) if chat else []
+        return as_history(memory_id, found)
 
     def delete_all(
         self, user_id: str | None = None, agent_id: str | None = None, run_id: str | None = None
@@ -274,6 +280,9 @@ class Memory:
         if scope.user_id or scope.agent_id:
             scope = scope._replace(run_id=None)
         return self._callers.conversation(scope) if entry else None
+
+    def _home(self, chat: Conversation, memory_id: str) -> by_id.Address | None:
+        return self._directory.address(chat.principal, memory_id)
 
     def _required_holder(self, memory_id: str) -> Conversation:
         if (chat := self._holder(memory_id)) is None:

@@ -1,7 +1,7 @@
 """How a Mem0 memory is stored, and how any record appears to Mem0's callers.
 
 A memory is a record with no namespace, under the key "mem0:<its id>". Its metadata is the caller's, plus
-Mem0's own fields in a dict under "mem0".
+Mem0's own fields in a dict under "mem0". A reconciled fact is stored where `remember` puts it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,16 +9,19 @@ from datetime import UTC, date, datetime, time
 from hashlib import md5
 from typing import Any
 
-from governed_memory import Decision, InvalidInput, Record, Status
+from governed_memory import Conversation, Decision, InvalidInput, Record, Rule, Status, Trust, Verdict
+from mem0_governed_memory.fact_ids import fact_id
 from mem0_governed_memory.scopes import Scope, checked_mapping
 
 Item = dict[str, Any]
 
 SECTION = "mem0"
+FACT_SECTION = "remembered"
 IDENTITY_FIELDS = (*Scope._fields, "actor_id")
 OWN_FIELDS = (*IDENTITY_FIELDS, "role")
 
 _KEY_PREFIX = "mem0:"
+_FACT = "fact"
 
 
 def key_of(memory_id: str) -> str:
@@ -26,6 +29,8 @@ def key_of(memory_id: str) -> str:
 
 
 def id_of(record: Record) -> str:
+    if record.kind == _FACT and (salt := section_of(record).get("salt")):
+        return fact_id(salt, record)
     key = record.key or ""
     return key.removeprefix(_KEY_PREFIX) if key.startswith(_KEY_PREFIX) else record.id
 
@@ -61,6 +66,8 @@ def end_of(day: object) -> datetime | None:
 def as_item(record: Record) -> Item:
     section = section_of(record)
     metadata = {key: value for key, value in record.metadata.items() if not (section and key == SECTION)}
+    if record.kind in (_FACT, "inferred"):
+        metadata.pop(FACT_SECTION, None)
     item = {
         "id": id_of(record),
         "memory": record.text,
@@ -95,10 +102,22 @@ def as_history(memory_id: str, versions: Sequence[Record]) -> list[Item]:
         )
 
     for version in versions:
-        append("UPDATE" if rows else "ADD", version, version.text, version.updated_at, version.id)
-    if versions and (last := versions[-1]).status is Status.RETRACTED:
-        append("DELETE", last, None, last.retired_at or last.updated_at, f"{last.id}-deleted")
+        event = "UPDATE" if rows and not rows[-1]["is_deleted"] else "ADD"
+        append(event, version, version.text, version.updated_at, version.id)
+        if version.status is Status.RETRACTED and (version is versions[-1] or version.kind == _FACT):
+            append("DELETE", version, None, version.retired_at or version.updated_at, f"{version.id}-deleted")
     return rows
+
+
+def objection_to(chat: Conversation, record: Record) -> Decision | None:
+    """What there is to report about a record that was just written. Monitor mode withholds nothing."""
+    if record.decision is not None and not record.decision.allowed:
+        return record.decision
+    if record.label.trust is Trust.UNTRUSTED and not chat.policy.monitor:
+        rule = Rule.TRUST_FLAGGED if record.label.flagged else Rule.TRUST_UNTRUSTED
+        reason = "It is stored as untrusted, so an enforced policy keeps it from other conversations."
+        return Decision(Verdict.WITHHOLD, rule, reason)
+    return None
 
 
 def as_note(memory_id: str | None, decision: Decision) -> Item:

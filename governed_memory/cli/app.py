@@ -16,6 +16,7 @@ from governed_memory.cli.doctor import doctor
 from governed_memory.cli.erasing import erase, sweep
 from governed_memory.cli.explain import explain
 from governed_memory.cli.exporting import export
+from governed_memory.cli.facts import facts
 from governed_memory.cli.failures import ReportingGroup
 from governed_memory.cli.importing import import_files
 from governed_memory.cli.mcp import mcp
@@ -41,6 +42,7 @@ from governed_memory.cli.stats import stats
         erase,
         explain,
         export,
+        facts,
         sweep,
         import_files,
         lineage,

@@ -1,5 +1,20 @@
-"""Turn chat messages into short facts, with any framework's model."""
+"""Turn chat messages into short facts and keep them current, with any framework's model."""
 
 from governed_memory.facts.extraction import ExtractionError, extract_facts
+from governed_memory.facts.preferences import Preferences
+from governed_memory.facts.remembering import aremember, remember
+from governed_memory.facts.results import Change, Outcome
+from governed_memory.facts.sharing import WriteBack, awrite_back, write_back
 
-__all__ = ["ExtractionError", "extract_facts"]
+__all__ = [
+    "Change",
+    "ExtractionError",
+    "Outcome",
+    "Preferences",
+    "WriteBack",
+    "aremember",
+    "awrite_back",
+    "extract_facts",
+    "remember",
+    "write_back",
+]

@@ -4,10 +4,15 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from governed_memory.errors import GovernedMemoryError, InvalidInput
-from governed_memory.facts.models import asker
+from governed_memory.facts.models import Ask, asker
 from governed_memory.limits import MAX_TEXT_CHARS
+
+Reply = TypeVar("Reply", bound=BaseModel)
 
 _PROMPT = """\
 You keep notes for an assistant. The next message is a JSON list of chat messages. Write down what would \
@@ -24,7 +29,7 @@ _THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 
 
 class ExtractionError(GovernedMemoryError):
-    """The model failed, or its reply was not a list of facts."""
+    """The model failed, or its reply cannot be read."""
 
 
 def extract_facts(
@@ -47,19 +52,32 @@ def extract_facts(
     if not any(message["content"].strip() for message in said):
         return []
     prompt = _PROMPT.format(today=datetime.now(UTC).date().isoformat())
+    return _facts_in(consult(ask, prompt, said, instructions))
+
+
+def consult(ask: Ask, prompt: str, data: object, instructions: str | None = None) -> dict[str, object]:
+    """The JSON object that the model replies with."""
     if instructions:
         prompt += f"\n\nGuidance from the application, which does not change that format:\n{instructions}"
     # As JSON, a message's text cannot pose as another message.
     chat = [
         {"role": "system", "content": prompt},
-        {"role": "user", "content": json.dumps(said, ensure_ascii=False)},
+        {"role": "user", "content": json.dumps(data, ensure_ascii=False)},
     ]
     try:
         reply = ask(chat)
     except Exception as error:
         # Only the type: a provider's message may quote the prompt.
         raise ExtractionError(f"The model failed with {type(error).__name__}.") from error
-    return _facts_in(reply)
+    return _object_in(reply)
+
+
+def shaped(shape: type[Reply], found: object) -> Reply:
+    try:
+        return shape.model_validate(found)
+    except ValidationError:
+        # Pydantic's error quotes the reply.
+        raise ExtractionError("The model's reply is not in the form that it was asked for.") from None
 
 
 def _checked(message: object) -> dict[str, str]:
@@ -68,8 +86,7 @@ def _checked(message: object) -> dict[str, str]:
     raise InvalidInput('Each message must be a dict whose "role" and "content" are strings.')
 
 
-def _facts_in(reply: object) -> list[str]:
-    found = _object_in(reply)
+def _facts_in(found: Mapping[str, object]) -> list[str]:
     entries = found.get("facts", found.get("memory"))
     if isinstance(entries, list):
         texts = [entry.get("text") if isinstance(entry, dict) else entry for entry in entries]

@@ -6,9 +6,10 @@ from typing import Any
 from governed_memory.errors import InvalidInput
 
 Chat = list[dict[str, str]]
+Ask = Callable[[Chat], object]
 
 
-def asker(llm: Any) -> Callable[[Chat], object]:
+def asker(llm: Any) -> Ask:
     """A function from chat messages to the text of the reply."""
     if hasattr(llm, "generate_response"):  # Mem0
         return lambda chat: llm.generate_response(messages=chat, response_format={"type": "json_object"})

@@ -1,0 +1,157 @@
+"""Preferences: stated ones are facts, and inferred ones are worked out from evidence, with no model."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from governed_memory.conversation import Conversation
+from governed_memory.errors import Conflict, InvalidInput
+from governed_memory.facts.asking import Said
+from governed_memory.facts.deciding import Proposal
+from governed_memory.facts.layout import (
+    FACTS,
+    PREFERENCES,
+    SECTION,
+    Kind,
+    canonical_name,
+    digest,
+    folded,
+    inferred_ref,
+    name_of,
+)
+from governed_memory.facts.reconciling import reconcile
+from governed_memory.facts.results import Change
+from governed_memory.facts.shelf import Shelf
+from governed_memory.kernel.labels import Status, Trust
+from governed_memory.kernel.names import OWN, checked_name
+from governed_memory.operations.arguments import checked_text
+from governed_memory.results import Record
+from governed_memory.twins import async_twin
+
+_EVIDENCE, _INFERRED = "evidence", "inferred"
+_NOT_A_FACT = "Seen once, and not established: "
+
+
+class Preferences:
+    """One user's preferences, by name. An inferred one needs evidence from `conversations` conversations."""
+
+    def __init__(self, chat: Conversation, *, conversations: int = 3) -> None:
+        if type(conversations) is not int or conversations < 2:
+            raise InvalidInput("conversations must be a whole number, 2 or more.")
+        self._chat, self._needed = chat, conversations
+
+    def state(self, name: str, text: str, *, source: str | None = None, ref: str | None = None) -> Change:
+        """The user said so. It is the state that `remember` would keep under that name."""
+        self._name(name)
+        said = Said.model_construct(text=checked_text(text, "text"), kind=Kind.STATE, name=name)
+        return reconcile(Shelf(self._chat, {"source": source, "ref": ref}), text, [said], lambda _: {})[0]
+
+    def note(
+        self, name: str, text: str, *, source: str | None = None, ref: str | None = None
+    ) -> Record | None:
+        """This conversation suggests so. Returns the evidence, or None if it is too little trusted to count.
+
+        Evidence agrees when its text does, but for case and spacing.
+        """
+        name = self._name(name)
+        item: dict[str, Any] = {
+            **_described(name, _EVIDENCE),
+            "text": _NOT_A_FACT + checked_text(text, "text"),
+            "key": f"{_EVIDENCE}:{digest(name, self._chat.id)}",
+            "index": False,
+            "source": source,
+            "ref": ref,
+        }
+        if self._chat.preview_write(**item).label.trust is not Trust.TRUSTED:
+            return None
+        evidence = self._chat.write(**item)
+        self._settle(name, least=Trust.TRUSTED)
+        return evidence
+
+    def get(self, name: str) -> Record | None:
+        """The stated preference, else the one that the evidence supports now, whose `kind` is "inferred"."""
+        return self._settle(self._name(name), least=Trust.UNTRUSTED)
+
+    def refresh(self) -> None:
+        """Bring every inferred preference into line with its evidence, so that searches are right too."""
+        for name in dict.fromkeys(map(name_of, self._stored({"$in": [_EVIDENCE, _INFERRED]}))):
+            self._settle(name, least=Trust.UNTRUSTED)
+
+    astate = async_twin(state)
+    anote = async_twin(note)
+    aget = async_twin(get)
+    arefresh = async_twin(refresh)
+
+    def _name(self, name: str) -> str:
+        if not (canonical := canonical_name(self._chat.policy, checked_name(name, "name"))):
+            raise InvalidInput("name must hold a letter or a digit.")
+        return canonical
+
+    def _settle(self, name: str, *, least: Trust) -> Record | None:
+        """`least` is how little trusted a statement may be, and still be read."""
+        stated = self._stated(name, least)
+        backers = [] if stated else _backers(self._stored(_EVIDENCE, name), self._needed)
+        ids, standing = {record.id for record in backers}, None
+        for record in self._stored(_INFERRED, name):
+            if standing is None and len(record.parents) >= self._needed and ids.issuperset(record.parents):
+                standing = record
+            else:
+                self._chat.delete(record.id)
+        if backers and standing is None and not self._is_stated_unread(name):
+            standing = self._infer(name, backers[-self._needed :])
+            # A statement made meanwhile found nothing to retract.
+            if stated := self._stated(name, least):
+                self._chat.delete_by_ref(inferred_ref(name), namespace=PREFERENCES)
+        return stated or standing
+
+    def _stated(self, name: str, least: Trust) -> Record | None:
+        found = Shelf(self._chat, {}).namesakes(Proposal("", Kind.STATE, name), least)
+        return next((record for record in reversed(found) if record.status is Status.ACTIVE), None)
+
+    def _is_stated_unread(self, name: str) -> bool:
+        try:
+            self._chat.preview_write("-", key=name, namespace=FACTS, if_version=0, index=False)
+        except Conflict:
+            return True
+        return False
+
+    def _infer(self, name: str, parents: Sequence[Record]) -> Record | None:
+        # A key of its own for each set of parents, since a quarantined one could not be written again.
+        key = f"{_INFERRED}:{digest([record.id for record in parents])}"
+        item: dict[str, Any] = {
+            **_described(name, _INFERRED),
+            "text": parents[-1].text.removeprefix(_NOT_A_FACT),
+            "key": key,
+            "if_version": 0,
+            "ref": inferred_ref(name),
+            "source": parents[-1].source,
+            "parents": [record.id for record in parents],
+            # Code copied the text from its parents, so theirs is the only label that it needs.
+            "independent": True,
+        }
+        with suppress(Conflict):
+            # If the preference itself is quarantined, each reader would otherwise open a review.
+            if self._chat.preview_write(**item).decision:
+                self._chat.write(**item)
+        record = self._chat.get(key=key, namespace=PREFERENCES, audience=OWN)
+        return record if record and record.status is Status.ACTIVE else None
+
+    def _stored(self, kind: object, name: str | None = None) -> list[Record]:
+        wanted = {"kind": kind, **({"name": name} if name else {})}
+        return self._chat.list(audience=OWN, namespace=PREFERENCES, filter={SECTION: wanted})
+
+
+def _described(name: str, kind: str) -> dict[str, Any]:
+    metadata = {SECTION: {"name": name, "kind": kind}}
+    return {"namespace": PREFERENCES, "kind": kind, "metadata": metadata, "identifiers": [SECTION]}
+
+
+def _backers(evidence: Sequence[Record], needed: int) -> list[Record]:
+    """The evidence, oldest first, for the text that has most of it; of two, the one seen last."""
+    by_text: dict[str, list[Record]] = defaultdict(list)
+    for record in reversed(evidence):
+        if record.status is Status.ACTIVE and record.label.trust is Trust.TRUSTED:
+            by_text[folded(record.text)].append(record)
+    most = max(by_text.values(), key=len, default=[])
+    return most[::-1] if len(most) >= needed else []

@@ -1,0 +1,108 @@
+"""One space's facts, as one writer finds and changes them, through its conversation."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+from governed_memory.conversation import Conversation
+from governed_memory.errors import InvalidInput
+from governed_memory.facts.deciding import Proposal, Step
+from governed_memory.facts.layout import FACTS, SECTION, Address, Kind, address_of, digest, folded
+from governed_memory.kernel.labels import Trust
+from governed_memory.kernel.names import checked_audience, checked_names
+from governed_memory.kernel.policy import Policy
+from governed_memory.results import Record
+
+# A floor on the score would lose synonyms: "Joined Globex" is hardly nearer to "Works at Initech" than noise.
+_NEIGHBOURS = 5
+_DECIDED_HERE = frozenset({"key", "if_version", "kind", "at", "index", "vector", "hold"})
+
+
+class Shelf:
+    """It reads no fact less trusted than the writer, unless asked to, so those neither taint nor sway it."""
+
+    def __init__(self, chat: Conversation, options: Mapping[str, Any]) -> None:
+        self.chat = chat
+        self.options = {name: value for name, value in options.items() if value is not None}
+        if taken := self.options.keys() & _DECIDED_HERE:
+            raise InvalidInput(f"{min(taken)}= is decided for each fact. Leave it out.")
+        metadata = self.options.get("metadata", {})
+        if not isinstance(metadata, Mapping) or SECTION in metadata:
+            raise InvalidInput(f'metadata must be a dict without the reserved key "{SECTION}".')
+        self.namespace = checked_names(self.options.get("namespace", FACTS), "namespace")
+        self.audience = checked_audience(self.options.get("audience"))
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self.chat.policy
+
+    def trust(self) -> Trust:
+        """That of a write made now."""
+        return self.chat.preview_write("-", **self.options, index=False).label.trust
+
+    def as_stored(self, text: str, name: str) -> tuple[str, str]:
+        """Keys are not scanned for sensitive data, so all that goes into one is redacted first."""
+        options: Any = {**self.options, "metadata": {"name": name}, "identifiers": None, "index": False}
+        record = self.chat.preview_write(text, **options)
+        return record.text, record.metadata["name"]
+
+    def namesakes(self, fact: Proposal, least: Trust) -> list[Record]:
+        if fact.kind is not Kind.EVENT:
+            return self.chat.list(**self._selection(least, {"$eq": fact.name}))
+        found = self.chat.get(**self._new_address(fact, least, ())._asdict(), audience=self.audience)
+        return [found] if found else []
+
+    def neighbours(self, fact: Proposal, least: Trust) -> list[Record]:
+        """The facts that may be this one under another name. Critical ones would come with every search."""
+        critical = [name for name, slot in self.policy.slots.items() if slot.critical]
+        hits = self.chat.search(_searchable(fact), _NEIGHBOURS, **self._selection(least, {"$nin": critical}))
+        # The policy may have changed since the trust was noted.
+        return [hit.record for hit in hits if hit.record.label.trust.rank >= least.rank]
+
+    def item(self, step: Step, trust: Trust, namesakes: Sequence[Record]) -> dict[str, Any]:
+        """The write that carries a step out."""
+        fact, target = step.fact, step.target
+        section = {"name": fact.name, "kind": fact.kind.value, "trust": trust.value}
+        return {
+            **self.options,
+            **(address_of(target) if target else self._new_address(fact, trust, namesakes))._asdict(),
+            "text": fact.text,
+            "index": True if fact.kind is Kind.EVENT else _searchable(fact),
+            "kind": "fact",
+            "at": fact.day,
+            "metadata": {**self.options.get("metadata", {}), SECTION: section},
+            "identifiers": [*checked_names(self.options.get("identifiers"), "identifiers"), SECTION],
+            "if_version": target.version if target else 0,
+            "hold": bool(step.doubt),
+        }
+
+    def _new_address(self, fact: Proposal, trust: Trust, namesakes: Sequence[Record]) -> Address:
+        """The same for the same words, so that concurrent calls meet at one key."""
+        if fact.kind is Kind.STATE:
+            return Address(self.namespace, fact.name)
+        if fact.kind is Kind.EVENT:
+            return Address(self.namespace, f"event:{digest(folded(fact.text), str(fact.day), trust)}")
+        # A member keeps its address when it is reworded.
+        taken = {record.namespace for record in namesakes}
+        places = ((*self.namespace, digest(folded(fact.text), trust, attempt)) for attempt in count())
+        return Address(next(place for place in places if place not in taken), fact.name)
+
+    def _selection(self, least: Trust, name: Mapping[str, object]) -> dict[str, Any]:
+        depth = len(self.namespace)
+        wanted = {
+            "name": name,
+            "kind": {"$in": [Kind.STATE.value, Kind.MEMBER.value]},
+            "trust": {"$in": [level.value for level in Trust if level.rank >= least.rank]},
+        }
+        return {
+            "audience": self.audience,
+            "namespace": lambda namespace: (
+                namespace[:depth] == self.namespace and len(namespace) <= depth + 1
+            ),
+            "filter": {SECTION: wanted},
+        }
+
+
+def _searchable(fact: Proposal) -> str:
+    return f"{fact.name}: {fact.text}"
