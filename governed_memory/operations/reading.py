@@ -116,7 +116,7 @@ def get(call: Call, caller: Caller, scope: Scope, addresses: Sequence[Address]) 
         shown = {record.id: record for record in hand_over(visit, scope, filter(None, found), objections)}
         answers = zip(addresses, found, strict=True)
         return Results(
-            (record and _as_asked(shown[record.id], address) for address, record in answers),
+            (_as_asked(shown[record.id], address) if record else None for address, record in answers),
             objections.totals,
         )
 

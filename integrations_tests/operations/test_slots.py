@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from governed_memory import Denied, Policy, PolicyError, load_policy
+from governed_memory.operations.searching import Search
 from integrations_tests.support import BOB, DANA, JANE, texts
 from langgraph_governed_memory import GovernedStore
 
@@ -183,17 +184,15 @@ def test_critical_slots_over_their_budget_are_an_error(chat):
 
 def test_a_critical_slot_that_keeps_changing_during_a_search_is_still_returned(open_memory, monkeypatch):
     memory = open_memory({"slots": SLOTS}, exact_below=0)
-    writer, changes = memory.conversation(JANE), iter(["two", "three"])
+    writer, values, propose = memory.conversation(JANE), iter(["two", "three", "four"]), Search.propose
     writer.write("one", key="allergies")
-    index, rank = memory._core.index, memory._core.index.rank
 
-    def rank_while_it_changes(*arguments):
-        for text in changes:
-            writer.write(text, key="allergies")
-            break
-        return rank(*arguments)
+    def propose_while_it_changes(search, views):
+        if not search.is_locked:
+            writer.write(next(values), key="allergies")
+        return propose(search, views)
 
-    monkeypatch.setattr(index, "rank", rank_while_it_changes)
+    monkeypatch.setattr(Search, "propose", propose_while_it_changes)
     assert texts(memory.conversation(JANE).search("weather", min_score=1)) == ["three"]
 
 
