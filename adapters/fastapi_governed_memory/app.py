@@ -7,8 +7,8 @@ from starlette.exceptions import HTTPException
 
 from fastapi_governed_memory import admin_routes, conversation_routes
 from fastapi_governed_memory.callers import SignIn
+from fastapi_governed_memory.console import create_console
 from fastapi_governed_memory.oidc import OIDC
-from fastapi_governed_memory.parsing import BodyLimit
 from fastapi_governed_memory.responses import error_response, http_error_response, json_response
 from fastapi_governed_memory.wire import Problem
 from governed_memory import GovernedMemory, GovernedMemoryError, InvalidInput, Principal, SignInThrottle
@@ -42,13 +42,18 @@ def create_app(
         version="1",
         docs_url=None,
         redoc_url=None,
+        # Its logs hold exceptions' messages, and it must set up no exporter of its own.
+        telemetry={"logs": False, "auto_configure": False},
         exception_handlers={HTTPException: http_error_response},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.sign_in = SignIn(memory, oidc, throttle or SignInThrottle())
-    app.add_middleware(BodyLimit, max_bytes=max_body_bytes)
+    throttle = throttle or SignInThrottle()
+    app.state.sign_in = SignIn(memory, oidc, throttle)
+    app.state.max_body_bytes = max_body_bytes
     for routes in (conversation_routes, admin_routes):
         app.include_router(routes.router, responses=_PROBLEMS)
+    if console:
+        app.mount("/console", create_console(memory, throttle=throttle))
 
     @app.get("/healthz", tags=["health"])
     async def healthz() -> Response:

@@ -8,7 +8,7 @@ from fastapi_governed_memory import wire
 from fastapi_governed_memory.callers import Caller
 from fastapi_governed_memory.routing import ConversationCaller, GovernedRoute
 from fastapi_governed_memory.wire import Page
-from governed_memory import Conversation, Decision, Hit, NotFound, RatedLabel, Record
+from governed_memory import Conversation, Decision, Hit, RatedLabel, Record
 
 router = APIRouter(prefix="/v1", route_class=GovernedRoute, tags=["conversation"])
 
@@ -32,11 +32,9 @@ def search(caller: ConversationCaller, body: wire.Search) -> Page[Hit]:
 
 
 @router.post("/records/get")
-def get(caller: ConversationCaller, body: wire.Get) -> Record:
-    """One record, by its id or its key. One that is withheld is not found."""
-    if (record := _reader(caller, body).get(**body.given())) is None:
-        raise NotFound("There is no such record that this conversation may read.")
-    return record
+def get(caller: ConversationCaller, body: wire.Get) -> wire.Found:
+    """One record, by its id or its key."""
+    return wire.Found(_reader(caller, body).get(**body.given()))
 
 
 @router.post("/records/list", name="list")

@@ -1,6 +1,8 @@
 """Bearer tokens from an OpenID Connect issuer."""
 
+import time
 from collections.abc import Sequence
+from typing import Any
 from urllib.parse import urlsplit
 
 import jwt
@@ -11,6 +13,24 @@ _ASYMMETRIC = {f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (2
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LEEWAY_SECONDS = 30
 _FETCH_SECONDS = 5
+_REST_SECONDS = 10
+
+
+class _Keys(jwt.PyJWKClient):
+    """After a failed fetch it rests, or requests that queue for a dead issuer would take every thread."""
+
+    _rests_until = float("-inf")
+
+    def fetch_data(self) -> Any:
+        if time.monotonic() < self._rests_until:
+            raise GovernedMemoryError("The issuer's keys could not be fetched a moment ago.")
+        try:
+            return super().fetch_data()
+        except (jwt.PyJWTError, OSError, ValueError) as error:
+            self._rests_until = time.monotonic() + _REST_SECONDS
+            raise GovernedMemoryError(
+                f"The issuer's keys cannot be fetched from its JWKS URL: {error}"
+            ) from error
 
 
 class OIDC:
@@ -40,7 +60,7 @@ class OIDC:
             raise InvalidInput("The JWKS URL must be https://, or whoever is on the way could forge tokens.")
         self._issuer, self._audience, self._claims = issuer, audience, claims
         self._algorithms = list(algorithms)
-        self._keys = jwt.PyJWKClient(jwks_url, timeout=_FETCH_SECONDS)
+        self._keys = _Keys(jwks_url, timeout=_FETCH_SECONDS)
 
     def authenticate(self, token: str) -> Grant:
         """Raises `IdentityError` for a token that does not verify. It may wait for the issuer's keys."""
@@ -54,8 +74,6 @@ class OIDC:
                 audience=self._audience,
                 leeway=_LEEWAY_SECONDS,
             )
-        except jwt.PyJWKClientConnectionError as error:
-            raise GovernedMemoryError(f"The issuer's keys cannot be fetched. {error}") from error
         except jwt.PyJWTError as error:
             # PyJWT's messages may quote the token.
             raise IdentityError(f"The token was refused ({type(error).__name__}). Get a new one.") from None

@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes
 from pydantic import ValidationError
 from starlette.datastructures import Headers, QueryParams
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.requests import Request
 
 from fastapi_governed_memory.wire import Body
 from governed_memory import InvalidInput
@@ -15,31 +15,17 @@ from governed_memory import InvalidInput
 Model = TypeVar("Model", bound=Body)
 
 
-class BodyLimit:
+async def read_body(request: Request, max_bytes: int) -> bytes:
     """Refuses a body by its declared length, or else as soon as too much of it has come."""
-
-    def __init__(self, app: ASGIApp, max_bytes: int) -> None:
-        self._app, self._max_bytes = app, max_bytes
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        length = Headers(scope=scope).get("content-length", "")
-        declared, received = float(length) if length.isdecimal() else 0, 0
-
-        async def limited() -> Message:
-            nonlocal received
-            self._require_room(declared)
-            message = await receive()
-            received += len(message.get("body", b""))
-            self._require_room(received)
-            return message
-
-        return await self._app(scope, limited, send)
-
-    def _require_room(self, size: float) -> None:
-        if size > self._max_bytes:
-            raise HTTPException(413, f"The body is over the limit of {self._max_bytes:,} bytes; send less.")
+    length, content = request.headers.get("content-length", ""), bytearray()
+    if not (length.isdecimal() and float(length) > max_bytes):
+        async for chunk in request.stream():
+            content += chunk
+            if len(content) > max_bytes:
+                break
+        else:
+            return bytes(content)
+    raise HTTPException(413, f"The body is over the limit of {max_bytes:,} bytes; send less.")
 
 
 def from_json(model: type[Model], content: bytes) -> Model:

@@ -14,7 +14,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
 from fastapi_governed_memory.callers import Caller, SignIn
-from fastapi_governed_memory.parsing import from_json, from_query
+from fastapi_governed_memory.parsing import from_json, from_query, read_body
 from fastapi_governed_memory.responses import error_response, json_response
 from fastapi_governed_memory.wire import CONVERSATION, PURPOSE, USER, Body
 from governed_memory import GovernedMemoryError
@@ -64,7 +64,7 @@ class GovernedRoute(APIRoute):
 
         async def handle(request: Request) -> Response:
             try:
-                content = await request.body()
+                content = await read_body(request, request.app.state.max_body_bytes)
             except ClientDisconnect:
                 return Response(status_code=400)
             return await run_in_threadpool(answer, request, content)

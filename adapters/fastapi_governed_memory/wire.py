@@ -6,7 +6,7 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from governed_memory import Decision, Results, ReviewStatus, Rule
+from governed_memory import Decision, Record, Results, ReviewStatus, Rule
 
 Item = TypeVar("Item")
 Strings = Annotated[list[str], Field(fail_fast=True)]
@@ -174,6 +174,13 @@ class Page(Generic[Item]):
         results.withheld, results.would_withhold = self.withheld, self.would_withhold
         results.decisions = self.decisions
         return results
+
+
+@dataclass(frozen=True)
+class Found:
+    """`record` is null if it is absent or withheld."""
+
+    record: Record | None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from fastapi.testclient import TestClient
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
@@ -14,6 +15,7 @@ from llama_index.core.tools import FunctionTool
 
 import langchain_governed_memory as langchain
 import llama_index_governed_memory as llama_index
+from fastapi_governed_memory import Client, create_app
 from governed_memory import IdentityError
 from integrations_tests.scripted import ScriptedModel, calls
 from integrations_tests.scripted_llama_index import ScriptedLLM, call
@@ -88,7 +90,39 @@ class LlamaIndexChat(LlamaIndex):
         return [FACT] * prompt.count(FACT)
 
 
-ADAPTERS = [LangChain, LangGraph, Mem0, LlamaIndex, LlamaIndexChat]
+def key_for(memory, principal):
+    """The secret of an API key that stands for the principal, and whose writes count as the agent's."""
+    admin = memory.admin(replace(DANA, tenant=principal.tenant))
+    purposes = [principal.purpose] if principal.purpose else []
+    return admin.create_key(users=[principal.user], purposes=purposes, default_source="agent").secret
+
+
+def running_id(memory, principal):
+    """A server cannot see the current conversation, so its client names it."""
+    chat = memory.running_conversation(principal)
+    return chat and chat.id
+
+
+class Http:
+    name = "fastapi"
+
+    def __init__(self, memory, principal):
+        http = TestClient(create_app(memory, console=False))
+        client = Client(str(http.base_url), key_for(memory, principal), http=http)
+        self.chat = lambda: client.conversation(running_id(memory, principal))
+
+    def write(self, text):
+        self.chat().write(text)
+
+    def recall(self, query):
+        return [hit.record.text for hit in self.chat().search(query)]
+
+
+# Writers that find a framework's run for themselves.
+IN_PROCESS = [LangChain, LangGraph, Mem0, LlamaIndex]
+# Servers, called with an API key. Each needs only a class like Http, and its name here.
+SERVERS = [Http]
+ADAPTERS = [*IN_PROCESS, LlamaIndexChat, *SERVERS]
 
 
 @pytest.fixture
@@ -127,12 +161,12 @@ class TestContract:
         assert admin.verify().ok
 
 
-@pytest.mark.parametrize("writer", ADAPTERS[:4])
 class TestMatrix:
     @pytest.fixture
     def location(self, tmp_path):
         return str(tmp_path)
 
+    @pytest.mark.parametrize("writer", IN_PROCESS + SERVERS)
     @pytest.mark.parametrize(
         ("source", "recalled", "may_act"),
         [("system", True, True), ("import", True, False), ("email", False, True)],
@@ -146,6 +180,7 @@ class TestMatrix:
                 assert reader(memory, JANE).recall("tea") == [FACT] * recalled, reader
             assert later.authorize("refund").allowed == may_act, reader
 
+    @pytest.mark.parametrize("writer", IN_PROCESS)
     @pytest.mark.parametrize("thread", [{"thread_id": "t"}, {}], ids=["thread", "no thread"])
     @pytest.mark.parametrize("place", ["tool", "node"])
     def test_a_write_in_a_langgraph_run_that_read_an_email_is_tainted(self, memory, writer, place, thread):
@@ -163,6 +198,7 @@ class TestMatrix:
         (record,) = memory.conversation(JANE).list()
         assert "tool:read_email" in record.label.origins
 
+    @pytest.mark.parametrize("writer", IN_PROCESS)
     @pytest.mark.parametrize("guarded", [True, False])
     async def test_a_write_in_a_llama_index_run_that_read_an_email_is_tainted(self, memory, writer, guarded):
         inside = writer(memory, JANE)
