@@ -1,10 +1,15 @@
+import asyncio
+import inspect
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -14,6 +19,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from governed_memory import GovernedMemory
+from governed_memory.index.embedders import Embedder
+from governed_memory.ledger.database import Database
 from integrations_tests.support import DANA, JANE, KEY, Clock, hashed_words
 
 os.environ.update(
@@ -40,14 +47,14 @@ def free_port():
     return find
 
 
-@pytest.fixture(scope="session")
-def postgres_server(free_port):
-    """A throwaway PostgreSQL on loopback."""
+@contextmanager
+def _postgres(port):
+    """A throwaway PostgreSQL on loopback: its `url`, and `stop` and `start`. Stopping is a crash."""
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
     if not initdb:
         refuse = pytest.fail if os.environ.get("CI") else pytest.skip
         refuse("PostgreSQL's server is not installed (on Debian: apt-get install postgresql)")
-    programs, port = Path(initdb).resolve().parent, free_port()
+    programs = Path(initdb).resolve().parent
     with tempfile.TemporaryDirectory() as folder:
         # PostgreSQL refuses to run as root.
         user = "postgres" if os.geteuid() == 0 else None
@@ -60,9 +67,53 @@ def postgres_server(free_port):
 
         run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync")
         options = f"-c listen_addresses=127.0.0.1 -p {port} -k {folder} -c fsync=off"
-        run("pg_ctl", "-w", "-l", f"{folder}/log", "-o", options, "start")
-        yield f"postgresql://postgres@127.0.0.1:{port}/postgres"
-        run("pg_ctl", "-w", "-m", "immediate", "stop")
+        server = SimpleNamespace(
+            url=f"postgresql://postgres@127.0.0.1:{port}/postgres",
+            start=partial(run, "pg_ctl", "-w", "-l", f"{folder}/log", "-o", options, "start"),
+            stop=partial(run, "pg_ctl", "-w", "-m", "immediate", "stop"),
+        )
+        server.start()
+        yield server
+        if Path(folder, "data/postmaster.pid").exists():
+            server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres_server(free_port):
+    with _postgres(free_port()) as server:
+        yield server.url
+
+
+@pytest.fixture
+def own_postgres(free_port):
+    """For a test that stops it."""
+    with _postgres(free_port()) as server:
+        yield server
+
+
+@pytest.fixture
+def blocked_loops(monkeypatch):
+    """Fails a test in which a library's coroutine reaches the ledger or the embedder on the loop."""
+    culprits = []
+
+    def watch(owner, name):
+        original = getattr(owner, name)
+
+        def watched(*arguments, **options):
+            frame = inspect.currentframe() if asyncio._get_running_loop() else None
+            while frame and not frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+                frame = frame.f_back
+            # A test's own coroutine may make sync calls.
+            if frame and "integrations_tests" not in frame.f_code.co_filename:
+                culprits.append(f"{frame.f_code.co_filename}:{frame.f_lineno} {frame.f_code.co_qualname}")
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(Database, "_connecting")
+    watch(Embedder, "_call")
+    yield culprits
+    assert not culprits, f"The event loop was blocked by {sorted(set(culprits))}"
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ class Database:
         dialect = self._local.get().engine.dialect
         self.backend = dialect.name
         self.is_sqlite = self.backend == "sqlite"
-        self._failures: tuple[type[Exception], ...] = (SQLAlchemyError, dialect.loaded_dbapi.Error)
+        self._failures: tuple[type[Exception], ...] = (Expired, SQLAlchemyError, dialect.loaded_dbapi.Error)
         self._closed = False
 
     @contextmanager
@@ -198,7 +198,7 @@ class Database:
                             stack.enter_context(queue.turn(self._wait, may_create=starts_queue))
                 with self._holding_forks():
                     yield local
-        except (Expired, *self._failures) as error:
+        except self._failures as error:
             raise StorageError(self._explained(error)) from error
         finally:
             local.connected_threads.discard(thread)

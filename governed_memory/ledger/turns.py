@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary, finalize
 
@@ -57,8 +57,13 @@ class ProcessTurns:
         import fcntl
 
         if self._descriptor is None:
-            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
             finalize(self, os.close, self._descriptor)
+            if os.geteuid() == 0:
+                # As SQLite does, or one command run as root would lock the application out.
+                owner = self._path.parent.stat()
+                with suppress(PermissionError):
+                    os.fchown(self._descriptor, owner.st_uid, owner.st_gid)
         deadline = time.monotonic() + seconds
         try:
             for place in (_NEXT, _WRITING):
