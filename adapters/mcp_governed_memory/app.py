@@ -64,9 +64,9 @@ class _SignIn:
         if scope["type"] == "http":
             request = Request(scope)
             # The host comes first, so that a rebinding page cannot try keys.
-            outcome = await self._hosts.validate_request(request) or await anyio.to_thread.run_sync(
-                self._seat, request
-            )
+            outcome: Seat | Response | None = await self._hosts.validate_request(request)
+            if outcome is None:
+                outcome = await anyio.to_thread.run_sync(self._seat, request)
             if isinstance(outcome, Response):
                 await outcome(scope, receive, send)
                 return

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from mcp import types
 from pydantic import BaseModel
 
-from governed_memory import Denied, Rule
+from governed_memory import Denied, Rule, as_json
 from mcp_governed_memory import shapes
 from mcp_governed_memory.seat import Seat
 
@@ -22,12 +22,16 @@ def remember(seat: Seat, given: shapes.Remember) -> shapes.Remembered:
 
 def recall(seat: Seat, given: shapes.Recall) -> shapes.Memories:
     hits = seat.reader().search(given.query, given.k)
-    return shapes.Memories(memories=[shapes.Memory.of(hit.record) for hit in hits], withheld=hits.withheld)
+    return shapes.Memories(
+        memories=[shapes.Memory.of(hit.record) for hit in hits], withheld=as_json(hits.withheld)
+    )
 
 
 def history(seat: Seat, given: shapes.Address) -> shapes.Memories:
     versions = seat.reader().history(given.id, key=given.key)
-    return shapes.Memories(memories=list(map(shapes.Memory.of, versions)), withheld=versions.withheld)
+    return shapes.Memories(
+        memories=list(map(shapes.Memory.of, versions)), withheld=as_json(versions.withheld)
+    )
 
 
 def forget(seat: Seat, given: shapes.Address) -> shapes.Forgotten:

@@ -1,5 +1,6 @@
 """One contract for every adapter, and each of them beside each other."""
 
+import asyncio
 import uuid
 from dataclasses import replace
 from datetime import timedelta
@@ -12,6 +13,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.llms import ChatMessage
 from llama_index.core.tools import FunctionTool
+from mcp import Client as McpClient
 
 import langchain_governed_memory as langchain
 import llama_index_governed_memory as llama_index
@@ -21,6 +23,7 @@ from integrations_tests.scripted import ScriptedModel, calls
 from integrations_tests.scripted_llama_index import ScriptedLLM, call
 from integrations_tests.support import BOB, DANA, JANE
 from langgraph_governed_memory import GovernedStore, govern
+from mcp_governed_memory import create_server
 from mem0_governed_memory import Memory
 
 FACT = "She drinks green tea"
@@ -118,8 +121,27 @@ class Http:
         return [hit.record.text for hit in self.chat().search(query)]
 
 
+class Mcp:
+    name = "mcp"
+
+    def __init__(self, memory, principal):
+        self.server = create_server(memory, principal, source="agent")
+
+    async def call(self, tool, **arguments):
+        async with McpClient(self.server) as client:
+            result = await client.call_tool(tool, arguments)
+        assert not result.is_error, result.content
+        return result.structured_content
+
+    def write(self, text):
+        asyncio.run(self.call("remember", text=text))
+
+    def recall(self, query):
+        return [item["text"] for item in asyncio.run(self.call("recall", query=query))["memories"]]
+
+
 # Writers that find a framework's run for themselves.
-IN_PROCESS = [LangChain, LangGraph, Mem0, LlamaIndex]
+IN_PROCESS = [LangChain, LangGraph, Mem0, LlamaIndex, Mcp]
 # Servers, called with an API key. Each needs only a class like Http, and its name here.
 SERVERS = [Http]
 ADAPTERS = [*IN_PROCESS, LlamaIndexChat, *SERVERS]
