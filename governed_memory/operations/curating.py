@@ -22,6 +22,7 @@ class _Reach:
     root: StoredRecord | None
     descendants: list[StoredRecord]
     conversations: list[StoredConversation]
+    flows: list[Flow]
 
     @property
     def records(self) -> list[StoredRecord]:
@@ -29,7 +30,13 @@ class _Reach:
 
 
 def lineage(operation: Operation, id: str) -> Lineage:
-    return _audited(operation, _reach(operation, id, cascade=True))
+    reach = _reach(operation, id, cascade=True)
+    names = {conversation.id: conversation.body.name for conversation in reach.conversations}
+    edges = tuple(
+        (flow.kind.value, names.get(flow.source, flow.source), names.get(flow.target, flow.target))
+        for flow in sorted(reach.flows, key=lambda flow: (flow.first, flow.source, flow.target))
+    )
+    return replace(_audited(operation, reach), edges=edges)
 
 
 def quarantine(operation: Operation, id: str, reason: str | None, *, cascade: bool) -> Lineage:
@@ -72,15 +79,22 @@ def _find(operation: Operation, id: str) -> StoredRecord:
 
 def _reach(operation: Operation, id: str, *, cascade: bool) -> _Reach:
     ledger = operation.ledger
+    met: set[Flow] = set()
 
     def flows_from(sources: Collection[str]) -> list[Flow]:
         flows = ledger.flows.out_of(sources)
+        met.update(flows)
         return flows if cascade else [flow for flow in flows if flow.kind in (FlowKind.READ, FlowKind.SHARE)]
 
     root = None if ledger.records.was_purged(id) else _find(operation, id)
     records, conversations = descendants([id], flows_from)
+    reached = {*records, *conversations}
     return _Reach(
-        id, root, ledger.records.get_many(records), list(ledger.conversations.get_many(conversations))
+        id,
+        root,
+        ledger.records.get_many(records),
+        list(ledger.conversations.get_many(conversations)),
+        [flow for flow in met if flow.target in reached],
     )
 
 

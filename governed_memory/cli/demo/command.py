@@ -12,6 +12,8 @@ from governed_memory.cli.options import Settings, with_settings
 from governed_memory.cli.terminal import Screen
 
 _FRAMEWORKS = ("langchain_core", "langchain", "langgraph")
+_SERVERS = ("fastapi", "jinja2", "python_multipart", "tomli_w", "uvicorn")
+_PORT = 8000
 _PREFIX = "governed-memory-demo-"
 _PATH = "/v1/traces"
 
@@ -36,17 +38,43 @@ def _traces_url(_context: click.Context, _option: click.Parameter, given: str | 
     callback=_traces_url,
     help="Send its traces to this OTLP/HTTP endpoint. Default: $OTEL_EXPORTER_OTLP_ENDPOINT, else nowhere.",
 )
+@click.option("--serve", is_flag=True, help="Open the review console on the demo's data, on loopback.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help="With --serve. Default: 8000; 0 is any free one.",
+)
 @with_settings
-def demo(settings: Settings, otlp: str | None) -> None:
+def demo(settings: Settings, otlp: str | None, serve: bool, port: int | None) -> None:
     """Watch a poisoned e-mail fail to pay a refund, then a chain answer from trusted memory only.
 
     It needs no API key, and runs in a temporary folder with people and a policy of its own, so of the
     shared options only --json and --embedder apply. The first run downloads the embedding model.
     """
+    if port is not None and not serve:
+        raise click.UsageError("--port goes with --serve.")
     if not all(map(find_spec, _FRAMEWORKS)):
         raise CommandError(
             'The demo needs LangChain and LangGraph. Install them: pip install "governed-memory[langgraph]"'
         )
+    if serve:
+        _serve(settings, otlp, _PORT if port is None else port)
+    else:
+        _tell(settings, otlp)
+
+
+def _serve(settings: Settings, otlp: str | None, port: int) -> None:
+    if not all(map(find_spec, _SERVERS)):
+        raise CommandError('The console needs FastAPI. Install it: pip install "governed-memory[fastapi]"')
+    from governed_memory.cli.demo import serving
+    from governed_memory.cli.demo.exporting import exporting
+
+    with exporting(otlp) as provider, TemporaryDirectory(prefix=_PREFIX) as folder:
+        serving.serve(folder, port, settings, provider)
+
+
+def _tell(settings: Settings, otlp: str | None) -> None:
     from governed_memory.cli.demo import recall, refund
     from governed_memory.cli.demo.exporting import exporting
     from governed_memory.cli.demo.narration import Narrator

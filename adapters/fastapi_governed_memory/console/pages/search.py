@@ -1,0 +1,21 @@
+"""The memory as one user sees it, for one purpose."""
+
+from starlette.responses import Response
+
+from fastapi_governed_memory.console.visits import PAGE, Visit
+
+
+def blank(visit: Visit) -> Response:
+    return visit.page("search", found=None)
+
+
+def search(visit: Visit) -> Response:
+    purpose, query = visit.field("purpose").strip() or None, visit.field("query").strip()
+    offset, untrusted = visit.number("offset"), visit.is_ticked("untrusted")
+    chat = visit.conversation(visit.name("user"), purpose, include_untrusted=untrusted)
+    shown = {"offset": offset, "reader": chat.principal}
+    if query:
+        hits = chat.search(query, PAGE, offset=offset, include_untrusted=untrusted)
+        return visit.page("search", found=hits, rows=[(hit.record, hit.score) for hit in hits], **shown)
+    records = chat.list(limit=PAGE, offset=offset, newest_first=True, include_untrusted=untrusted)
+    return visit.page("search", found=records, rows=[(record, None) for record in records], **shown)

@@ -1,0 +1,88 @@
+"""Signing in, and the checks that come before every page.
+
+The cookie holds the API key itself, which is authenticated on each request. So the server keeps no session:
+any process can answer, and a revocation holds at once.
+"""
+
+import hmac
+import secrets
+from collections.abc import Callable, Mapping
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from fastapi_governed_memory.console.rendering import base_of, redirect, render
+from fastapi_governed_memory.console.visits import Visit
+from governed_memory import GovernedMemory, Grant, IdentityError, SignInThrottle, Throttled
+
+_SESSION, _NONCE = "governed_memory_session", "governed_memory_sign_in"
+_FORGED = "The form is out of date, or came from another site. Nothing was changed. Open the page again."
+
+
+class Sessions:
+    def __init__(self, memory: GovernedMemory, throttle: SignInThrottle) -> None:
+        self._memory = memory
+        self._throttle = throttle
+
+    def sign_in(self, request: Request, form: Mapping[str, str]) -> Response:
+        if request.method != "POST":
+            return _sign_in_page(request)
+        _require_own_form(request, form, request.cookies.get(_NONCE, ""))
+        secret = form.get("key", "").strip()
+        try:
+            self._authenticate(request, secret)
+        except IdentityError as error:
+            return _sign_in_page(request, error)
+        return _with_cookie(request, redirect(request, "/"), _SESSION, secret)
+
+    def signed_in(
+        self, page: Callable[[Visit], Response], request: Request, form: Mapping[str, str]
+    ) -> Response:
+        if not (secret := request.cookies.get(_SESSION)):
+            return redirect(request, "/sign-in")
+        try:
+            visit = Visit(request, form, self._memory, self._authenticate(request, secret), secret)
+        except IdentityError as error:
+            return _with_cookie(request, _sign_in_page(request, error), _SESSION, "")
+        if request.method == "POST":
+            _require_own_form(request, form, visit.token)
+        return page(visit)
+
+    def _authenticate(self, request: Request, secret: str) -> Grant:
+        address = request.client.host if request.client else ""
+        return self._throttle.attempt(address, secret, self._memory.authenticate)
+
+
+def sign_out(visit: Visit) -> Response:
+    return _with_cookie(visit.request, visit.redirect("/sign-in"), _SESSION, "")
+
+
+def _require_own_form(request: Request, form: Mapping[str, str], token: str) -> None:
+    # A sibling host, or another port, can plant cookies; it cannot make a browser misreport this.
+    is_foreign = request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none")
+    if is_foreign or not token or not hmac.compare_digest(ascii(form.get("csrf")), ascii(token)):
+        raise HTTPException(403, _FORGED)
+
+
+def _sign_in_page(request: Request, error: IdentityError | None = None) -> Response:
+    known = request.cookies.get(_NONCE, "")
+    nonce = known if known.isascii() and known.isalnum() else secrets.token_hex(32)
+    response = render(request, "sign_in", 403 if error else 200, token=nonce, error=error)
+    if isinstance(error, Throttled):
+        response.status_code, response.headers["Retry-After"] = 429, str(error.retry_after)
+    return _with_cookie(request, response, _NONCE, nonce)
+
+
+def _with_cookie(request: Request, response: Response, name: str, value: str) -> Response:
+    """An empty value removes it."""
+    response.set_cookie(
+        name,
+        value,
+        max_age=None if value else 0,
+        path=base_of(request) or "/",
+        secure=request.scope["scheme"] == "https",
+        httponly=True,
+        samesite="strict",
+    )
+    return response

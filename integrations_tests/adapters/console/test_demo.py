@@ -1,0 +1,28 @@
+"""`demo --serve`, without a browser."""
+
+import socket
+
+from click.testing import CliRunner
+
+from governed_memory.cli import main
+from governed_memory.cli.demo import desk, serving
+
+
+def test_a_rejected_refund_finishes_the_run_unpaid(open_memory, stranger):
+    memory, outcomes = open_memory(desk.POLICY), []
+    visitor = type(stranger())(serving.build_app(memory, outcomes.append), "/console", "http://testserver")
+    visitor.sign_in(desk.operators_key(memory))
+    reviews = memory.admin(desk.OPERATOR).reviews()
+    assert [review.kind for review in reviews] == ["action", "write", "delete"]
+    assert visitor.post(f"/reviews/{reviews[0].id}/approve", csrf=None).status_code == 403
+    assert outcomes == []
+    visitor.post(f"/reviews/{reviews[0].id}/reject")
+    (outcome,) = outcomes
+    assert "review.rejected" in outcome and "Paid" not in outcome
+
+
+def test_a_busy_port_or_a_port_alone_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        busy = CliRunner().invoke(main, ["demo", "--serve", "--port", str(taken.getsockname()[1])])
+    assert busy.exit_code == 1 and "Give another with --port" in busy.stderr
+    assert "goes with --serve" in CliRunner().invoke(main, ["demo", "--port", "1"]).stderr
