@@ -12,6 +12,7 @@ from governed_memory.detection.protocol import Scanner
 from governed_memory.errors import Denied
 from governed_memory.index.hybrid import HybridIndex
 from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
+from governed_memory.kernel.labels import Label, RatedLabel, Standing
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.ledger import Ledger
@@ -101,6 +102,7 @@ class Operation:
         self.notices: list[tuple[str, Decision]] = []
         self.conversation: str | None = None
         self._actor = call.actor
+        self._ratings: dict[tuple[Label, bool], RatedLabel] = {}
 
     @property
     def actor(self) -> str:
@@ -111,6 +113,15 @@ class Operation:
     @actor.setter
     def actor(self, pseudonym: str) -> None:
         self._actor = pseudonym
+
+    def rated(self, standing: Standing) -> RatedLabel:
+        """Most of the records that one call returns share a label."""
+        case = (standing.label, standing.endorsed)
+        if (label := self._ratings.get(case)) is None:
+            label = self._ratings[case] = self.policy.rate(
+                standing.label, self.policy.trust(standing.inherited)
+            )
+        return label
 
     def audit(self, decision: Decision, operation: str | None = None, **details: Any) -> Decision:
         """Append an event. `details` hold ids, counts and the application's names, never a user's text."""

@@ -26,7 +26,7 @@ def present(operation: Operation, record: RecordCopy, decision: Decision | None 
         text=content.text,
         metadata=deepcopy(content.metadata) if content.metadata else {},
         status=status,
-        label=operation.policy.rate(standing.label, operation.policy.trust(standing.inherited)),
+        label=operation.rated(standing),
         source=content.source,
         audience=content.audience,
         namespace=content.namespace,

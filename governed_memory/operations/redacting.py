@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +30,8 @@ def treated(call: Call, policy: Policy, drafts: Sequence[Draft]) -> list[Draft]:
     result = []
     for number, draft in enumerate(drafts):
         found = {field: findings for field in fields[number] if (findings := _within(field, scanned))}
-        draft = replace(draft, flagged=said[number] in scanned.flagged)
+        draft = copy(draft)
+        draft.flagged = said[number] in scanned.flagged
         subject = "It" if len(drafts) == 1 else f"Item {number} (counting from 0)"
         result.append(_treat(call, policy, draft, found, subject) if found else draft)
     return result

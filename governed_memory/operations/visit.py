@@ -89,12 +89,12 @@ class Visit:
             self.calls_within_limits[pattern] = max(calls, self.calls_within_limits.get(pattern, 0))
 
     def read(self, records: Iterable[RecordCopy], seq: int) -> None:
-        exposures = set()
+        kinds = set()
         for record in records:
-            exposures.add(Exposure.from_record(record.state.standing, record.content.audience))
+            kinds.add((record.state.standing, record.content.audience))
             self.ledger.flows.add(FlowKind.READ, record.id, self.conversation.id, seq)
-        for exposure in exposures:
-            self.seen = self.seen.join(exposure)
+        for standing, audience in kinds:
+            self.seen = self.seen.join(Exposure.from_record(standing, audience))
 
     def review_of(self, *request: object) -> StoredReview | None:
         """The latest review of this very request; a rejection before any other."""
@@ -106,14 +106,12 @@ class Visit:
 
     def leave(self) -> None:
         self._share(self.ledger.tenant.head.seq)
+        seen, calls, today = self.seen, self.calls_within_limits, self.operation.now.date()
         for member in self.group.values():
-            grown = replace(
-                member.body,
-                seen=self.seen,
-                calls_within_limits=self.calls_within_limits,
-                used_on=self.operation.now.date(),
-            )
-            self.ledger.conversations.save(member, grown)
+            body = member.body
+            if (body.seen, body.calls_within_limits, body.used_on) != (seen, calls, today):
+                grown = replace(body, seen=seen, calls_within_limits=calls, used_on=today)
+                self.ledger.conversations.save(member, grown)
 
     def _share(self, seq: int) -> None:
         for other in self.ids - {self.conversation.id}:

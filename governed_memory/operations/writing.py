@@ -1,9 +1,10 @@
 """Writes: scan and embed outside the tenant's lock, then label, gate and store inside it."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cache, partial
 from hashlib import sha256
 from json import dumps
 
@@ -31,6 +32,7 @@ from governed_memory.operations.versions import Slot
 from governed_memory.operations.visit import Caller, Visit
 from governed_memory.results import Record
 
+_Labeller = Callable[[Claim, Exposure], tuple[Exposure, Decision]]
 _REMEMBERED_WRITERS = 32
 _REPEAT = Decision(Verdict.ALLOW, Rule.VERSION_REPEAT)
 
@@ -42,7 +44,9 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
         require(may_use_space, caller.principal, audience, writing=True)
     with visiting_after(call, caller, lambda policy: _prepared(call, policy, drafts)) as (visit, ready):
         call.core.vectorizer.claim(visit.ledger, {len(d.vector) for d in ready if d.vector is not None})
-        writes = [_Write(visit, draft) for draft in ready]
+        # The records of a batch mostly make the same claim.
+        labelled = cache(partial(judge, label_write, visit.operation.policy, caller.principal.purpose))
+        writes = [_Write(visit, draft, labelled) for draft in ready]
         visit.ledger.records.load_tips(pending.slot.id for pending in writes)
         outcomes = [pending.apply() for pending in writes]
         now = visit.operation.now
@@ -62,14 +66,13 @@ def _prepared(call: Call, policy: Policy, drafts: Sequence[Draft]) -> list[Draft
 
 
 class _Write:
-    def __init__(self, visit: Visit, draft: Draft) -> None:
+    def __init__(self, visit: Visit, draft: Draft, labelled: _Labeller) -> None:
         self._visit, self._draft = visit, draft
         self._operation, self._records = visit.operation, visit.ledger.records
         self._id = str(uuid.uuid4())
         policy = self._operation.policy
         claim = Claim(draft.source, frozenset(draft.purposes), frozenset(draft.sensitivity), draft.flagged)
-        purpose = self._operation.principal.purpose
-        self._author, self._labelling = judge(label_write, policy, purpose, claim, self._inherited())
+        self._author, self._labelling = labelled(claim, self._inherited())
         if not self._labelling.allowed:
             raise Denied(self._labelling)
         if policy.is_critical(draft.key):
