@@ -19,7 +19,9 @@ from governed_memory.ledger.record_rows import Content
 
 CANDIDATES = 30
 # How far towards 1 the model's full approval moves a score.
-_PULL = 0.6
+_PULL = 0.8
+# A plain sigmoid would put most candidates at 0, and lose their order.
+_TEMPERATURE = 2
 # A long turn before it must not push the record itself out of the model's window.
 _CONTEXT_CHARS = 400
 _MAX_TOKENS = 8_192
@@ -75,12 +77,13 @@ def reordered(found: Sequence[Ranked], opinions: Mapping[str, float], query: Que
     return kept[query.offset : wanted]
 
 
-def passage(content: Content, before: Content | None) -> str:
-    """What the model reads. An answer says little without its date and the turn that prompted it."""
-    at = content.at
-    date = at and f"{at.day} {_MONTHS[at.month - 1].title()} {at.year}"
-    context = before and searchable_text(before)[-_CONTEXT_CHARS:]
-    return "\n".join(filter(None, (date, context, searchable_text(content))))
+def passages(content: Content, before: Content | None) -> list[str]:
+    """What the model reads. The turn before explains a short answer, but dilutes a full one; so both."""
+    at, text = content.at, searchable_text(content)
+    date = f"{at.day} {_MONTHS[at.month - 1].title()} {at.year}\n" if at else ""
+    if before is None:
+        return [date + text]
+    return [date + text, f"{date}{searchable_text(before)[-_CONTEXT_CHARS:]}\n{text}"]
 
 
 def turn_before(views: Sequence[View], position: int) -> str:
@@ -112,7 +115,7 @@ class _CrossEncoder:
                 pairs,
                 batch_size=_BATCH,
                 show_progress_bar=False,
-                activation_fn=lambda logits: logits.sigmoid(),
+                activation_fn=lambda logits: (logits / _TEMPERATURE).sigmoid(),
             )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from governed_memory.index.ranking import Query, Ranked
-from governed_memory.index.reranking import CANDIDATES, Reranker, passage, reordered, turn_before
+from governed_memory.index.reranking import CANDIDATES, Reranker, passages, reordered, turn_before
 from governed_memory.index.view import View
 from governed_memory.operations.core import Call
 
@@ -41,12 +41,15 @@ class Reranking:
         with self._call.snapshot() as operation:
             records = operation.ledger.records.get_many([*earlier, *filter(None, earlier.values())])
         known = {record.id: record.content for record in records}
-        passages = {
-            id: passage(known[id], known.get(before)) for id, before in earlier.items() if id in known
-        }
-        if passages:
-            scores = self._reranker.scores(self._text, list(passages.values()))
-            self._opinions.update(zip(passages, scores, strict=True))
+        asked = [
+            (id, text)
+            for id, before in earlier.items()
+            if id in known
+            for text in passages(known[id], known.get(before))
+        ]
+        scores = self._reranker.scores(self._text, [text for _, text in asked]) if asked else []
+        for (id, _), score in zip(asked, scores, strict=True):
+            self._opinions[id] = max(score, self._opinions.get(id, 0))
 
 
 def reranking_for(call: Call, query: Query) -> Reranking | None:

@@ -45,7 +45,7 @@ def test_it_raises_the_scores_of_what_it_approves(open_memory, memory, chat):
     fill(memory)
     plain = scores(open_memory().conversation(JANE).search("cup of tea with milk"))
     raised = scores(chat.search("cup of tea with milk"))
-    assert raised == pytest.approx(plain | {NOTES[2]: plain[NOTES[2]] + 0.6 * (1 - plain[NOTES[2]])})
+    assert raised == pytest.approx(plain | {NOTES[2]: plain[NOTES[2]] + 0.8 * (1 - plain[NOTES[2]])})
     assert list(raised.values()) == sorted(raised.values(), reverse=True)
 
 
@@ -64,7 +64,11 @@ def test_it_sees_permitted_records_only_even_as_context(memory, chat, judge):
     memory.conversation(BOB).write("bob's tea", source="user")
     fill(memory, ["filtered tea"], metadata={"hidden": True})
     chat.search("tea", filter={"hidden": None})
-    assert sorted(judge.shown) == ["8 May 2023\nwhich tea?", "8 May 2023\nwhich tea?\noolong"]
+    assert sorted(judge.shown) == [
+        "8 May 2023\noolong",
+        "8 May 2023\nwhich tea?",
+        "8 May 2023\nwhich tea?\noolong",
+    ]
 
 
 def test_only_what_is_returned_is_read(memory, chat, admin, judge):
@@ -97,7 +101,7 @@ def test_pages_are_cut_from_one_order_at_a_fixed_cost(memory, chat, judge):
 
 def test_min_score_and_diversity_use_the_raised_scores(memory, chat):
     fill(memory, [*NOTES, "a cup of  oolong"])
-    assert {text[-6:] for text in texts(chat.search("any drink", min_score=0.6))} == {"oolong"}
+    assert {text[-6:] for text in texts(chat.search("any drink", min_score=0.8))} == {"oolong"}
     first, second = texts(chat.search("any drink", k=2, diversity=0.9))
     assert (first.endswith("oolong"), second.endswith("oolong")) == (True, False)
 

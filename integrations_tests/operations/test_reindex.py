@@ -112,7 +112,7 @@ def test_while_it_is_unfinished_only_vectors_are_refused(open_memory, memory, ch
     new = open_memory(embedder=narrower)
     for each in (memory, new, open_memory()):
         asking = each.conversation(JANE)
-        with pytest.raises(EmbedderError, match="being reindexed.*governed-memory reindex"):
+        with pytest.raises(EmbedderError, match=r"being reindexed.*governed-memory reindex"):
             asking.search("apple")
         for writer in (asking, each.conversation(Principal("nina", tenant="new"))):
             with pytest.raises(EmbedderError, match="being reindexed"):
@@ -128,9 +128,9 @@ def test_another_open_memory_is_refused_afterwards_even_under_the_same_name(open
     for embedder in (mirrored, hashed_words):
         operator.reindex(embedder)
         for call in (lambda: chat.search("apple"), lambda: chat.write("stale", source="user")):
-            with pytest.raises(EmbedderError, match="was reindexed.*Open it again"):
+            with pytest.raises(EmbedderError, match=r"was reindexed.*Open it again"):
                 call()
-    with pytest.raises(EmbedderError, match="built with.*governed-memory reindex"):
+    with pytest.raises(EmbedderError, match=r"built with.*governed-memory reindex"):
         open_memory(embedder=mirrored)
 
 
@@ -218,7 +218,7 @@ def test_chromas_old_collections_are_replaced_and_erased(open_memory, chat, tmp_
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 def test_it_is_unfinished_while_chroma_is_down(open_memory, chat, free_port):
-    with pytest.raises(StorageError, match="unfinished.*without chroma="):
+    with pytest.raises(StorageError, match=r"unfinished.*without chroma="):
         open_memory(chroma=f"http://127.0.0.1:{free_port()}").reindex(narrower)
     memory = open_memory(embedder=None)
     assert memory.reindex(narrower).records == 0
