@@ -55,7 +55,7 @@ def read_config(config: object) -> Config:
         raise InvalidInput(
             "The config names a vector_store, whose memories would be left behind. Remove the section, and "
             "copy them in with import_mem0 or `governed-memory import --from mem0`; or keep the store where "
-            "it is, with guard_client."
+            "it is, with guard_client. See docs/mem0.md."
         )
     for name in _INSTRUCTIONS:
         if not isinstance(sections.get(name, ""), str):

@@ -17,17 +17,7 @@ from governed_memory.facts import ExtractionError, remember
 from integrations_tests.facts.scripting import Model, current, event, member, outcomes, state, tell
 from integrations_tests.support import BOB, DANA, JANE, hashed_words
 
-SPELLINGS = [
-    "employer",
-    "Employer",
-    "EM-PLOYER",
-    "company",
-    "home city",
-    "home_city",
-    "tool",
-    "event:x",
-    "plan",
-]
+SPELLINGS = ["Employer", "company", "home city", "HomeCity", "HOME-CITY", "tool", "event:x", "plan"]
 WORDS = ["Works at Initech", "works at initech.", "Works at Globex", "Uses Jira", "Flew to Rome", "Gold"]
 POLICY = {"slots": {"employer": {"aliases": ["company"]}}, "scanners": {"injection": False}}
 HOSTILE = {
@@ -106,7 +96,7 @@ class Arbitrary:
 
 @pytest.fixture(scope="module")
 def world():
-    """Each example gets a tenant with a state, a member, an event, and records that are not Jane's facts."""
+    """Each example gets a tenant with states, a member, an event, and records that are not Jane's facts."""
     tenants = count()
     with GovernedMemory(":memory:", policy=POLICY, embedder=hashed_words) as memory:
 
@@ -118,7 +108,7 @@ def world():
                 member("tool", "Uses Jira"),
                 event("Flew to Rome"),
             ]
-            tell(memory.conversation(jane), *facts)
+            tell(memory.conversation(jane), *facts, state("home city", "Lives in Paris"))
             memory.conversation(jane).write("Not a fact", key="plan")
             section = {"remembered": {"name": "employer", "kind": "state", "trust": "trusted"}}
             others = [{"text": "Bob's", "audience": "user"}, {"text": "Shared", "audience": "team:cx"}]
