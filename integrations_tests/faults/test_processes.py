@@ -14,7 +14,6 @@ from benchmarks import kills
 from governed_memory.ledger import ledger, schema, turns
 from governed_memory.ledger.database import Database
 from governed_memory.ledger.migrations import runner
-from governed_memory.ledger.transaction import Transaction
 from integrations_tests.faults.support import FORKING, PATIENCE, Child, on_sqlite, together, written
 from integrations_tests.support import DANA, JANE, KEY, texts
 
@@ -152,6 +151,7 @@ def test_kill_9_loses_no_acknowledged_write(location):
 
 
 @on_sqlite
-def test_the_kill_check_notices_a_write_that_was_acknowledged_too_soon(location, monkeypatch):
-    monkeypatch.setattr(Transaction, "flush", lambda _: None)
-    assert "an acknowledged write is missing" in kills.run(location, KEY, kills=1).faults
+def test_the_kill_check_notices_what_is_missing(memory):
+    memory.conversation(kills.WRITER).write("0.0 part 0")
+    faults = kills.check(memory, acknowledged=["0.0", "0.1"]).faults
+    assert faults == ["an acknowledged write is missing", "a call is half written"]
