@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Query
+from fastapi import Path, Query
 
 from fastapi_governed_memory import wire
-from fastapi_governed_memory.routing import AdminCaller, GovernedRoute
+from fastapi_governed_memory.routing import AdminCaller, new_router
 from governed_memory import (
     ErasurePlan,
     Event,
@@ -19,7 +19,7 @@ from governed_memory import (
     Verification,
 )
 
-router = APIRouter(prefix="/v1", route_class=GovernedRoute, tags=["admin"])
+router = new_router("admin")
 
 
 @router.get("/reviews")

@@ -1,7 +1,5 @@
 """The application, to serve or to mount."""
 
-from typing import Any
-
 from fastapi import FastAPI, Response
 from starlette.exceptions import HTTPException
 
@@ -10,13 +8,8 @@ from fastapi_governed_memory.callers import SignIn
 from fastapi_governed_memory.console import create_console
 from fastapi_governed_memory.oidc import OIDC
 from fastapi_governed_memory.responses import error_response, http_error_response, json_response
-from fastapi_governed_memory.wire import Problem
+from fastapi_governed_memory.routing import PROBLEMS
 from governed_memory import GovernedMemory, GovernedMemoryError, InvalidInput, Principal, SignInThrottle
-
-_PROBLEMS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Problem, "description": "Refused. Nothing was changed."},
-    503: {"model": Problem, "description": "The ledger, the embedder or the issuer failed."},
-}
 
 
 def create_app(
@@ -45,13 +38,12 @@ def create_app(
         # Its logs hold exceptions' messages, and it must set up no exporter of its own.
         telemetry={"logs": False, "auto_configure": False},
         exception_handlers={HTTPException: http_error_response},
-        generate_unique_id_function=lambda route: route.name,
     )
     throttle = throttle or SignInThrottle()
     app.state.sign_in = SignIn(memory, oidc, throttle)
     app.state.max_body_bytes = max_body_bytes
-    for routes in (conversation_routes, admin_routes):
-        app.include_router(routes.router, responses=_PROBLEMS)
+    # include_router would build every route again, on the event loop, during the first request.
+    app.router.routes += [*conversation_routes.router.routes, *admin_routes.router.routes]
     if console:
         app.mount("/console", create_console(memory, throttle=throttle))
 
@@ -60,7 +52,7 @@ def create_app(
         """The process answers."""
         return json_response({"ok": True})
 
-    @app.get("/readyz", tags=["health"], responses={503: _PROBLEMS[503]})
+    @app.get("/readyz", tags=["health"], responses={503: PROBLEMS[503]})
     def readyz() -> Response:
         """The ledger answers too."""
         try:

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-from fastapi import APIRouter
-
 from fastapi_governed_memory import wire
 from fastapi_governed_memory.callers import Caller
-from fastapi_governed_memory.routing import ConversationCaller, GovernedRoute
+from fastapi_governed_memory.routing import ConversationCaller, new_router
 from fastapi_governed_memory.wire import Page
 from governed_memory import Conversation, Decision, Hit, RatedLabel, Record
 
-router = APIRouter(prefix="/v1", route_class=GovernedRoute, tags=["conversation"])
+router = new_router("conversation")
 
 
 @router.post("/records")
@@ -52,8 +50,8 @@ def history(caller: ConversationCaller, body: wire.History) -> Page[Record]:
 @router.post("/records/delete")
 def delete(caller: ConversationCaller, body: wire.Delete) -> Decision:
     """Retract a record, keeping its history. The decision says whether that is held for review."""
-    source = caller.source(body.source)
-    return caller.conversation(sources=[source]).delete(**body.given() | {"source": source})
+    body.source = caller.source(body.source)
+    return caller.conversation(sources=[body.source]).delete(**body.given())
 
 
 @router.post("/conversation/observe")

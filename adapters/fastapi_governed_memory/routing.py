@@ -7,7 +7,7 @@ caller has signed in, and change threads for each dependency.
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, get_type_hints
 
-from fastapi import Depends, Header, Request, Response, Security
+from fastapi import APIRouter, Depends, Header, Request, Response, Security
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
@@ -16,10 +16,14 @@ from starlette.requests import ClientDisconnect
 from fastapi_governed_memory.callers import Caller, SignIn
 from fastapi_governed_memory.parsing import from_json, from_query, read_body
 from fastapi_governed_memory.responses import error_response, json_response
-from fastapi_governed_memory.wire import CONVERSATION, PURPOSE, USER, Body
+from fastapi_governed_memory.wire import CONVERSATION, PURPOSE, USER, Body, Problem
 from governed_memory import GovernedMemoryError
 
 _BEARER = HTTPBearer(description="An API key, or an OIDC token.")
+PROBLEMS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Problem, "description": "Refused. Nothing was changed."},
+    503: {"model": Problem, "description": "The ledger, the embedder or the issuer failed."},
+}
 
 
 def _admin_headers(
@@ -41,7 +45,7 @@ AdminCaller = Annotated[Caller, Depends(_admin_headers)]
 ConversationCaller = Annotated[Caller, Depends(_conversation_headers)]
 
 
-class GovernedRoute(APIRoute):
+class _GovernedRoute(APIRoute):
     """Its endpoint takes `caller`, the path's parameters as strings, and perhaps a `body` or a `query`."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -70,3 +74,13 @@ class GovernedRoute(APIRoute):
             return await run_in_threadpool(answer, request, content)
 
         return handle
+
+
+def new_router(tag: str) -> APIRouter:
+    return APIRouter(
+        prefix="/v1",
+        tags=[tag],
+        route_class=_GovernedRoute,
+        responses=PROBLEMS,
+        generate_unique_id_function=lambda route: route.name,
+    )

@@ -33,7 +33,13 @@ if TYPE_CHECKING:
 @click.option("--oidc-teams-claim", "teams_claim", metavar="CLAIM", help="Default: none is in a team.")
 @with_settings
 def serve(
-    settings: Settings, host: str, port: int, no_console: bool, max_body_bytes: int | None, **oidc: str | None
+    settings: Settings,
+    /,
+    host: str,
+    port: int,
+    no_console: bool,
+    max_body_bytes: int | None,
+    **oidc: str | None,
 ) -> None:
     """Serve the REST API and the review console, to holders of API keys."""
     try:

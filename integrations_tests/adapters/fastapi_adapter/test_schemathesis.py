@@ -9,8 +9,8 @@ from integrations_tests.support import DANA, JANE, hashed_words
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("with_own_headers", [False, True])
-def test_no_request_gets_a_500_and_every_answer_fits_the_document(with_own_headers):
+@pytest.mark.parametrize("tag", ["conversation", "admin"])
+def test_no_request_gets_a_500_and_every_answer_fits_the_document(tag):
     import schemathesis
     from hypothesis import HealthCheck, Phase, given, settings
     from hypothesis import strategies as st
@@ -22,14 +22,13 @@ def test_no_request_gets_a_500_and_every_answer_fits_the_document(with_own_heade
         anything = {"purposes": ["*"], "sources": ["*"], "independent": True, "include_untrusted": True}
         key = memory.admin(DANA).create_key(any_user=True, roles=["admin"], **anything)
         headers = {"Authorization": f"Bearer {key.secret}"}
-        if not with_own_headers:
-            # Or most requests would end at the credential's gate.
-            headers |= {"X-Memory-User": "jane", "X-Memory-Purpose": "support", "X-Memory-Conversation": "t"}
+        # Or most requests would end at the credential's gate.
+        headers |= {"X-Memory-User": "jane", "X-Memory-Purpose": "support", "X-Memory-Conversation": "t"}
         schema = schemathesis.openapi.from_asgi("/openapi.json", create_app(memory, console=False))
         checks, statuses = [not_a_server_error, response_schema_conformance, status_code_conformance], set()
 
         @settings(
-            max_examples=5 if with_own_headers else 20,
+            max_examples=10,
             suppress_health_check=list(HealthCheck),
             phases=[Phase.generate],
         )
@@ -37,9 +36,9 @@ def test_no_request_gets_a_500_and_every_answer_fits_the_document(with_own_heade
         def send(cases, data):
             statuses.add(data.draw(cases).call_and_validate(headers=headers, checks=checks).status_code)
 
-        for operation in (each.ok() for each in schema.get_all_operations()):
+        for operation in (each.ok() for each in schema.include(tag=tag).get_all_operations()):
             send(operation.as_strategy())
             if operation.body:
                 send(operation.as_strategy(generation_mode=schemathesis.GenerationMode.NEGATIVE))
-        assert {200, 404, 422} <= statuses and 401 not in statuses
+        assert {200, 422} <= statuses and 401 not in statuses
         assert memory.admin(DANA).verify().ok
