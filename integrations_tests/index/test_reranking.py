@@ -33,7 +33,7 @@ def memory(open_memory, judge):
 
 
 def fill(memory, notes=NOTES, **options):
-    items = [{"text": text, "key": text} for text in notes]
+    items = [{"text": text, "key": text[:100]} for text in notes]
     return memory.conversation(JANE).write_many(items, **{"source": "user"} | options)
 
 
