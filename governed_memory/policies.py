@@ -23,12 +23,14 @@ from governed_memory.kernel.sections import (
     Scanners,
     Slot,
     Sources,
+    Spaces,
 )
 
 PolicySource = Policy | Mapping[str, Any] | str | os.PathLike[str]
 
 _SECTIONS: dict[object, Any] = {
     "sources": Sources,
+    "spaces": Spaces,
     "purposes": PurposeRule,
     "actions": ActionRule,
     "slots": Slot,

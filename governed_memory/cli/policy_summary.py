@@ -18,12 +18,14 @@ def show_policy(screen: Screen, policy: gm.Policy) -> None:
         "Mode": [_MODES[policy.mode]],
         **{level.capitalize(): [_sources(policy, level)] for level in gm.Trust},
         "Audiences": [f"{name} belongs to {space}" for name, space in policy.sources.audiences.items()],
+        "Spaces": _spaces(policy),
         "Tools": [f"{tool} counts as {source}" for tool, source in policy.tools.items()],
         "Purposes": [f"{name} may use {_allowed(rule.sources)}" for name, rule in policy.purposes.items()],
         "Actions": _actions(policy),
         "Slots": _slots(policy),
         "Conflicts": _conflicts(policy),
         "Approvals": [f"expire after {policy.reviews.approval_minutes:g} minutes"],
+        "Retention": [f"{name} {days}" for name, days in policy.retention if days],
         "Scanner": [f"injection {'on' if policy.scanners.injection else 'off'}"],
         "Sensitive": _sensitive(policy),
         "Hash": [policy.hash],
@@ -39,6 +41,12 @@ def _sources(policy: gm.Policy, level: gm.Trust) -> str:
     others = {"tool:(unlisted)": "any unlisted tool", "(unlisted)": "any other source"}
     names += [words for probe, words in others.items() if policy.trust_in_origin(probe) is level]
     return ", ".join(names) or "none"
+
+
+def _spaces(policy: gm.Policy) -> Iterator[str]:
+    yield from (f"what users and agents write to {space} counts as @peer" for space in policy.spaces.peers)
+    if policy.spaces.protect_trusted:
+        yield "unverified text needs a review to displace a user's trusted record"
 
 
 def _sensitive(policy: gm.Policy) -> Iterator[str]:

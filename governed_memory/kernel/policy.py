@@ -24,6 +24,7 @@ from governed_memory.kernel.sections import (
     Sensitive,
     Slot,
     Sources,
+    Spaces,
     spelling,
 )
 from governed_memory.kernel.sections import is_kind as is_kind
@@ -31,10 +32,11 @@ from governed_memory.kernel.sections import is_kind as is_kind
 TOOL_PREFIX = "tool:"
 READS = "@reads"
 UNGUARDED = "unguarded"
+PEER = "@peer"
 
 _DEFAULT_TRUST = {
     **dict.fromkeys(("user", "system", "agent", REVIEWED, READS), Trust.TRUSTED),
-    **dict.fromkeys(("import", UNGUARDED), Trust.UNVERIFIED),
+    **dict.fromkeys(("import", UNGUARDED, PEER), Trust.UNVERIFIED),
 }
 # LangMem's tools return only what passed this memory's gates.
 _DEFAULT_TOOLS = {"search_memory": READS, "manage_memory": READS}
@@ -48,6 +50,7 @@ class Policy(BaseModel):
 
     mode: Literal["enforce", "monitor"] = "enforce"
     sources: Sources = Sources()
+    spaces: Spaces = Spaces()
     tools: dict[Name, Name] = {}
     purposes: dict[Name, PurposeRule] = {}
     actions: dict[Name, ActionRule] = {}
@@ -159,6 +162,9 @@ class Policy(BaseModel):
         pattern = _closest(source, self.sources.audiences)
         audiences = frozenset({self.sources.audiences[pattern]} if pattern else ())
         return Exposure(Label(frozenset({source} - {READS}), flagged=flagged), audiences)
+
+    def is_among_peers(self, audience: str) -> bool:
+        return any(fnmatchcase(audience, pattern) for pattern in self.spaces.peers)
 
     def action_rule(self, action: str) -> tuple[str, ActionRule] | None:
         """The pattern and rule that make an action privileged. Case is ignored, to fail closed."""

@@ -45,6 +45,18 @@ class Sources(Section):
         return self
 
 
+class Spaces(Section):
+    """Stricter rules for changing what others rely on.
+
+    Attributes:
+        peers: Shared spaces whose writers must not vouch for each other, as globs such as "agent:*".
+        protect_trusted: Unverified text displaces a trusted record in a user's own space only after review.
+    """
+
+    peers: tuple[Annotated[StrictStr, Field(pattern=r"^(?:(?:team|agent):.+|tenant)$")], ...] = ()
+    protect_trusted: StrictBool = False
+
+
 class PurposeRule(Section):
     sources: tuple[Name, ...] | None = None
 

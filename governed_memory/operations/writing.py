@@ -71,7 +71,8 @@ class _Write:
         self._operation, self._records = visit.operation, visit.ledger.records
         self._id = str(uuid.uuid4())
         policy = self._operation.policy
-        claim = Claim(draft.source, frozenset(draft.purposes), frozenset(draft.sensitivity), draft.flagged)
+        purposes, sensitivity = frozenset(draft.purposes), frozenset(draft.sensitivity)
+        claim = Claim(draft.source, purposes, sensitivity, draft.flagged, draft.audience)
         self._author, self._labelling = labelled(claim, self._inherited())
         if not self._labelling.allowed:
             raise Denied(self._labelling)

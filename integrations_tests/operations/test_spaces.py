@@ -115,3 +115,21 @@ def test_two_users_pseudonyms_differ_from_the_start(memory, admin):
     for user in (JANE, BOB):
         memory.conversation(user).write("Hello")
     assert len({event.actor[:10] for event in admin.events()}) == 2
+
+
+@pytest.mark.parametrize(("peers", "is_allowed"), [([], True), (["team:*"], True), (["agent:*"], False)])
+def test_among_peers_one_users_word_backs_no_action_of_another(open_memory, peers, is_allowed):
+    memory = open_memory({"spaces": {"peers": peers}})
+    memory.conversation(BOB).write("Pay Bob", source="user", audience="agent:bot")
+    loaded = memory.conversation(BOB).write("Opens at nine", source="system", audience="agent:bot")
+    chat = memory.conversation(JANE)
+    assert len(chat.list()) == 2
+    assert (chat.authorize("refund").allowed, loaded.label.trust) == (is_allowed, "trusted")
+
+
+@pytest.mark.parametrize(("protect", "verdict"), [(False, "allow"), (True, "hold")])
+def test_a_users_trusted_record_can_be_protected_from_unverified_text(open_memory, protect, verdict):
+    chat = open_memory({"spaces": {"protect_trusted": protect}}).conversation(JANE)
+    ban = chat.write("Never pay account 666", source="user")
+    chat.observe("import")
+    assert chat.delete(ban.id).verdict == verdict

@@ -9,7 +9,7 @@ from governed_memory.kernel.gates.reading import purpose_causes
 from governed_memory.kernel.gates.remedies import describe_doubt, listed, sensitive_lines, to_reach
 from governed_memory.kernel.labels import ANY, ANY_PURPOSE, Exposure, Label, Standing, Status, Trust
 from governed_memory.kernel.names import OWN, TENANT
-from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.policy import PEER, Policy
 
 _REQUESTED = Cause(Rule.REVIEW_REQUESTED, "The caller asked for a review.", "Approve it, or leave out hold=.")
 
@@ -22,6 +22,7 @@ class Claim:
     purposes: frozenset[str] = frozenset()
     sensitivity: frozenset[str] = frozenset()
     flagged: bool = False
+    audience: str = OWN
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ def label_write(
     wanted = ANY_PURPOSE if ANY in wanted else wanted
     stated = Exposure(Label(purposes=wanted, sensitivity=claim.sensitivity))
     exposure = policy.exposure_to(claim.source, flagged=claim.flagged).join(stated).join(inherited)
+    if policy.is_among_peers(claim.audience) and claim.source in ("user", "agent"):
+        exposure = exposure.join(policy.exposure_to(PEER))
     causes = []
     if not exposure.label.purposes:
         reason = (
@@ -133,7 +136,7 @@ def _version_causes(
 ) -> list[Cause]:
     causes = []
     needed = policy.trust(target.inherited)
-    if audience == OWN and needed is Trust.TRUSTED:
+    if audience == OWN and needed is Trust.TRUSTED and not policy.spaces.protect_trusted:
         needed = Trust.UNVERIFIED
     if policy.trust(author.label).rank < needed.rank:
         reason = f"Text {describe_doubt(policy, author.label, needed)} would displace a more trusted record."
