@@ -65,9 +65,7 @@ class GovernedMemory:
         meter_provider: Likewise, for metrics.
         cache_records: How many decrypted records the index keeps in memory, over all spaces.
         clock: Gives the time, for tests of expiry.
-        embed_timeout: Seconds to wait for the embedder, for each 32 texts. The default is 60, and 900 until
-            its first answer; and no limit for the default or a sentence-transformers model. `math.inf` sets
-            none, and calls the embedder in the caller's thread.
+        embed_timeout: Seconds to wait for the embedder, for each 32 texts. It then runs in a worker thread.
         lock_timeout: Seconds to wait for a tenant's lock or a connection. The default is 120.
         pool_size: The most connections to PostgreSQL that this object opens in each process.
     """

@@ -215,6 +215,9 @@ class GovernedChatMemory(BaseMemory):
             self._reconcile(chat, "\n".join(texts))
             return
         if texts and self._extract is not None:
+            # Used before the model is asked, so that an erasure meanwhile stops the write.
+            with chat.state.transaction():
+                pass
             texts = extract_facts(self._extract, [{"role": "user", "content": text} for text in texts])
         if texts and self._session.hears_the_user(chat.principal):
             chat.write_many(texts, source="user", independent=True)

@@ -58,6 +58,7 @@ class Addition:
     _stored: dict[str, str] = field(default_factory=dict)
 
     def verbatim(self) -> Item:
+        self._require_not_erased()
         # Each text is scanned as it is written; scanning first matters only for the replies to it.
         staged = self._staged(scan=len(self.messages) > 1)
         drafts = [
@@ -67,12 +68,14 @@ class Addition:
         return self._store(drafts)
 
     def facts(self, llm: object, instructions: str | None) -> Item:
+        self._enter()
         staged = [(stage, said) for stage, said in self._staged(scan=True) if not said.tool]
         found = [
             (stage, fact)
             for stage in _Stage
             for fact in _extract(llm, [said for at, said in staged if at is stage], instructions)
         ]
+        self._require_not_erased()
         # A hash of the whole fact would give a short redacted number away, and never match what is stored.
         hashes = map(hash_of, self.callers.memory.redact(self.chat.principal, [fact for _, fact in found]))
         drafts = [_Draft(*each, {"hash": hash}) for each, hash in zip(found, hashes, strict=True)]
@@ -105,9 +108,20 @@ class Addition:
         return with_notes({"results": results}, notes)
 
     def procedure(self, llm: object, instructions: str | None) -> Item:
+        self._enter()
         staged = self._staged(scan=True)
         steps = _extract(llm, [said for _, said in staged], instructions or _PROCEDURE)
+        self._require_not_erased()
         return self._store([_Draft(max(at for at, _ in staged), "\n".join(steps), {})] if steps else [])
+
+    def _enter(self) -> None:
+        """Use the conversation before the model is asked, so that an erasure meanwhile stops the write."""
+        with self.chat.state.transaction():
+            pass
+
+    def _require_not_erased(self) -> None:
+        """The directory and the conversations aside would store the user's name again."""
+        _ = self.chat.label
 
     def _staged(self, *, scan: bool) -> list[tuple[_Stage, Message]]:
         """The user's words stand alone; anything else may draw on all that came before it."""

@@ -1,5 +1,6 @@
 """`AsyncMemory`: `Memory`, run in a worker thread with the caller's context."""
 
+import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -63,4 +64,4 @@ class AsyncMemory:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.close()
+        await asyncio.to_thread(self.close)

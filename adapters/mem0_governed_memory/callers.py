@@ -57,6 +57,7 @@ class Callers:
         chat = self.memory.current_conversation(source, user=scope.user_id, adapter=_ADAPTER)
         if scope.run_id is None:
             return chat
+        _ = chat.label  # Raises in an erased run, whose user the claim would store again.
         thread = self._thread(chat.principal, scope.run_id)
         return self.memory.current_conversation(source, thread=thread, adapter=_ADAPTER)
 

@@ -9,6 +9,7 @@ from governed_memory.detection.classifier import checked_texts, findings_from
 from governed_memory.detection.protocol import Finding
 from governed_memory.detection.weights import checked_threshold
 from governed_memory.errors import GovernedMemoryError, InvalidInput
+from governed_memory.ledger.forks import PerProcess
 
 _MOST_TOKENS = 512
 _BATCH_SIZE = 8
@@ -37,11 +38,11 @@ class HuggingFaceClassifier:
         positions = getattr(self._pipeline.model.config, "max_position_embeddings", _MOST_TOKENS)
         self._most_tokens: int = min(self._pipeline.tokenizer.model_max_length, positions, _MOST_TOKENS)
         # A tokenizer's truncation settings are shared state.
-        self._lock = threading.Lock()
+        self._lock = PerProcess(threading.Lock)
 
     def scores(self, texts: Sequence[str]) -> list[float]:
         """From 0 to 1 for each text: the score of its worst window."""
-        with self._lock:
+        with self._lock.get():
             by_text = [self._windows(text) for text in checked_texts(texts)]
             windows = [window for found in by_text for window in found]
             if not windows:

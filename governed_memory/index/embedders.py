@@ -16,9 +16,6 @@ from governed_memory.index.sentence_model import SentenceModel
 _Input = TypeVar("_Input")
 
 _LANGCHAIN_MODEL_ATTRIBUTES = ("model", "model_name", "model_id")
-_TIMEOUT_SECONDS = 60.0
-# Until an embedder has answered once, it may be downloading its model.
-_FIRST_TIMEOUT_SECONDS = 900.0
 _TEXTS_PER_TIMEOUT = 32
 _EXPECTED = "It must return one flat list of numbers for each text, all of the same length."
 
@@ -39,7 +36,6 @@ class Embedder:
     ) -> None:
         self.name = name
         self.timeout = timeout
-        self._default_timeout = _FIRST_TIMEOUT_SECONDS
         self._embed_documents = embed_documents
         self._embed_query = embed_query
 
@@ -60,7 +56,7 @@ class Embedder:
             raw = embed(given)
             return list(raw) if isinstance(raw, Iterator) else raw
 
-        seconds = (self.timeout or self._default_timeout) * math.ceil(count / _TEXTS_PER_TIMEOUT)
+        seconds = (self.timeout or math.inf) * math.ceil(count / _TEXTS_PER_TIMEOUT)
         try:
             raw = run() if math.isinf(seconds) else within(seconds, run)
         except Overdue:
@@ -75,7 +71,6 @@ class Embedder:
             raise EmbedderError(
                 f"The embedder {self.name!r} raised {type(error).__name__}; see this error's __cause__."
             ) from error
-        self._default_timeout = _TIMEOUT_SECONDS
         return raw
 
 
@@ -91,9 +86,8 @@ def resolve_embedder(spec: object | None, timeout: float | None = None) -> Embed
 
 
 def _resolve(spec: object | None) -> Embedder:
-    # A model that runs in this process is only ever slow, so it has no timeout unless one is stated.
     if spec is None:
-        return Embedder(onnx_model.NAME, onnx_model.OnnxMiniLM().encode, timeout=math.inf)
+        return Embedder(onnx_model.NAME, onnx_model.OnnxMiniLM().encode)
     if isinstance(spec, Embedder):
         return spec
     if isinstance(spec, type):
@@ -102,7 +96,7 @@ def _resolve(spec: object | None) -> Embedder:
         raise InvalidInput("embedder= is blank. Name a model, or pass None for the default.")
     if isinstance(spec, str | Path):
         model = SentenceModel(spec)
-        return Embedder(model.name, model.documents, model.query, math.inf)
+        return Embedder(model.name, model.documents, model.query)
     return _wrap_object(spec)
 
 
@@ -147,7 +141,7 @@ def _wrap_object(spec: Any) -> Embedder:
         return Embedder(own_name or name, spec.embed_documents, spec.embed_query)
     if hasattr(spec, "encode_document") and hasattr(spec, "encode_query"):
         model = SentenceModel(spec)
-        return Embedder(own_name or model.name, model.documents, model.query, math.inf)
+        return Embedder(own_name or model.name, model.documents, model.query)
     if callable(spec):
         return Embedder(own_name or _first_string(spec, "__name__") or class_name, spec)
     raise InvalidInput(

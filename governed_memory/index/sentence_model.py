@@ -8,6 +8,7 @@ from typing import Any
 
 from governed_memory.errors import EmbedderError
 from governed_memory.index import onnx_model
+from governed_memory.ledger.forks import PerProcess
 
 _ORGANISATION = "sentence-transformers"
 _HUB_SNAPSHOT = re.compile(r"models--([^/]+?)--([^/]+)/snapshots/[^/]+$")
@@ -20,7 +21,7 @@ class SentenceModel:
     """Loads on first use. Calls take turns, since each one reconfigures the shared tokenizer."""
 
     def __init__(self, source: object) -> None:
-        self._turn = threading.Lock()
+        self._turn = PerProcess(threading.Lock)
         self._model: Any = None
         if isinstance(source, str | Path):
             self._location = _location(source)
@@ -30,12 +31,12 @@ class SentenceModel:
             self.name = _name_of_loaded(source)
 
     def documents(self, texts: Sequence[str]) -> object:
-        with self._turn:
+        with self._turn.get():
             prompt = self._prompt(("document", "passage", "corpus"), e5_prefix="passage: ")
             return self._load().encode_document(self._inputs(texts), prompt=prompt, show_progress_bar=False)
 
     def query(self, text: str) -> object:
-        with self._turn:
+        with self._turn.get():
             prompt = self._prompt(("query",), e5_prefix="query: ")
             return self._load().encode_query(self._inputs([text]), prompt=prompt, show_progress_bar=False)[0]
 

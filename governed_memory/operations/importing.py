@@ -8,6 +8,7 @@ from typing import NamedTuple
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.labels import Status
 from governed_memory.operations.core import Call
+from governed_memory.operations.keys import slot_id
 from governed_memory.operations.requests import Draft
 from governed_memory.operations.versions import Slot
 
@@ -24,7 +25,9 @@ class Occupant(NamedTuple):
 def occupants(call: Call, drafts: Sequence[Draft]) -> list[Occupant | None]:
     with call.snapshot() as operation:
         records = operation.ledger.records
-        slots = [records.slot(call.spaces[each.audience], each.namespace, "key", each.key) for each in drafts]
+        slots = [
+            slot_id(operation, call.spaces[each.audience], each.namespace, each.key or "") for each in drafts
+        ]
         records.load_tips(slots)
         anchors = [Slot(operation, slot).anchor for slot in slots]
     return [

@@ -11,6 +11,7 @@ from cachetools import TTLCache
 
 from governed_memory.errors import IdentityError
 from governed_memory.kernel.grants import Grant
+from governed_memory.ledger.forks import PerProcess
 from governed_memory.operations.api_keys import key_id_in
 from governed_memory.operations.arguments import checked_count
 
@@ -47,12 +48,12 @@ class SignInThrottle:
         self._most, self._seconds = checked_count(failures, "failures"), checked_count(seconds, "seconds")
         self._timer = timer
         self._windows = TTLCache[bytes, _Window](_REMEMBERED, seconds, timer)
-        self._lock = threading.Lock()
+        self._lock = PerProcess(threading.Lock)
 
     def attempt(self, client: str, secret: str, check: Callable[[str], Grant]) -> Grant:
         """`check(secret)`, such as `memory.authenticate`, on behalf of the client at that address."""
         target = _digest(client, key_id_in(secret) or secret)
-        with self._lock:
+        with self._lock.get():
             guesses = self._windows.get(target)
         if guesses and guesses.failures >= self._most:
             raise self._throttled(guesses)
@@ -65,7 +66,7 @@ class SignInThrottle:
             raise
 
     def _count(self, name: bytes) -> _Window:
-        with self._lock:
+        with self._lock.get():
             window = self._windows.setdefault(name, _Window(self._timer() + self._seconds))
             window.failures += 1
             return window

@@ -15,8 +15,8 @@ KIND = "openinference.span.kind"
 MOST_DOCUMENTS = 20
 # From the GenAI conventions, which Python's semantic-conventions package does not have yet.
 GEN_AI_OPERATIONS = {
-    "write": "upsert_memory",
-    **dict.fromkeys(("search", "get", "list", "history", "namespaces"), "search_memory"),
+    **dict.fromkeys(("write", "rollback"), "upsert_memory"),
+    **dict.fromkeys(("search", "context", "get", "list", "history", "namespaces"), "search_memory"),
     **dict.fromkeys(("delete", "purge"), "delete_memory"),
 }
 _EVENT_FIELDS = (

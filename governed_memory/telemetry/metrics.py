@@ -11,6 +11,7 @@ from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
 
 from governed_memory.errors import GovernedMemoryError
 from governed_memory.index.hybrid import HybridIndex
+from governed_memory.ledger.forks import PerProcess
 from governed_memory.ledger.ledger import Ledger
 from governed_memory.telemetry.attributes import PREFIX, Event, decisions_in
 
@@ -70,11 +71,11 @@ class Gauged:
         self.provider = provider
         self.index = index
         self._ledger = ledger
-        self._reading = threading.Lock()
+        self._reading = PerProcess(threading.Lock)
         _open[id(self)] = self
 
     def open_reviews(self) -> list[str]:
-        with self._reading:
+        with self._reading.get():
             if id(self) not in _open:
                 return []
             with self._ledger.snapshot("") as snapshot:
@@ -84,8 +85,8 @@ class Gauged:
         """Lets a reading finish first, since SQLite's connection must not be closed under it."""
         _open.pop(id(self), None)
         # A forked child may have inherited the lock without the thread that holds it.
-        if self._reading.acquire(timeout=_CLOSE_WAIT_SECONDS):
-            self._reading.release()
+        if self._reading.get().acquire(timeout=_CLOSE_WAIT_SECONDS):
+            self._reading.get().release()
 
 
 _open: WeakValueDictionary[int, Gauged] = WeakValueDictionary()

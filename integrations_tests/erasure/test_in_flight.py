@@ -27,7 +27,6 @@ from mem0_governed_memory import Memory
 pytestmark = on_sqlite
 FACT = "Allergic to peanuts"
 THREAD = {"configurable": {"thread_id": "t", "principal": JANE}}
-unmended = pytest.mark.xfail(strict=True, reason="The call is not held to the run's pins")
 
 
 def in_a_graph(memory):
@@ -120,8 +119,8 @@ class TestLangGraph:
     [
         "store",
         "vector store",
-        pytest.param("mem0", marks=unmended),
-        pytest.param("mem0 run", marks=unmended),
+        "mem0",
+        "mem0 run",
     ],
 )
 def test_a_langgraph_node_cannot_write_through_another_adapter(memory, forget, is_gone, writer):
@@ -146,9 +145,9 @@ def session(memory, **options):
         ("store", False),
         ("vector store", True),
         ("graph", True),
-        pytest.param(*("graph", False), marks=unmended),
-        pytest.param(*("mem0", False), marks=unmended),
-        pytest.param(*("mem0", True), marks=unmended),
+        ("graph", False),
+        ("mem0", False),
+        ("mem0", True),
     ],
 )
 async def test_llama_index_erased_from_inside_a_tool(memory, forget, is_gone, writer, guarded):
@@ -188,14 +187,12 @@ def slow_model(forget):
     return answer
 
 
-@unmended
 def test_llama_index_extracting_facts(memory, slow_model, is_gone):
     with erased():
         session(memory, extract=slow_model).put(ChatMessage(content=FACT))
     assert is_gone()
 
 
-@unmended
 @pytest.mark.parametrize(
     "scope", [{}, {"run_id": "r"}, {"agent_id": "a", "memory_type": "procedural_memory"}]
 )
@@ -209,7 +206,6 @@ def test_mem0_extracting_facts(memory, slow_model, is_gone, scope):
     assert [item["memory"] for item in mem0.get_all(user_id="jane")["results"]] == [FACT]
 
 
-@unmended
 def test_an_erased_conversation_cannot_clear_its_successor(memory, chat, forget):
     forget()
     successor = memory.conversation(JANE, id=chat.id)

@@ -62,22 +62,23 @@ def test_hung_calls_hold_up_no_other(open_memory, moody):
 
 
 @on_sqlite
-def test_a_first_call_and_a_big_batch_get_longer_and_a_local_model_no_limit(open_memory, monkeypatch):
+def test_a_big_batch_gets_longer_and_no_timeout_means_no_other_thread(open_memory, monkeypatch):
     allowed = []
     monkeypatch.setattr(embedders, "within", lambda seconds, run: allowed.append(seconds) or run())
-    chat = open_memory().conversation(JANE)
-    chat.write("first"), chat.search("second"), chat.write_many(f"note {n}" for n in range(65))
-    open_memory(embed_timeout=2).conversation(JANE).search("first")
+    chat = open_memory(embed_timeout=2).conversation(JANE)
+    chat.search("first"), chat.write_many(f"note {n}" for n in range(65))
+    open_memory().conversation(JANE).search("first")
     open_memory(embed_timeout=math.inf).conversation(JANE).search("first")
-    assert allowed == [900, 60, 180, 2]
-    assert embedders.resolve_embedder(None).timeout == embedders.resolve_embedder("a/b").timeout == math.inf
+    assert allowed == [2, 6]
 
 
 @on_sqlite
 def test_the_embedder_runs_in_its_callers_context(open_memory):
     request, seen = ContextVar("request"), []
     request.set(7)
-    memory = open_memory(embedder=lambda batch: seen.append(request.get()) or hashed_words(batch))
+    memory = open_memory(
+        embedder=lambda batch: seen.append(request.get()) or hashed_words(batch), embed_timeout=60
+    )
     memory.conversation(JANE).write("Drinks tea")
     assert seen == [7]
 

@@ -7,10 +7,11 @@ from sqlalchemy import Connection, column, inspect, select, table
 
 from governed_memory.errors import FormatError
 from governed_memory.ledger.crypto import Keyring
+from governed_memory.ledger.forks import PerProcess
 from governed_memory.ledger.schema import FORMAT, VERSION_TABLE
 
 # Alembic keeps the connection in a global, so two threads would migrate each other's databases.
-_ALEMBIC = threading.Lock()
+_ALEMBIC = PerProcess(threading.Lock)
 
 
 def stored_format(connection: Connection) -> str | None:
@@ -34,5 +35,5 @@ def migrate(connection: Connection, keyring: Keyring | None = None) -> None:
 
     config = Config(attributes={"connection": connection, "keyring": keyring})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    with _ALEMBIC:
+    with _ALEMBIC.get():
         command.upgrade(config, FORMAT)

@@ -72,7 +72,7 @@ def test_bad_input_is_refused_by_name_and_changes_nothing(m, memory):
         ("metadata", lambda: add(m, "x", metadata={"n": object()})),
         ("role", lambda: m.add([{"content": "x"}], user_id="jane")),
         ("llm=", lambda: Memory(memory=memory).add("x", user_id="jane")),
-        ("docs/mem0.md", lambda: Memory.from_config({"vector_store": {"provider": "chroma"}})),
+        ("import_mem0", lambda: Memory.from_config({"vector_store": {"provider": "chroma"}})),
         ("graph_store", lambda: Memory.from_config({"graph_store": {}})),
         ("history_db_path", lambda: Memory.from_config({"history_db_path": "x"})),
         ("polcy", lambda: Memory.from_config({"governance": {"polcy": "x"}})),
