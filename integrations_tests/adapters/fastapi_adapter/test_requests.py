@@ -180,4 +180,31 @@ def test_odd_arguments_of_a_held_action_do_not_break_the_queue(open_memory, conn
     chat = open_memory({"actions": {"refund": {"otherwise": "review"}}}).conversation(JANE)
     chat.observe("email")
     chat.authorize("refund", {"amount": float("inf")})
-    assert connect(roles=["reviewer"]).admin().reviews()[0].arguments == {"amount": "Infinity"}
+    reviewer = connect(roles=["reviewer"]).admin()
+    assert reviewer.reviews()[0].arguments == {"amount": "Infinity"}
+    chat.authorize("refund", {"note": "\ud800"})
+    assert reviewer.reviews()[1].arguments == {"note": "\ud800"}
+
+
+def test_values_at_the_ends_of_their_range_get_no_500(memory, bearer):
+    headers = bearer(users=["jane"], roles=["admin"]) | {"X-Memory-Conversation": "t"}
+    http = TestClient(create_app(memory, console=False), headers=headers, raise_server_exceptions=False)
+    times = ["0001-01-01T00:00:00+14:00", "9999-12-31T23:59:59-14:00", "0001-01-01", "P999999999D", "-P9999D"]
+    deep = json.loads("[" * 150 + "]" * 150)
+    requests = [
+        *(("records", {"text": time, field: time}) for time in times for field in ("at", "expires", "ttl")),
+        *(("records/search", {"query": "a", "as_of": time}) for time in times),
+        ("records", {"text": "a", "key": "a", "if_version": 10**30}),
+        ("records", {"text": "a", "confidence": 10**400}),
+        ("records/list", {"offset": 10**30, "limit": 10**30}),
+        ("records/list", {"filter": {"a": {"$gt": 10**400}}}),
+        ("records/list", {"filter": {"a": deep}}),
+        ("conversation/authorize", {"action": "refund", "arguments": {"a": 10**400, "b": deep}}),
+        ("audit/verify", {"head": {"kind": "head", "seq": 10**30, "signature": "00", "a": deep}}),
+        ("records/search", {"query": "a"}),
+        ("records/list", {}),
+        ("export", {"subject": "jane"}),
+    ]
+    assert [each for each in requests if http.post(f"/v1/{each[0]}", json=each[1]).status_code >= 500] == []
+    for policy in ({"reviews": {"approval_minutes": 10**30}}, {"sensitive": {"a": deep}}, {"a": 1}):
+        assert http.put("/v1/policy", json={"policy": policy}).status_code == 422
