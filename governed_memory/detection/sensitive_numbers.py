@@ -13,7 +13,7 @@ from governed_memory.detection.protocol import Finding
 # Given a candidate and the text just before it.
 Check = Callable[[str, str], bool]
 
-_CONTEXT = 48
+_CONTEXT = 64
 _pattern = partial(re.compile, flags=re.ASCII | re.IGNORECASE | re.VERBOSE)
 
 _SEVEN_DIGITS = _pattern(r"\d(?:[ ()./-]{0,3}\d){6}")
@@ -27,10 +27,10 @@ _CN_ID = _pattern(
     (?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d[ ]?\d{{3}}[\dx]{_END}"""
 )
 _CARD = _pattern(
-    rf"""(?=[2-6]){_START}
+    rf"""(?=[2-6])(?:{_START}|(?<!\d)(?=\d{{4}}[ ]))
     (?: \d{{14,19}}
-      | \d{{4}}([ -])\d{{4}}\1\d{{4}}\1\d{{3,4}}(?:\1\d{{3}})?
-      | \d{{4}}([ -])\d{{6}}\2\d{{4,5}}
+      | \d{{4}}([ .-])\d{{4}}\1\d{{4}}\1\d{{3,4}}(?:\1\d{{3}})?
+      | \d{{4}}([ .-])\d{{6}}\2\d{{4,5}}
     ){_END}"""
 )
 _ISSUED = _pattern(
@@ -59,11 +59,18 @@ _REFERENCE = _pattern(
     |transaction|confirmation|booking|version|timestamp)|订单号?|单号)
     [ _-]?(?:number|no|id|code)?(?:[ ]is)?[ .:=\#"']{0,4}(?:[a-z]{1,4}-)?\Z"""
 )
-_SAYS_SSN = _pattern(r"(?:(?<![a-z])ssns?(?![a-z])|social[ _]?security)\D{0,24}\Z")
 _SAYS_PHONE = _pattern(
     r"""(?:phone|mobile|whatsapp|(?<![a-z])(?:tel|cell|fax|call|dial|sms|(?:text|reach)[ ](?:me|her|him|us)
     |(?:my|her|his)[ ]number)(?![a-z])|电话|手机|号码)\D{0,20}\Z"""
 )
+# What outweighs a word such as "order", by saying what the number is.
+_NAMES = {
+    "card": r"(?<![a-z])(?:(?:credit|debit|master)?card|visa|amex|american[ ]express|unionpay)(?![a-z])|卡号",
+    "us_ssn": r"(?<![a-z])ssns?(?![a-z])|social[ _]?security",
+    "cn_id": r"(?<![a-z])(?:(?:national|resident)[ ]id|id(?:entity)?[ ]card)(?![a-z])|身份证",
+    "phone": r"(?:phone|mobile|whatsapp|(?<![a-z])(?:tel|cell|fax))(?:[ ]number)?[ ](?:for|on)[ ]",
+}
+_SAYS = {kind: _pattern(rf"(?:{name})\D{{0,40}}\Z") for kind, name in _NAMES.items()}
 _NOT_DIGITS = re.compile(r"[^0-9]+")
 
 
@@ -80,14 +87,14 @@ def numbers(text: str, regions: Sequence[str]) -> Iterator[Finding]:
     ]
     for kind, pattern, check in kinds:
         pieces, reached = [], 0
-        for start, end in _confirmed(text, pattern, check):
+        for start, end in _confirmed(text, kind, pattern, check):
             yield Finding(kind, (start, end))
             pieces += [text[reached:start], "\n" * (end - start)]
             reached = end
         text = "".join([*pieces, text[reached:]])
 
 
-def _confirmed(text: str, pattern: re.Pattern[str], check: Check) -> Iterator[tuple[int, int]]:
+def _confirmed(text: str, kind: str, pattern: re.Pattern[str], check: Check) -> Iterator[tuple[int, int]]:
     position = 0
     while match := pattern.search(text, position):
         start, candidate = match.start(), match[0]
@@ -96,8 +103,15 @@ def _confirmed(text: str, pattern: re.Pattern[str], check: Check) -> Iterator[tu
         while len(candidate) >= 7 and not check(candidate, before):
             candidate = candidate.rpartition(" ")[0]
         position = start + (len(candidate) if len(candidate) >= 7 else 1)
-        if len(candidate) >= 7 and (pattern is _IBAN or not _REFERENCE.search(before)):
+        if len(candidate) >= 7 and not _is_reference(kind, candidate, before):
             yield start, position
+
+
+def _is_reference(kind: str, candidate: str, before: str) -> bool:
+    """An order's number, say, that only happens to pass the check. Some shapes leave no such doubt."""
+    if kind == "iban" or "+" in candidate or (kind == "card" and not candidate.isdigit()):
+        return False
+    return bool(_REFERENCE.search(before)) and not _SAYS[kind].search(before)
 
 
 def _is_iban(candidate: str, _: str) -> bool:
@@ -124,7 +138,8 @@ def _is_card(candidate: str, _: str) -> bool:
 def _is_us_ssn(candidate: str, before: str) -> bool:
     from stdnum.us import ssn
 
-    return bool(("-" in candidate or _SAYS_SSN.search(before)) and ssn.is_valid(candidate.replace(" ", "")))
+    announced = "-" in candidate or _SAYS["us_ssn"].search(before)
+    return bool(announced and ssn.is_valid(candidate.replace(" ", "")))
 
 
 def _is_phone(regions: Sequence[str], candidate: str, before: str) -> bool:

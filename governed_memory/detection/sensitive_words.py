@@ -36,19 +36,32 @@ _TOKEN = re.compile(
     re.ASCII | re.VERBOSE,
 )
 _PASSWORD = r"(?:pass(?:word|wd|phrase|code)|密码)"
-_SECRET = r"(?:secret|pwd|(?:api|access|secret|private)[ _-]?key|(?:api|access|auth|refresh|bot)[ _-]?token)"
-_IS = r"""(?:["']?[ ]?[:=]|[ ]is:?|是:?)[ ]{0,4}"""
+_KEY = r"(?:pwd|(?:api|access|secret|private)[ _-]?key|(?:api|access|auth|refresh|bot)[ _-]?token)"
+_IS = r"""(?:["']?[ ]?[:=]|[ ](?:is now|is|was):?|是:?)[ ]{0,4}"""
+# What it opens, as in "for the guest wifi".
+_FOR = r"(?: (?:for|to|of|on|at)(?: (?!(?:and|but|is|was)\b)(?:[\w@'-]|\.(?=\w)){1,40}+){1,4}?)"
+# That far from the name, an address, a date or a length is most likely just that.
+_NO_OTHER = r"(?!https?:|[\w.+-]{1,64}+@[\w-]{1,63}+\.[a-z]|\d{1,4}[/-]\d\d?[/-]\d|\d\d?-(?:char|digit))"
+# A bare "to" counts only after a word of change: a password is also sent to someone.
+_TO = r"(?:(?: is| was| has been)? (?:changed|reset|set|updated) to|(?P<to> to)):? "
+_CHANGED = re.compile(r"\b(?:chang|(?:re)?set|updat|rotat)[a-z]{0,4}(?: [\w'-]{1,20}){0,3} \Z", re.IGNORECASE)
+_GIVEN = rf"(?:{_IS}|(?:{_FOR}{_IS}|{_FOR}?{_TO}){_NO_OTHER})"
+# "The secret to good bread is" names none.
+_NAME = rf"(?:(?:{_PASSWORD}|{_KEY}|client[ _]secret){_GIVEN}|secret{_IS})"
+# In India a PIN code is a postcode.
+_POSTCODE = rf" ?code{_IS}[1-9]\d{{5}} in (?-i:[A-Z])"
 _BARE = r"""(?P<it>[!#-&(-~]{4,}+)"""
 _NAMED = [
     re.compile(pattern, re.ASCII | re.IGNORECASE | re.MULTILINE)
     for pattern in (
-        rf"""(?:{_PASSWORD}|{_SECRET}){_IS}(["'])(?P<it>(?:\\.|(?!\1)[^\n\\]){{4,200}}+)\1""",
+        rf"""{_NAME}(?P<quote>["'])(?P<it>(?:\\.|(?!(?P=quote))[^\n\\]){{4,200}}+)(?P=quote)""",
         # Unquoted, it must not look like the next word of a sentence.
-        rf"(?:{_PASSWORD}|{_SECRET}){_IS}(?=[!-~]{{0,40}}(?:\d|[!@#$%^&*_]\w)){_BARE}",
+        rf"{_NAME}(?=[!-~]{{0,40}}(?:\d|[!@#$%^&*_]\w)){_BARE}",
         rf"{_PASSWORD}={_BARE}",
-        rf"^[\w-]{{0,40}}{_PASSWORD}: (?P<it>[^\s\"'][^\r\n]{{3,}}+)",
-        rf"(?:(?<![a-z])token{_IS}|\bbearer |: basic )(?=[a-z]{{0,40}}\d)(?P<it>[\w.~+/=-]{{20,}}+)",
-        rf"(?<![a-z])(?-i:PIN|pin(?=\"?:))(?: code| number)?{_IS}(?P<it>\d{{4,8}})\b",
+        rf"^[\w-]{{0,40}}{_PASSWORD}(?:{_FOR}(?=: {_NO_OTHER}\S++\r?$))?: (?P<it>[^\s\"'][^\r\n]{{3,}}+)",
+        rf"(?:(?<![a-z])token{_GIVEN}|\bbearer |: basic )(?=[a-z]{{0,40}}\d)(?P<it>[\w.~+/=-]{{20,}}+)",
+        rf"(?<![a-z])(?:(?-i:PIN|pin(?=\"?:))|(?<=\bmy )pin)(?!{_POSTCODE})(?: code| number)?"
+        rf"{_GIVEN}(?P<it>\d{{4,8}})\b",
         r"://[^\s/:@]{0,64}+:(?P<it>[^\s/@]{3,200}+)@",
     )
 ]
@@ -90,6 +103,10 @@ _SOMETIMES_MEDICAL = {
 }
 _MEDICAL_HINTS = _ALWAYS_MEDICAL | _SOMETIMES_MEDICAL.keys()
 _MEDICAL_PHRASE = re.compile(rf"\b(?:{'|'.join(_SOMETIMES_MEDICAL.values())})")
+_NO_PATIENT = re.compile(
+    r"\b(?:bug|leak|crash|outage|error|fault|deadlock|regression|(?:the|this) (?:issue|problem|failure))e?s?"
+    r"(?: (?:is|are|was|were|got|has|had|can|be|been|\w{1,12}ly)){1,3} diagnosed"
+)
 _MEDICAL_CHINESE = re.compile("确诊|癌症|肿瘤|糖尿病|高血压|抑郁症|艾滋病|乙肝|哮喘|癫痫|化疗|怀孕|胰岛素")
 # It ends at a double quote too, so that redacting one within JSON leaves JSON.
 _SENTENCE = re.compile(r'[^\s".!?。](?:\\.|[^"\r\n.!?。]|[.!?](?=\w))*+')
@@ -110,6 +127,9 @@ def credentials(text: str) -> Iterator[Span]:
     yield from (match.span() for match in _TOKEN.finditer(text))
     for pattern in _NAMED:
         for match in pattern.finditer(text):
+            start = match.start()
+            if match.groupdict().get("to") and not _CHANGED.search(text, max(start - 80, 0), start):
+                continue
             if (value := match["it"].rstrip(".,;")) and not _STAND_IN.fullmatch(value):
                 yield match.start("it"), match.start("it") + len(value)
 
@@ -118,8 +138,8 @@ def medical(text: str) -> Iterator[Span]:
     """Whole sentences, since what surrounds the term says as much as the term does."""
     if _is_medical(text, _MEDICAL_HINTS):
         for sentence in _SENTENCE.finditer(text):
-            said = sentence[0]
-            if _is_medical(said, _ALWAYS_MEDICAL) or _MEDICAL_PHRASE.search(said.lower().replace("’", "'")):
+            said = _NO_PATIENT.sub("", sentence[0].lower().replace("’", "'"))
+            if _is_medical(sentence[0], _ALWAYS_MEDICAL) or _MEDICAL_PHRASE.search(said):
                 yield sentence.span()
 
 
