@@ -45,6 +45,11 @@ from governed_memory.policies import PolicySource, load_policy
 from governed_memory.results import Event, Explanation, Lineage, Record, Review
 
 
+def _checked_id(value: object, argument: str) -> str:
+    """Ids get pasted, and none has a space in it."""
+    return checked_name(value, argument).strip()
+
+
 class Admin:
     """Get one from `GovernedMemory.admin`.
 
@@ -65,26 +70,26 @@ class Admin:
 
     def review(self, review_id: str) -> Review:
         with self._changing("reviews", REVIEWER) as operation:
-            return reviewing.one(operation, checked_name(review_id, "review_id"))
+            return reviewing.one(operation, _checked_id(review_id, "review_id"))
 
     def approve(self, review_id: str) -> Review:
         """Carry out a held change, or let a held action run once. Raises `Conflict` unless it is open."""
         with self._changing("approve", REVIEWER) as operation:
-            return reviewing.approve(operation, checked_name(review_id, "review_id"))
+            return reviewing.approve(operation, _checked_id(review_id, "review_id"))
 
     def reject(self, review_id: str) -> Review:
         with self._changing("reject", REVIEWER) as operation:
-            return reviewing.reject(operation, checked_name(review_id, "review_id"))
+            return reviewing.reject(operation, _checked_id(review_id, "review_id"))
 
     def lineage(self, record_id: str) -> Lineage:
         """What quarantining this record would reach."""
         with self._changing("lineage", REVIEWER) as operation:
-            return curating.lineage(operation, checked_name(record_id, "record_id"))
+            return curating.lineage(operation, _checked_id(record_id, "record_id"))
 
     def quarantine(self, record_id: str, reason: str | None = None, *, cascade: bool = True) -> Lineage:
         """Withhold a record and its descendants, and taint their readers. `reason` stays off the chain."""
         with self._changing("quarantine", REVIEWER) as operation:
-            id, cascade = checked_name(record_id, "record_id"), checked_flag(cascade, "cascade")
+            id, cascade = _checked_id(record_id, "record_id"), checked_flag(cascade, "cascade")
             return curating.quarantine(
                 operation, id, reason and checked_text(reason, "reason"), cascade=cascade
             )
@@ -92,12 +97,12 @@ class Admin:
     def release(self, record_id: str) -> Lineage:
         """Undo the quarantine that began at this record, and nothing else."""
         with self._changing("release", REVIEWER) as operation:
-            return curating.release(operation, checked_name(record_id, "record_id"))
+            return curating.release(operation, _checked_id(record_id, "record_id"))
 
     def endorse(self, record_id: str) -> Record:
         """Trust this one version, whatever its origins or the scanner say."""
         with self._changing("endorse", REVIEWER) as operation:
-            return curating.endorse(operation, checked_name(record_id, "record_id"))
+            return curating.endorse(operation, _checked_id(record_id, "record_id"))
 
     def policy(self) -> Policy:
         """The policy in force for this tenant."""
@@ -180,6 +185,7 @@ class Admin:
         *,
         subject: str | None = None,
         ids: Iterable[str] | None = None,
+        key: str | None = None,
         source: str | None = None,
         ref: str | None = None,
         metadata: Mapping[str, Any] | None = None,
@@ -191,21 +197,22 @@ class Admin:
 
         Args:
             subject: Alone, the whole person: their space, conversations, held changes and name too.
+            key: Records with this key, in any space and namespace.
             metadata: A filter, as in a search.
             query: Records that hold all its words, or are at least `min_score` alike in meaning.
             include_lineage: Also what the plan would otherwise list as related.
         """
         with self._call("plan_erasure", REVIEWER) as call:
-            selector = checked_selector(subject, ids, source, ref, metadata, query, min_score)
+            selector = checked_selector(subject, ids, key, source, ref, metadata, query, min_score)
             return planning.plan(
                 call, selector, include_lineage=checked_flag(include_lineage, "include_lineage")
             )
 
     def erase(self, plan_id: str, *, idempotency_key: str) -> Receipt:
-        """Carry out a plan. A repeat retries what failed or was interrupted, else returns the same receipt."""
+        """Carry out a plan. A repeat retries what failed or was cut short, else returns the same receipt."""
         with self._call("erase", REVIEWER) as call:
             key = checked_name(idempotency_key, "idempotency_key")
-            return erasing.erase(call, checked_name(plan_id, "plan_id"), key)
+            return erasing.erase(call, _checked_id(plan_id, "plan_id"), key)
 
     def receipts(self) -> list[Receipt]:
         """Of every erasure that was begun, in the order they were planned."""
@@ -241,7 +248,7 @@ class Admin:
     def revoke_key(self, key_id: str) -> ApiKey:
         """Refuse an API key from now on, in every process."""
         with self._changing("revoke_key") as operation:
-            return api_keys.revoke(operation, checked_name(key_id, "key_id"))
+            return api_keys.revoke(operation, _checked_id(key_id, "key_id"))
 
     @contextmanager
     def _call(self, name: str, *roles: str) -> Iterator[Call]:

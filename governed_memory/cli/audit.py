@@ -15,7 +15,8 @@ from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, shared_options, with_settings
-from governed_memory.cli.terminal import STYLES, Screen, counted, progress_bar, warn
+from governed_memory.cli.tenants import open_existing_tenant
+from governed_memory.cli.terminal import STYLES, Screen, counted, progress_bar
 from governed_memory.operations.statements import load_statement
 
 _COLUMNS = ("#", "Time (UTC)", "Operation", "Verdict", "Rule", "Actor", "Records", "Withheld")
@@ -104,27 +105,20 @@ def verify_statement(settings: Settings, file: str, public_key: str) -> None:
 @with_settings
 def export(settings: Settings, file: str, overwrite: bool) -> None:
     """Write the chain to FILE as JSON Lines. It holds pseudonyms, and nobody's text."""
-    with open_admin(settings) as admin, _progress("Exporting") as progress:
+    with open_existing_tenant(settings) as admin, _progress("Exporting") as progress:
         end = admin.export_audit(file, overwrite=overwrite, progress=progress)
     if settings.as_json:
         print_json({"tenant": settings.tenant, "file": file, "head": end})
-    elif end["seq"]:
-        Screen().say(f"{file} holds the chain of the tenant {settings.tenant}, up to event {end['seq']}.")
     else:
-        Screen().say(
-            f"{file} was written, but the tenant {settings.tenant} has no events. Is --tenant right?"
-        )
+        Screen().say(f"{file} holds the chain of the tenant {settings.tenant}, up to event {end['seq']}.")
 
 
 @audit.command("head", short_help="Print a signed head, to keep elsewhere.")
 @with_settings
 def print_head(settings: Settings) -> None:
     """Print the chain's newest place as signed JSON. Keep it elsewhere, for `verify --head`."""
-    with open_admin(settings) as admin:
-        head = admin.head()
-    if not head["seq"]:
-        warn(f"The tenant {settings.tenant} has no events, so this head proves nothing. Is --tenant right?")
-    print_json(head)
+    with open_existing_tenant(settings) as admin:
+        print_json(admin.head())
 
 
 @audit.command("public-key", short_help="Print the key that checks this memory's signatures.")
@@ -171,8 +165,13 @@ def _key(given: str) -> str:
     if re.fullmatch(r"[0-9a-fA-F]{64}", given.strip()):
         return given
     try:
-        with Path(given).open(encoding="utf-8-sig", errors="replace") as file:
+        with Path(given).open(encoding="utf-8-sig") as file:
             return file.read(_LONGEST_KEY_FILE)
+    except UnicodeDecodeError:
+        raise CommandError(
+            "The file of --public-key is not UTF-8; Windows PowerShell's > writes UTF-16. "
+            "Save it as UTF-8, or give its digits: --public-key (Get-Content FILE)."
+        ) from None
     except OSError as error:
         raise CommandError(
             f"--public-key is neither 64 hexadecimal digits nor a file that can be read: {error.strerror}."

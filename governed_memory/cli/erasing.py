@@ -5,24 +5,36 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from datetime import UTC
+from functools import partial
 from typing import Any
 
 import click
 
 import governed_memory as gm
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, shared_options, with_settings
 from governed_memory.cli.records import show_record
-from governed_memory.cli.terminal import Screen, counted, warn
+from governed_memory.cli.tenants import open_existing_tenant
+from governed_memory.cli.terminal import Screen, counted
 
 _SHOWN = 20
 _LIKE_THIS = """Write it like '{"order": 4821}'."""
+_NOTHING = ("NOTHING FOUND", "bold yellow")
 _OUTCOME_STYLES = {"purged": "green", "unreachable": "green", "pending": "yellow", "failed": "red"}
 
 
-def _filter(_: click.Context, __: click.Parameter, given: str | None) -> object:
-    if given is None:
+def _once(_: click.Context, option: click.Parameter, given: tuple[Any, ...]) -> Any:
+    """Click would keep the last, and the plan would silently leave the others out."""
+    if len(given) > 1:
+        raise click.UsageError(f"{option.opts[0]} is given more than once. Make a plan for each.")
+    return given[0] if given else None
+
+
+_selector = partial(click.option, multiple=True, callback=_once)
+
+
+def _filter(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> object:
+    if (given := _once(context, option, values)) is None:
         return None
     try:
         parsed = json.loads(given)
@@ -41,25 +53,30 @@ def erase() -> None:
 
 
 @erase.command()
-@click.option("--subject", metavar="USER", help="Alone: all that is theirs, or names them as a subject.")
+@_selector("--subject", metavar="USER", help="Alone: all that is theirs, or names them as a subject.")
 @click.option("--id", "ids", metavar="ID", multiple=True, help="A record, with its versions. Repeatable.")
-@click.option("--source", metavar="NAME", help="Records written with this source.")
-@click.option("--ref", metavar="REF", help="Records written with this ref.")
-@click.option("--metadata", metavar="JSON", callback=_filter, help="Records that match this filter.")
-@click.option("--query", metavar="TEXT", help="Records with all these words, or alike in meaning.")
-@click.option("--min-score", type=click.FloatRange(0, 1), help="How alike, for --query. Default: 0.6.")
+@_selector("--key", metavar="KEY", help="Records with this key, in any space and namespace.")
+@_selector("--source", metavar="NAME", help="Records written with this source.")
+@_selector("--ref", metavar="REF", help="Records written with this ref.")
+@_selector("--metadata", metavar="JSON", callback=_filter, help="Records that match this filter.")
+@_selector("--query", metavar="TEXT", help="Records with all these words, or alike in meaning.")
+@_selector("--min-score", type=click.FloatRange(0, 1), help="How alike, for --query. Default: 0.6.")
 @click.option("--include-lineage", is_flag=True, help="Also what is listed as related.")
 @with_settings
 def plan(settings: Settings, /, **selector: Any) -> None:
     """List what would go, and erase nothing. A record must meet every selector given."""
-    with open_admin(settings) as admin:
+    with open_existing_tenant(settings) as admin:
         made = admin.plan_erasure(
             **{name: value for name, value in selector.items() if value not in (None, ())}
         )
-    if not (made.person or made.records or made.unreadable):
-        warn(f"Nothing in the tenant {settings.tenant} matches. Names are matched exactly.")
     if settings.as_json:
         print_json(made)
+    elif made.nothing_found:
+        Screen().say(
+            _NOTHING,
+            f" in the tenant {settings.tenant}. The plan {made.id} would erase nothing, "
+            "and its receipt would say so.",
+        )
     else:
         _show_plan(Screen(), made)
 
@@ -70,7 +87,7 @@ def plan(settings: Settings, /, **selector: Any) -> None:
 @with_settings
 def run(settings: Settings, plan_id: str, idempotency_key: str) -> None:
     """Carry out a plan, for good. Exits 1 if a step failed; the same command then tries again."""
-    with open_admin(settings) as admin:
+    with open_existing_tenant(settings) as admin:
         receipt = admin.erase(plan_id, idempotency_key=idempotency_key)
     if settings.as_json:
         print_json(receipt.document)
@@ -83,7 +100,7 @@ def run(settings: Settings, plan_id: str, idempotency_key: str) -> None:
 @with_settings
 def receipts(settings: Settings) -> None:
     """List the tenant's erasures, and whether each is complete."""
-    with open_admin(settings) as admin:
+    with open_existing_tenant(settings) as admin:
         found = admin.receipts()
     if settings.as_json:
         print_json({"tenant": settings.tenant, "receipts": [receipt.document for receipt in found]})
@@ -103,7 +120,7 @@ def receipts(settings: Settings) -> None:
 @with_settings
 def sweep(settings: Settings, dry_run: bool) -> None:
     """Destroy the tenant's expired records, and what the policy's [retention] no longer keeps."""
-    with open_admin(settings) as admin:
+    with open_existing_tenant(settings) as admin:
         swept = admin.sweep(dry_run=dry_run)
     if settings.as_json:
         print_json({"tenant": settings.tenant, "dry_run": dry_run, **gm.as_json(swept)})
@@ -149,6 +166,10 @@ def _show_list(screen: Screen, title: str, items: Sequence[gm.Record | str]) -> 
 
 
 def _show_receipt(screen: Screen, receipt: gm.Receipt) -> None:
+    if receipt.complete and receipt.nothing_found:
+        screen.say(_NOTHING, f" in the tenant {receipt.tenant}, so the plan {receipt.plan} erased nothing.")
+        screen.say("The same command with --json prints the signed receipt, which says so.")
+        return
     screen.say(
         f"Erasure {receipt.plan} is ",
         _state(receipt),
@@ -175,4 +196,6 @@ def _show_steps(screen: Screen, steps: Sequence[gm.ErasureStep]) -> None:
 
 
 def _state(receipt: gm.Receipt) -> tuple[str, str]:
-    return ("complete", "bold green") if receipt.complete else ("INCOMPLETE", "bold red")
+    if not receipt.complete:
+        return "INCOMPLETE", "bold red"
+    return _NOTHING if receipt.nothing_found else ("complete", "bold green")

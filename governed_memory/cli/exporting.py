@@ -3,9 +3,8 @@
 import click
 
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, with_settings
-from governed_memory.cli.terminal import warn
+from governed_memory.cli.tenants import open_existing_tenant
 
 
 @click.command(short_help="Print all that is held about a person, as JSON.")
@@ -13,8 +12,6 @@ from governed_memory.cli.terminal import warn
 @with_settings
 def export(settings: Settings, subject: str) -> None:
     """Print the records, conversations, reviews and audit events of the user SUBJECT, as JSON."""
-    with open_admin(settings) as admin:
+    with open_existing_tenant(settings) as admin:
         document = admin.export(subject)
-    if not (document["pseudonym"] or document["records"]):
-        warn(f"The tenant {settings.tenant} holds nothing about that person. Names are matched exactly.")
     print_json(document)

@@ -11,8 +11,8 @@ from governed_memory.ledger.conversations import StoredConversation
 from governed_memory.ledger.state import Address
 from governed_memory.limits import MAX_STATE_BYTES
 from governed_memory.operations.core import Call, Operation
-from governed_memory.operations.erasure.reach import reach_of
-from governed_memory.operations.erasure.selectors import Selector, selected, shared_by
+from governed_memory.operations.erasure.reach import reach_of, warn_of_nothing
+from governed_memory.operations.erasure.selectors import Selector, refuse_stray_spaces, selected, shared_by
 from governed_memory.operations.presenting import present, present_event, present_review
 from governed_memory.results import as_json
 
@@ -23,13 +23,19 @@ def export(call: Call, subject: str) -> dict[str, Any]:
     with call.transaction() as operation:
         ledger, selector = operation.ledger, Selector(subject=subject)
         reach = reach_of(operation, selector, selected(operation, selector, (), -1), include_lineage=False)
+        if reach.is_empty:
+            refuse_stray_spaces(operation, selector)
+            warn_of_nothing(call.name)
         found = reach.records | {each.id: each for each in ledger.survey.by_id(shared_by(operation, subject))}
         conversations = sorted(ledger.conversations.get_many(reach.conversations), key=_oldest_first)
-        reviews = sorted(filter(None, map(ledger.reviews.get, reach.reviews)), key=lambda review: review.seq)
+        # Not all within reach, which has other people's too.
+        theirs = ledger.reviews.ids_in(reach.conversations)
+        reviews = sorted(filter(None, map(ledger.reviews.get, theirs)), key=lambda review: review.seq)
         document = {
             "format": _FORMAT,
             "tenant": operation.principal.tenant,
             "subject": subject,
+            "nothing_found": reach.is_empty,
             "pseudonym": reach.person,
             "exported_at": operation.now,
             "records": [

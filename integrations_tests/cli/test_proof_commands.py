@@ -30,6 +30,11 @@ def test_an_outsider_needs_no_memory(run, run_json):
     assert not Path("memory").exists()
 
 
+def test_a_key_saved_by_powershell_is_refused_with_the_cause(run):
+    Path("key").write_text(run("audit public-key").stdout, encoding="utf-16")
+    assert "UTF-16" in run("audit verify chain.jsonl --public-key key", exit_code=1).stderr
+
+
 def test_edits_exit_1(run, run_json):
     for name, old in [("chain.jsonl", "attest"), ("plan.json", "Gold")]:
         Path(name).write_text(Path(name).read_text().replace(old, "edited"))

@@ -12,13 +12,14 @@ from integrations_tests.erasure.support import on_sqlite, visible
 from integrations_tests.support import BOB, JANE, KEY
 
 pytestmark = on_sqlite
+SELECTORS = ("key", "source", "ref", "metadata", "query", "min-score")
 
 
 @pytest.fixture(autouse=True)
 def filled(run, memory, chat, location, monkeypatch):
     for name, value in {"KEY": KEY, "LOCATION": location, "TENANT": "acme"}.items():
         monkeypatch.setenv(f"GOVERNED_MEMORY_{name}", value)
-    chat.write("Prefers [bold]e-mail\x1b[2J", source="user", ref="form-1", metadata={"order": 7})
+    chat.write("Prefers [bold]e-mail\x1b[2J", source="user", key="way", ref="form-1", metadata={"order": 7})
     memory.conversation(BOB).write("Likes tea")
 
 
@@ -42,7 +43,7 @@ def test_plan_run_and_receipts(run, run_json, memory, admin):
 
 
 @pytest.mark.parametrize(
-    "selector", ["--source user", "--ref form-1", """--metadata '{"order": 7}'""", "--id {}"]
+    "selector", ["--key way", "--source user", "--ref form-1", """--metadata '{"order": 7}'""", "--id {}"]
 )
 def test_selectors(run, run_json, memory, chat, selector):
     plan = run_json(f"erase plan {selector.replace('{}', chat.list()[0].id)}")
@@ -74,6 +75,10 @@ def test_a_failed_step_exits_1_and_the_same_command_finishes(run, run_json, monk
         ("--metadata {}", 1, "empty"),
         ("--subject jane --metadata null", 2, "JSON object"),
         ("--metadata order=7", 2, "not JSON"),
+        ("--key '*'", 1, "wildcard"),
+        ("--subject 'jane '", 1, "Remove the spaces"),
+        ("--subject bob --subject jane", 2, "--subject is given more than once"),
+        *((f"--{name} 1 --{name} 1", 2, "more than once") for name in SELECTORS),
         ("--id mistyped", 1, "name no record"),
     ],
 )
@@ -89,7 +94,7 @@ def test_bad_plans_are_refused_by_name_and_erase_nothing(run, run_json, memory, 
     assert "matched exactly" in warned.stderr
     run(f"erase run {json.loads(warned.stdout)['id']} --idempotency-key used")
     plan = run_json("erase plan --subject jane")["id"]
-    assert "no erasure plan" in refusal(f"{plan} --idempotency-key k --tenant globex")
+    assert "no erasure plan" in refusal(f"{plan}0 --idempotency-key k")
     assert "different plan" in refusal(f"{plan} --idempotency-key used")
     assert "idempotency_key" in refusal(f"{plan} --idempotency-key ''")
     assert "--idempotency-key" in run(f"erase run {plan}", exit_code=2).stderr
@@ -98,6 +103,34 @@ def test_bad_plans_are_refused_by_name_and_erase_nothing(run, run_json, memory, 
     clock.now -= timedelta(minutes=16)
     assert "has expired" in refusal(f"{admin.plan_erasure(subject='jane').id} --idempotency-key k")
     assert count(memory) == (2, 1)
+
+
+def test_erasing_nobody_never_reads_as_complete(run, run_json):
+    shown = run("erase plan --subject Jane").stdout
+    assert "NOTHING FOUND" in shown and "erase run" not in shown
+    line = f"erase run {run_json('erase plan --subject Jane')['id']} --idempotency-key k"
+    for shown in (run(line).stdout, run("erase receipts").stdout):
+        assert "NOTHING FOUND" in shown and "complete" not in shown
+    assert run_json(line)["nothing_found"] is True
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "erase plan --subject jane",
+        "erase run era_1 --idempotency-key k",
+        "erase receipts",
+        "export jane",
+        "sweep",
+        "sweep --dry-run",
+        "audit head",
+        "audit export chain.jsonl",
+    ],
+)
+def test_a_tenant_that_never_existed_is_refused_and_not_created(run, sql, tmp_path, line):
+    assert "acmee has no events" in run(f"{line} --tenant acmee", exit_code=1).stderr
+    assert [name for (name,) in sql("SELECT name FROM gm_tenants")] == ["acme"]
+    assert not (tmp_path / "chain.jsonl").exists()
 
 
 def test_sweep(run, run_json, chat, clock, tmp_path):

@@ -126,11 +126,11 @@ def test_a_held_delete_of_an_erased_record_lapses_and_other_reviews_stay(memory,
     assert [review.id for review in admin.reviews()] == [other]
 
 
-def test_a_held_change_to_an_erased_record_lapses(memory, admin):
+def test_a_held_change_to_an_erased_record_goes_with_its_review(memory, admin):
     target = memory.conversation(BOB).write("Limit 50", key="limit", audience="team:cx")
     memory.conversation(JANE).write("Limit 5000", key="limit", audience="team:cx", source="email")
     assert len(erase(admin, ids=[target.id]).records) == 2
-    assert (admin.reviews(), len(admin.reviews("lapsed"))) == ([], 1)
+    assert (admin.reviews(), admin.reviews("lapsed")) == ([], [])
 
 
 def test_what_had_used_an_erased_conversation_cannot_go_on(memory, chat, admin):

@@ -12,6 +12,7 @@ from governed_memory.ledger.erasures import ErasureStatus, StoredErasure
 from governed_memory.operations.core import Call, Operation, require
 from governed_memory.operations.erasure import planning
 from governed_memory.operations.erasure.destroying import STEPS, Work, destroy, follow_up
+from governed_memory.operations.erasure.reach import warn_of_nothing
 from governed_memory.operations.erasure.results import ErasureStep, Outcome, Receipt
 from governed_memory.operations.statements import signed
 
@@ -89,10 +90,13 @@ def _start(operation: Operation, erasure: StoredErasure, idempotency_key: str) -
         conversations=work.conversations,
         person=work.person,
     )
+    if reach.is_empty:
+        warn_of_nothing(operation.call.name)
     receipt = Receipt(
         plan=erasure.id,
         tenant=operation.principal.tenant,
         complete=False,
+        nothing_found=reach.is_empty,
         erased_at=operation.now,
         event=decision.event or 0,
         person=work.person,

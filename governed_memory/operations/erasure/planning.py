@@ -12,9 +12,9 @@ from governed_memory.ledger.conversations import ConversationBody
 from governed_memory.ledger.erasures import ErasureStatus, StoredErasure
 from governed_memory.ledger.survey import Surveyed
 from governed_memory.operations.core import Call, Operation
-from governed_memory.operations.erasure.reach import Reach, reach_of
+from governed_memory.operations.erasure.reach import Reach, reach_of, warn_of_nothing
 from governed_memory.operations.erasure.results import ErasurePlan
-from governed_memory.operations.erasure.selectors import Selector, selected
+from governed_memory.operations.erasure.selectors import Selector, refuse_stray_spaces, selected
 from governed_memory.operations.inspecting import written_here
 from governed_memory.operations.presenting import present
 from governed_memory.results import Record
@@ -48,6 +48,8 @@ def plan(call: Call, selector: Selector, *, include_lineage: bool) -> ErasurePla
             raise NotFound(f"{unknown} of the ids name no record of this tenant. Check them, and the tenant.")
         revision = operation.ledger.tenant.revision
         known = [found.id for found in selected(operation, selector, (), -1)]
+        if not known:
+            refuse_stray_spaces(operation, selector)
     with call.transaction() as operation:
         ledger, matches = operation.ledger, selected(operation, selector, known, revision)
         reach = reach_of(operation, selector, matches, include_lineage=include_lineage)
@@ -57,9 +59,12 @@ def plan(call: Call, selector: Selector, *, include_lineage: bool) -> ErasurePla
         )
         id = ledger.erasures.add(_PLAN.dump_json(stored), ledger.tenant.next_seq)
         operation.audit(PERMITTED, erasure=id, records=[*reach.records, *reach.related_records])
+        if reach.is_empty:
+            warn_of_nothing(call.name)
         return ErasurePlan(
             id=id,
             expires=expires,
+            nothing_found=reach.is_empty,
             person=reach.person is not None,
             records=_shown(operation, reach.records.values()),
             unreadable=tuple(sorted(id for id, found in reach.records.items() if found.opened is None)),

@@ -3,11 +3,14 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from governed_memory.errors import TamperedError
 from governed_memory.kernel.labels import ONCE_CURRENT
 from governed_memory.kernel.lineage import FlowKind, descendants
 from governed_memory.ledger.survey import Surveyed
+from governed_memory.notices import logger
 from governed_memory.operations.core import Operation
 from governed_memory.operations.erasure.selectors import Selector, own_space, shared_by
 
@@ -24,6 +27,10 @@ class Reach:
     space: str | None = None
     related_records: dict[str, Surveyed] = field(default_factory=dict)
     related_conversations: set[str] = field(default_factory=set)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.person or self.records or self.conversations or self.reviews)
 
     def fingerprint(self, operation: Operation) -> str:
         """A conversation that stores nothing is left out, or a mere search would spoil the plan."""
@@ -52,8 +59,29 @@ def reach_of(
     while include_lineage and (reach.related_records or reach.related_conversations):
         reach.conversations |= reach.related_conversations
         _relate(operation, reach, _take(operation, selector, reach, list(reach.related_records.values())))
-    reach.reviews.update(ledger.reviews.ids_in(reach.conversations))
+    reach.reviews.update(ledger.reviews.ids_in(reach.conversations), _reviews_elsewhere(operation, reach))
     return reach
+
+
+def warn_of_nothing(call: str) -> None:
+    logger.warning(
+        "%s: this tenant holds nothing that matches. Check the tenant; names are matched exactly.", call
+    )
+
+
+def _reviews_elsewhere(operation: Operation, reach: Reach) -> set[str]:
+    """Those of writing or deleting these records. A review's look-up is a keyed hash of what was asked."""
+    reviews, askers = operation.ledger.reviews, set[str | None]()
+    for record in filter(None, (found.opened for found in reach.records.values())):
+        state = record.state
+        askers.update(state.writers, state.pending, (record.content.conversation, state.retracted_by))
+    ids = set()
+    for id in reviews.ids_in(set(filter(None, askers)) - reach.conversations):
+        # One that was tampered with must not stand in the erasure's way.
+        with suppress(TamperedError):
+            if (review := reviews.get(id)) and (review.body.record or review.body.target) in reach.records:
+                ids.add(id)
+    return ids
 
 
 def _take(operation: Operation, selector: Selector, reach: Reach, found: Iterable[Surveyed]) -> set[str]:

@@ -13,6 +13,7 @@ class ErasurePlan:
     """What `Admin.erase` would destroy. Conversations go by the ids that the application knows.
 
     Attributes:
+        nothing_found: Nothing matches, so nothing would go. The name or the tenant may be wrong.
         person: Whether a user's name and pseudonym would be unlinked.
         unreadable: The ids of records that would go too, but were tampered with and cannot be shown.
         sensitive: Whether erasing it needs the role `admin`.
@@ -30,6 +31,7 @@ class ErasurePlan:
     sensitive: bool
     related_records: tuple[Record, ...]
     related_conversations: tuple[str, ...]
+    nothing_found: bool = False
 
 
 class Outcome(StrEnum):
@@ -54,6 +56,7 @@ class Receipt:
 
     Attributes:
         complete: False if a step failed or was interrupted; the same call to `erase` tries those again.
+        nothing_found: Nothing matched, so nothing was erased. The name or the tenant may have been wrong.
         event: The audit event of the destruction.
         person: The pseudonym that was unlinked.
         conversations: By the ledger's ids, as on the audit chain.
@@ -64,6 +67,7 @@ class Receipt:
     plan: str
     tenant: str
     complete: bool
+    nothing_found: bool = False
     erased_at: datetime
     event: int
     person: str | None

@@ -21,7 +21,8 @@ from governed_memory.operations.arguments import JsonCopy, checked_batch, checke
 from governed_memory.operations.core import Operation
 
 _WILDCARDS = "*%?. "
-_NAME_ONE = "An erasure never means everything: name a subject, ids, a source, a ref, metadata or a query."
+_NAMES = ("subject", "key", "source", "ref")
+_NAME_ONE = "An erasure never means everything: give subject, ids, key, source, ref, metadata or query."
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Selector:
     query: str | None = None
     vector: tuple[float, ...] | None = None
     min_score: float | None = None
+    key: str | None = None
 
     @property
     def is_person(self) -> bool:
@@ -45,7 +47,7 @@ class Selector:
     def names(self, user: str) -> bool:
         if self.subject == user:
             return True
-        said = json.dumps([self.source, self.ref, self.metadata, self.query], ensure_ascii=False)
+        said = json.dumps([self.key, self.source, self.ref, self.metadata, self.query], ensure_ascii=False)
         name = re.escape(json.dumps(user, ensure_ascii=False)[1:-1])
         return re.search(rf"(?<![^\W_]){name}(?![^\W_])", said, re.IGNORECASE) is not None
 
@@ -64,6 +66,7 @@ class Selector:
         """The parts that no index answers."""
         return (
             (self.source is None or found.record.content.source == self.source)
+            and (self.key is None or found.record.content.key == self.key)
             and (self.metadata is None or self._filter(found.record.content.metadata))
             and (self.query is None or self._answers_query(found.record))
         )
@@ -93,13 +96,14 @@ class Selector:
 def checked_selector(
     subject: object,
     ids: Iterable[str] | None,
+    key: object,
     source: object,
     ref: object,
     metadata: object,
     query: object,
     min_score: object,
 ) -> Selector:
-    names = {"subject": subject, "source": source, "ref": ref}
+    names = dict(zip(_NAMES, (subject, key, source, ref), strict=True))
     selector = Selector(
         **{argument: optional_name(value, argument) for argument, value in names.items()},  # type: ignore[arg-type]
         ids=None if ids is None else _checked_ids([ids] if isinstance(ids, str) else ids),
@@ -129,6 +133,24 @@ def selected(operation: Operation, selector: Selector, known: Collection[str], s
     return list({found.id: found for found in candidates if selector.admits(found)}.values())
 
 
+def refuse_stray_spaces(operation: Operation, selector: Selector) -> None:
+    """For a selector that matches no record. A name may truly have spaces around it, so none is trimmed."""
+    given = {part: getattr(selector, part) for part in _NAMES}
+    trimmed = {part: name.strip() for part, name in given.items() if name and name != name.strip()}
+    if not trimmed or _is_known_person(operation, selector):
+        return
+    meant = replace(selector, **trimmed)
+    if _is_known_person(operation, meant) or selected(operation, meant, (), -1):
+        raise InvalidInput(
+            f"Nothing matches with the spaces around {' and '.join(trimmed)}, "
+            "but something does without them. Remove the spaces."
+        )
+
+
+def _is_known_person(operation: Operation, selector: Selector) -> bool:
+    return bool(selector.subject and selector.is_person and operation.ledger.people.find(selector.subject))
+
+
 def own_space(operation: Operation, subject: str) -> str:
     return operation.call.core.ledger.space(operation.principal.tenant, OWN, subject)
 
@@ -155,7 +177,7 @@ def _indexed(operation: Operation, selector: Selector) -> Iterator[set[str]]:
 
 
 def _checked_ids(ids: Iterable[str]) -> tuple[str, ...]:
-    checked = tuple(checked_name(id, "Each of ids") for id in checked_batch(ids, "ids"))
+    checked = tuple(checked_name(id, "Each of ids").strip() for id in checked_batch(ids, "ids"))
     if not checked:
         raise InvalidInput(f"ids is empty. {_NAME_ONE}")
     _refuse_wildcards(checked, "ids")
