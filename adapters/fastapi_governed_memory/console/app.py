@@ -47,7 +47,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
-_PROBLEMS = {
+_PROBLEMS: dict[type[GovernedMemoryError], tuple[int, str]] = {
     Denied: (403, "Not allowed"),
     NotFound: (404, "Not found"),
     Conflict: (409, "That has changed"),

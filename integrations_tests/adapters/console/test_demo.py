@@ -3,9 +3,11 @@
 import socket
 
 from click.testing import CliRunner
+from starlette.testclient import TestClient
 
 from governed_memory.cli import main
 from governed_memory.cli.demo import desk, serving
+from integrations_tests.test_docs import ROOT, blocks
 
 
 def test_a_rejected_refund_finishes_the_run_unpaid(open_memory, stranger):
@@ -26,3 +28,11 @@ def test_a_busy_port_or_a_port_alone_is_named():
         busy = CliRunner().invoke(main, ["demo", "--serve", "--port", str(taken.getsockname()[1])])
     assert busy.exit_code == 1 and "Give another with --port" in busy.stderr
     assert "goes with --serve" in CliRunner().invoke(main, ["demo", "--port", "1"]).stderr
+
+
+def test_the_manuals_sample_mounts_the_console(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(*blocks(ROOT / "docs/console.md", "python"), names)
+    with names["memory"]:
+        assert TestClient(names["app"]).get("/ops/memory").url.path == "/ops/memory/sign-in"
