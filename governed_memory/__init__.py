@@ -25,6 +25,7 @@ from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.kernel.sections import Slot
 from governed_memory.ledger.copying import LedgerCopy
+from governed_memory.ledger.counting import Stats
 from governed_memory.ledger.master_key import KeyProvider
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger.rotation import Rotation
@@ -33,6 +34,7 @@ from governed_memory.operations.acting import ParallelCalls
 from governed_memory.operations.api_keys import AdmitOptions, ApiKey
 from governed_memory.operations.chain_files import verify_audit
 from governed_memory.operations.erasure.results import ErasurePlan, ErasureStep, Receipt, Sweep
+from governed_memory.operations.reindexing import Reindexing
 from governed_memory.operations.reporting import Report, ReportFinding
 from governed_memory.operations.requests import WriteOptions
 from governed_memory.operations.statements import verify_statement
@@ -90,6 +92,7 @@ __all__ = [
     "Reading",
     "Receipt",
     "Record",
+    "Reindexing",
     "Report",
     "ReportFinding",
     "Results",
@@ -103,6 +106,7 @@ __all__ = [
     "Slot",
     "State",
     "StateTransaction",
+    "Stats",
     "Status",
     "StorageError",
     "Sweep",

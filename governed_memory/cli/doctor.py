@@ -5,7 +5,7 @@ import click
 import governed_memory as gm
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
-from governed_memory.cli.opening import _require_memory
+from governed_memory.cli.opening import require_memory
 from governed_memory.cli.options import Settings, with_settings
 from governed_memory.cli.terminal import Screen
 
@@ -37,7 +37,7 @@ def doctor(settings: Settings) -> None:
 
 def _absence(settings: Settings) -> str | None:
     try:
-        _require_memory(settings.location)
+        require_memory(settings.location)
     except (CommandError, gm.StorageError) as error:
         return str(error)
     return None

@@ -20,7 +20,7 @@ _LEDGER_FILE = "ledger.sqlite3"
 def open_memory(settings: Settings, *, create: bool = False, key: str | None = None) -> gm.GovernedMemory:
     """Without `create`, a mistyped folder or database is an error and not a new, empty memory."""
     if not create:
-        _require_memory(settings.location)
+        require_memory(settings.location)
     return gm.GovernedMemory(
         settings.location, policy=settings.policy, embedder=settings.embedder, chroma=settings.chroma, key=key
     )
@@ -60,7 +60,7 @@ def policy_in_force(memory: gm.GovernedMemory, settings: Settings) -> gm.Policy:
     return policy
 
 
-def _require_memory(location: str) -> None:
+def require_memory(location: str) -> None:
     if location == ":memory:":
         return
     if "://" in location:

@@ -89,7 +89,7 @@ def _attempt(shelf: Shelf, facts: Sequence[Proposal], match: Matcher) -> list[Ch
     changes: dict[int, Change] = {}
     items: dict[int, dict[str, Any]] = {}
     for at, step in enumerate(steps):
-        if step.outcome in WRITES:
+        if step.outcome in (*WRITES, Outcome.REPEATED):
             try:
                 items[at] = _rehearsed(shelf, step, shelf.item(step, trust, namesakes[at]), least)
             except Denied as denied:

@@ -9,6 +9,7 @@ from governed_memory.conversation import Conversation
 from governed_memory.errors import InvalidInput
 from governed_memory.facts.deciding import Proposal, Step
 from governed_memory.facts.layout import FACTS, SECTION, Address, Kind, address_of, digest, folded
+from governed_memory.facts.results import Outcome
 from governed_memory.kernel.labels import Trust
 from governed_memory.kernel.names import checked_audience, checked_names
 from governed_memory.kernel.policy import Policy
@@ -63,6 +64,9 @@ class Shelf:
     def item(self, step: Step, trust: Trust, namesakes: Sequence[Record]) -> dict[str, Any]:
         """The write that carries a step out."""
         fact, target = step.fact, step.target
+        if target and step.outcome is Outcome.REPEATED:
+            again = {"text": target.text, "index": False, "if_version": target.version, "reinforce": True}
+            return {**self.options, **address_of(target)._asdict(), **again}
         section = {"name": fact.name, "kind": fact.kind.value, "trust": trust.value}
         return {
             **self.options,

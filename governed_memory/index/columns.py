@@ -1,12 +1,11 @@
 """A space's records as arrays, with one row for each."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, fields
-from functools import partial
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, fields
+from typing import Generic, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 Rows = NDArray[np.intp]
 Vectors = NDArray[np.float32]
@@ -14,25 +13,37 @@ Mask = NDArray[np.bool_]
 Value = TypeVar("Value", bound=Hashable)
 
 
-def _column(kind: DTypeLike) -> Any:
-    return field(default_factory=partial(np.zeros, 0, kind))
-
-
 @dataclass(frozen=True)
 class Columns:
     """Each is an array of its own: a pass over one field of a record array reads all the others too."""
 
-    position: NDArray[np.int64] = _column(np.int64)
-    writer: NDArray[np.int64] = _column(np.int64)
-    thread: NDArray[np.int64] = _column(np.int64)
-    deadline: NDArray[np.float64] = _column(np.float64)
-    standing: Rows = _column(np.intp)
-    namespace: Rows = _column(np.intp)
-    length: Vectors = _column(np.float32)
-    pull: Vectors = _column(np.float32)
-    live: Mask = _column(np.bool_)
-    indexed: Mask = _column(np.bool_)
-    vector: Vectors = field(default_factory=partial(np.zeros, (0, 0), np.float32))
+    position: NDArray[np.int64]
+    writer: NDArray[np.int64]
+    thread: NDArray[np.int64]
+    deadline: NDArray[np.float64]
+    standing: Rows
+    namespace: Rows
+    length: Vectors
+    pull: Vectors
+    live: Mask
+    indexed: Mask
+    vector: Vectors
+
+    @classmethod
+    def zeros(cls, rows: int, dimensions: int) -> "Columns":
+        return cls(
+            position=np.zeros(rows, np.int64),
+            writer=np.zeros(rows, np.int64),
+            thread=np.zeros(rows, np.int64),
+            deadline=np.zeros(rows, np.float64),
+            standing=np.zeros(rows, np.intp),
+            namespace=np.zeros(rows, np.intp),
+            length=np.zeros(rows, np.float32),
+            pull=np.zeros(rows, np.float32),
+            live=np.zeros(rows, np.bool_),
+            indexed=np.zeros(rows, np.bool_),
+            vector=np.zeros((rows, dimensions), np.float32),
+        )
 
     def __len__(self) -> int:
         return len(self.position)
@@ -42,10 +53,7 @@ class Columns:
 
     def with_room(self, rows: int, dimensions: int) -> "Columns":
         """A copy with zeros added, so that whoever holds this one is not disturbed."""
-        grown = Columns(
-            *(np.zeros(rows, getattr(self, name).dtype) for name in _NAMES[:-1]),  # type: ignore[call-arg]
-            vector=np.zeros((rows, dimensions), np.float32),
-        )
+        grown = Columns.zeros(rows, dimensions)
         for name in _NAMES if dimensions == self.vector.shape[1] else _NAMES[:-1]:
             getattr(grown, name)[: len(self)] = getattr(self, name)
         return grown

@@ -60,7 +60,7 @@ def rank(views: Sequence[View], query: Query, nominate: Nominator) -> list[Ranke
                 position = int(view.columns.position[row])
                 found.append(Ranked(score, position, view.entries[row].id, view.columns.vector[row]))
     found = sorted(found, key=lambda ranked: ranked[:2], reverse=True)[:pool]
-    return (_diversified(found, wanted, query.diversity) if query.diversity else found)[query.offset :]
+    return (diversified(found, wanted, query.diversity) if query.diversity else found)[query.offset :]
 
 
 class _Scorer:
@@ -116,7 +116,7 @@ def _best(scores: NDArray[np.floating], count: int) -> Rows:
     return np.concatenate([above, level[len(above) - count :]])
 
 
-def _diversified(found: list[Ranked], count: int, diversity: float) -> list[Ranked]:
+def diversified(found: list[Ranked], count: int, diversity: float) -> list[Ranked]:
     if not found:
         return found
     vectors = np.array([ranked.vector for ranked in found])

@@ -10,8 +10,8 @@ import numpy as np
 from governed_memory.errors import EmbedderError, InvalidInput
 from governed_memory.index.fusion import SEQUENCE_PULL
 from governed_memory.index.onnx_model import tokenizable
-from governed_memory.index.ranking import Query, Ranked, _diversified
-from governed_memory.index.terms import _MONTHS
+from governed_memory.index.ranking import Query, Ranked, diversified
+from governed_memory.index.terms import MONTHS
 from governed_memory.index.view import View
 from governed_memory.ledger.embedding import searchable_text
 from governed_memory.ledger.forks import PerProcess
@@ -73,14 +73,14 @@ def reordered(found: Sequence[Ranked], opinions: Mapping[str, float], query: Que
     kept.sort(key=lambda each: each[:2], reverse=True)
     wanted = query.offset + query.k
     if query.diversity:
-        kept = _diversified(kept[: max(wanted, query.pool)], wanted, query.diversity)
+        kept = diversified(kept[: max(wanted, query.pool)], wanted, query.diversity)
     return kept[query.offset : wanted]
 
 
 def passages(content: Content, before: Content | None) -> list[str]:
     """What the model reads. The turn before explains a short answer, but dilutes a full one; so both."""
     at, text = content.at, searchable_text(content)
-    date = f"{at.day} {_MONTHS[at.month - 1].title()} {at.year}\n" if at else ""
+    date = f"{at.day} {MONTHS[at.month - 1].title()} {at.year}\n" if at else ""
     if before is None:
         return [date + text]
     return [date + text, f"{date}{searchable_text(before)[-_CONTEXT_CHARS:]}\n{text}"]

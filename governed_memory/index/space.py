@@ -29,7 +29,7 @@ class Space:
         self.lock = threading.RLock()
         self._entries: list[Entry] = []
         self._row_of: dict[str, int] = {}
-        self._columns = Columns()
+        self._columns = Columns.zeros(0, 0)
         self._postings = Postings()
         self._standings: Numbering[Standing] = Numbering()
         self._namespaces: Numbering[Namespace] = Numbering()

@@ -24,7 +24,7 @@ _STOP_WORD_GROUPS = (
 _STOP_WORDS = frozenset(" ".join(_STOP_WORD_GROUPS).split())
 
 # Not strftime's, which follow the locale.
-_MONTHS = (
+MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
 )
@@ -76,14 +76,14 @@ def terms(text: str) -> list[str]:
 
 def date_terms(at: datetime) -> list[str]:
     """Return the terms of "8 May 2023", which are also those of "May 8th, 2023" and "2023-05-08"."""
-    return terms(f"{at.day} {_MONTHS[at.month - 1]} {at.year}")
+    return terms(f"{at.day} {MONTHS[at.month - 1]} {at.year}")
 
 
 def _spelled_plainly(text: str) -> str:
     if "'" in text:
         text = _CLITIC.sub("", _NEGATED_VERB.sub("not", text) if "n't" in text else text)
     if "-" in text:
-        text = _ISO_DATE.sub(lambda date: f" {date[3]} {_MONTHS[int(date[2]) - 1]} {date[1]} ", text)
+        text = _ISO_DATE.sub(lambda date: f" {date[3]} {MONTHS[int(date[2]) - 1]} {date[1]} ", text)
     return text
 
 

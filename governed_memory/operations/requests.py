@@ -37,6 +37,7 @@ class WriteOptions(TypedDict, total=False):
     confidence: float | None
     independent: bool | None
     hold: bool | None
+    reinforce: bool | None
     if_version: int | None
     sensitivity: Iterable[str] | None
     identifiers: Iterable[str] | None
@@ -72,6 +73,7 @@ class Draft:
     confidence: float | None = None
     independent: bool = False
     hold: bool = False
+    reinforce: bool = False
     if_version: int | None = None
     sensitivity: tuple[str, ...] = ()
     identifiers: tuple[str, ...] = ()
@@ -133,6 +135,7 @@ _CHECKS: dict[str, Callable[[Any, str], object]] = {
     "ttl": arguments.checked_span,
     "confidence": arguments.checked_fraction,
     **dict.fromkeys(("independent", "hold"), arguments.checked_flag),
+    "reinforce": arguments.checked_flag,
     "if_version": arguments.checked_count,
     "index": lambda value, name: value if isinstance(value, bool) else arguments.checked_text(value, name),
     "vector": lambda value, _: given_vector(value),

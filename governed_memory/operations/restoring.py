@@ -1,7 +1,5 @@
 """The first half of a rollback: reading an earlier version, to be written again through the write gate."""
 
-import numpy as np
-
 from governed_memory.errors import Denied, NotFound
 from governed_memory.kernel.gates.access import may_use_space
 from governed_memory.kernel.labels import ONCE_CURRENT
@@ -26,7 +24,6 @@ def draft(
         if not list(gated(visit, scope, [old], objections)):
             raise Denied(next(iter(objections.totals)))
         hand_over(visit, scope, [old], objections)
-        (vector,) = (each.record.vector for each in visit.ledger.survey.by_id([old.id]))
     content, label = old.content, old.state.standing.label
     return Draft(
         content.text,
@@ -46,7 +43,6 @@ def draft(
         confidence=content.confidence,
         kind=content.kind,
         index=content.index,
-        vector=None if vector is None else np.frombuffer(vector, "<f4"),
         # Its own label, not the one that an endorsement gives its readers.
         rollback=Rollback(label, source),
     )

@@ -97,7 +97,9 @@ class _Write:
             hold=draft.hold,
             contest=contest(self._operation, self.slot, source, value) if draft.key else None,
         )
-        if target and draft.key is None:
+        if target and (
+            draft.key is None or (draft.reinforce and _folded(draft.text) == _folded(target.content.text))
+        ):
             self._reinforce(target, may_prolong=decision.allowed)
             return self._audited(target, self._labelling if self._labelling.would else _REPEAT)
         if target and decision.rule is Rule.VERSION_REPEAT:

@@ -262,3 +262,10 @@ def test_deleting_by_ref_reaches_both_a_record_and_the_held_write_over_it(memory
     chat.write_many([{"text": "Fake", "key": key} for key in keys], ref="page", source="email")
     assert all(chat.delete_by_ref("page"))
     assert memory.conversation(JANE).list() == admin.reviews() == []
+
+
+def test_reinforce_repeats_a_keys_text_and_lets_another_text_supersede(chat):
+    first = chat.write("Gold plan", key="plan")
+    again = chat.write("gold  plan", key="plan", reinforce=True)
+    assert (again.id, again.repeats, again.decision.rule) == (first.id, 1, "version.repeat")
+    assert chat.write("Free plan", key="plan", reinforce=True).version == 2
