@@ -35,7 +35,7 @@ def reconcile(
         if record and change.outcome in _EVENTS:
             events.append({"id": memory_id, "memory": record.text, "event": _EVENTS[change.outcome]})
         if change.outcome is Outcome.SUPERSEDED:
-            events[-1]["previous_memory"] = change.previous and change.previous.text
+            events[-1]["previous_memory"] = change.previous.text if change.previous else None
         if change.decision is not None and not change.decision.allowed:
             notes.append({**as_note(memory_id, change.decision), "reason": change.reason})
         elif (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,7 +73,7 @@ class _Scorer:
         self._view, self._query, self._total_weight = view, query, sum(weights)
         sizes, rows, counts = view.matches
         parts = fusion.term_scores(counts, view.columns.length.take(rows), mean_length)
-        self._keyword = np.bincount(rows, np.repeat(weights, sizes) * parts, len(view.columns))
+        self._keyword: NDArray[Any] = np.bincount(rows, np.repeat(weights, sizes) * parts, len(view.columns))
 
     def all(self) -> tuple[Rows, Vectors]:
         view, columns = self._view, self._view.columns

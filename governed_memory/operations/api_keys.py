@@ -139,9 +139,10 @@ def admit(core: Core, grant: Grant, options: AdmitOptions) -> Principal:
         raise Denied(outcome)
     except Denied:
         # Audited as the credential's holder: the name that was asked for is not theirs, and is not stored.
-        holder = Principal(grant.default_user or grant.id, tenant=grant.tenant, agent=grant.agent)
-        with core.call("admit", holder) as call:
-            call.refusal_details["credential"] = grant.id
+        holder = Principal(
+            grant.default_user or grant.id, tenant=grant.tenant, agent=grant.agent, credential=grant.id
+        )
+        with core.call("admit", holder):
             raise
 
 

@@ -131,6 +131,7 @@ class Operation:
             "operation": name,
             "actor": self.actor,
             "agent": self.principal.agent,
+            "credential": self.principal.credential,
             "purpose": self.principal.purpose,
             "conversation": self.conversation,
             "adapter": self.call.adapter,

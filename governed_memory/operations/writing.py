@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cache, partial
+from functools import cache
 from hashlib import sha256
 from json import dumps
 
@@ -44,8 +44,7 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
         require(may_use_space, caller.principal, audience, writing=True)
     with visiting_after(call, caller, lambda policy: _prepared(call, policy, drafts)) as (visit, ready):
         call.core.vectorizer.claim(visit.ledger, {len(d.vector) for d in ready if d.vector is not None})
-        # The records of a batch mostly make the same claim.
-        labelled = cache(partial(judge, label_write, visit.operation.policy, caller.principal.purpose))
+        labelled = _labeller(visit.operation.policy, caller.principal.purpose)
         writes = [_Write(visit, draft, labelled) for draft in ready]
         visit.ledger.records.load_tips(pending.slot.id for pending in writes)
         outcomes = [pending.apply() for pending in writes]
@@ -54,6 +53,11 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
             if (recall := may_be_recalled(visit.operation.policy, standing, expired=expired)).causes:
                 visit.operation.notices.append(("A write was stored, but is kept from later reads", recall))
         return [present(visit.operation, record, decision) for record, decision in outcomes]
+
+
+def _labeller(policy: Policy, purpose: str | None) -> _Labeller:
+    """The records of a batch mostly make the same claim."""
+    return cache(lambda claim, inherited: judge(label_write, policy, purpose, claim, inherited))
 
 
 def _prepared(call: Call, policy: Policy, drafts: Sequence[Draft]) -> list[Draft]:

@@ -232,3 +232,9 @@ def test_the_sample_in_the_docs_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
     assert names["key"].secret
+
+
+def test_a_call_is_audited_with_the_key_that_it_came_with(memory, admin):
+    grant = Grant(id="key_1", tenant="acme", any_user=True)
+    memory.conversation(memory.admit(grant, user="jane")).list()
+    assert admin.events(last=1)[0].body["credential"] == "key_1"

@@ -41,6 +41,7 @@ def admit(grant: Grant, asked: Asked) -> Principal | Decision:
         teams=grant.teams,
         roles=grant.roles,
         purpose=purpose,
+        credential=grant.id,
     )
 
 
