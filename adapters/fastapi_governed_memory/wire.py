@@ -123,6 +123,7 @@ class Quarantine(Body):
 class PlanErasure(Body):
     subject: str | None = None
     ids: Strings | None = None
+    key: str | None = None
     source: str | None = None
     ref: str | None = None
     metadata: dict[str, Any] | None = None

@@ -23,6 +23,7 @@ from governed_memory import (
 class _Selector(TypedDict, total=False):
     subject: str | None
     ids: Iterable[str] | None
+    key: str | None
     source: str | None
     ref: str | None
     metadata: Mapping[str, Any] | None

@@ -51,6 +51,9 @@ def plan(call: Call, selector: Selector, *, include_lineage: bool) -> ErasurePla
         if not known:
             refuse_stray_spaces(operation, selector)
     with call.transaction() as operation:
+        if selector.vector is not None:
+            # A reindex may have begun since.
+            call.core.vectorizer.check(operation.ledger, len(selector.vector))
         ledger, matches = operation.ledger, selected(operation, selector, known, revision)
         reach = reach_of(operation, selector, matches, include_lineage=include_lineage)
         expires, ids = operation.now + timedelta(minutes=_MINUTES), [found.id for found in matches]
