@@ -2,9 +2,18 @@
 
 import datetime as dt
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, Self
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from governed_memory.facts.deciding import Link, Proposal
 from governed_memory.facts.extraction import consult, shaped
@@ -28,7 +37,8 @@ may hold at once (allergies, tools in use, languages), with one fact for each; "
 planned, at some time.
 - "name": what it is about, in one to three English words, never the value: "employer", "allergy". Say whose \
 it is if not the user's: "sister employer". If one of the "slots" fits, use its name; if that slot is \
-"verbatim", the text is only the value, copied exactly from the message.
+"verbatim", the text is only the value, copied exactly from the message. If it has "many", give one \
+fact for each value.
 - "ended": true if the message says that this no longer holds, or asks to forget it. The text is then what \
 used to hold.
 - "sure": false if the message hedges, or can be read in two ways.
@@ -55,26 +65,46 @@ Reply with JSON only: {"matches": [{"new": 0, "known": 0, "relation": "ends"}]},
 the "id"s given."""
 
 
+def _word(value: object) -> str:
+    return str(value).strip().casefold()
+
+
+def _day(value: object) -> dt.date | None:
+    with suppress(ValueError):
+        day = dt.datetime.fromisoformat(str(value).strip()).date()
+        return day if 1000 <= day.year < 9000 else None
+    return None
+
+
 class Said(BaseModel):
     """A fact as the model gives it. Any other field is dropped."""
 
     text: Annotated[
         str, StringConstraints(strip_whitespace=True, pattern=r"[^\s\x1c-\x1f]", max_length=2_000)
     ]
-    kind: Kind
-    name: Annotated[str, StringConstraints(max_length=100)] | None = None
+    kind: Annotated[Kind, BeforeValidator(_word)]
+    name: Annotated[str, StringConstraints(max_length=100)] | None = Field(None, validate_default=True)
     ended: bool = False
     sure: bool = True
-    date: Annotated[
-        Annotated[dt.date, Field(ge=dt.date(1000, 1, 1), le=dt.date(9000, 1, 1))] | None,
-        BeforeValidator(lambda value: value or None),
-    ] = None
+    date: dt.date | None = None
 
-    @model_validator(mode="after")
-    def _is_about_something(self) -> Self:
-        if self.kind is not Kind.EVENT and not any(map(str.isalnum, self.name or "")):
+    @model_validator(mode="before")
+    @classmethod
+    def _doubts_what_is_unclear(cls, given: Any) -> Any:
+        """One sloppy field must not cost the message's other facts."""
+        if not isinstance(given, dict):
+            return given
+        day = _day(given.get("date"))
+        is_vague = _word(given.get("kind")) == Kind.EVENT and bool(given.get("date")) and day is None
+        sure = _word(given.get("sure", True)) in ("true", "yes", "1", "1.0") and not is_vague
+        return {**given, "date": day, "sure": sure, "ended": given.get("ended") or False}
+
+    @field_validator("name")
+    @classmethod
+    def _is_about_something(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if info.data.get("kind") is not Kind.EVENT and not any(map(str.isalnum, name or "")):
             raise ValueError("it has no name")
-        return self
+        return name
 
 
 class _Proposed(BaseModel):
@@ -84,7 +114,10 @@ class _Proposed(BaseModel):
 class _Match(BaseModel):
     new: int
     known: int | str | None
-    relation: Literal["same", "ends", "unsure"]
+    relation: Annotated[
+        Literal["same", "ends", "unsure"],
+        BeforeValidator(lambda value: _word(value) if _word(value) in ("same", "ends") else "unsure"),
+    ]
 
 
 class _Matched(BaseModel):
@@ -93,7 +126,7 @@ class _Matched(BaseModel):
 
 def propose(ask: Ask, message: str, policy: Policy, today: dt.date, instructions: str | None) -> list[Said]:
     slots = [
-        {"name": name, "description": slot.description, "verbatim": slot.verbatim}
+        {"name": name, "description": slot.description, "verbatim": slot.verbatim, "many": slot.many}
         for name, slot in policy.slots.items()
     ]
     data = {"today": today.isoformat(), "slots": slots, "message": message}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal, NamedTuple
 
-from governed_memory.facts.layout import Kind, folded, kind_of, name_of
+from governed_memory.facts.layout import Kind, address_of, folded, has_many, kind_of, name_of
 from governed_memory.facts.results import Outcome
 from governed_memory.kernel.labels import Status
 from governed_memory.kernel.policy import Policy
@@ -46,7 +46,10 @@ class Step:
 
 
 def decide(policy: Policy, fact: Proposal, namesakes: Sequence[Record], link: Link | None) -> Step:
-    """`namesakes` are the known facts with the proposal's name; for an event, the very same event."""
+    """`namesakes` are the known facts with the proposal's name; for an event, the very same event.
+
+    They include the conversation's own held values, each after the current one that it would replace.
+    """
     linked, relation = link or (None, None)
     doubt = "" if fact.sure and relation != "unsure" else "The model is not sure of it."
     if fact.ended:
@@ -59,26 +62,31 @@ def decide(policy: Policy, fact: Proposal, namesakes: Sequence[Record], link: Li
     if fact.kind is Kind.EVENT:
         return Step(Outcome.ADDED, "Events accumulate.", fact, doubt=doubt)
 
-    target = next((record for record in namesakes if kind_of(record) is Kind.STATE), twin)
+    # A slot may still have the state that it held before it was declared to have many values.
+    many = has_many(policy, fact.name)
+    target = next((record for record in namesakes if kind_of(record) is Kind.STATE and not many), twin)
     # Members stand side by side, so one goes only if the model says that it has ended.
-    if target is None and linked and (relation == "ends" or kind_of(linked) is Kind.STATE):
+    if target is None and linked and (relation == "ends" or (kind_of(linked) is Kind.STATE and not many)):
         target = linked
     if target:
+        target = next((each for each in namesakes if address_of(each) == address_of(target)), target)
+    if target and not many:
         if kind_of(target) is not fact.kind:
             doubt = "It may belong beside the known value, and not in its place."
         fact = replace(fact, kind=kind_of(target), name=name_of(target))
-    elif namesakes or policy.slot(fact.name):
+    elif not many and (namesakes or policy.slot(fact.name)):
         fact = replace(fact, kind=Kind.MEMBER if namesakes else Kind.STATE)
     if _is_verbatim(policy, fact.name) and not fact.quoted:
         doubt = "The slot takes only the user's exact words, and these are not in the message."
-    if target:
+    if target and target.status is Status.ACTIVE:
         return Step(Outcome.SUPERSEDED, "It replaces the known value.", fact, target, doubt)
-    return Step(Outcome.ADDED, "It is new.", fact, doubt=doubt)
+    return Step(Outcome.ADDED, "It is new.", fact, target, doubt)
 
 
 def twin_of(policy: Policy, fact: Proposal, namesakes: Sequence[Record]) -> Record | None:
     wording = str if _is_verbatim(policy, fact.name) else folded
-    return next((record for record in namesakes if wording(record.text) == wording(fact.text)), None)
+    twins = [record for record in namesakes if wording(record.text) == wording(fact.text)]
+    return min(twins, key=lambda record: record.status is not Status.ACTIVE, default=None)
 
 
 def of_one_kind(facts: Sequence[Proposal]) -> list[Proposal]:
@@ -92,6 +100,7 @@ def of_one_kind(facts: Sequence[Proposal]) -> list[Proposal]:
 
 def without_clashes(facts: Sequence[Proposal], steps: Sequence[Step]) -> list[Step]:
     """Of the steps that concern one value, the last write stands; it waits for review if they disagree."""
+    steps = _with_one_successor(facts, steps)
     rank = {Outcome.ADDED: 0, Outcome.SUPERSEDED: 0, Outcome.REPEATED: 1, Outcome.RETRACTED: 2}
     order = sorted((rank[step.outcome], -at) for at, step in enumerate(steps) if step.outcome in rank)
     settled, owners = list(steps), dict[object, int]()
@@ -104,6 +113,17 @@ def without_clashes(facts: Sequence[Proposal], steps: Sequence[Step]) -> list[St
         settled[at] = Step(Outcome.IGNORED, "Another fact in the message settles it.", step.fact)
         if not step.fact.ended and folded(step.fact.text) != folded(steps[rival].fact.text):
             settled[rival] = replace(settled[rival], doubt="The message gives more than one value for it.")
+    return settled
+
+
+def _with_one_successor(facts: Sequence[Proposal], steps: Sequence[Step]) -> list[Step]:
+    """Of several members that replace one, the first takes its place and the others stand beside it."""
+    settled, successors = list(steps), dict[str, str]()
+    for at, step in enumerate(steps):
+        if step.target and step.outcome in WRITES and facts[at].kind is step.fact.kind is Kind.MEMBER:
+            text = folded(step.fact.text)
+            if successors.setdefault(step.target.id, text) != text:
+                settled[at] = Step(Outcome.ADDED, "It is new.", step.fact, doubt=step.doubt)
     return settled
 
 

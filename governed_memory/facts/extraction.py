@@ -75,9 +75,12 @@ def consult(ask: Ask, prompt: str, data: object, instructions: str | None = None
 def shaped(shape: type[Reply], found: object) -> Reply:
     try:
         return shape.model_validate(found)
-    except ValidationError:
-        # Pydantic's error quotes the reply.
-        raise ExtractionError("The model's reply is not in the form that it was asked for.") from None
+    except ValidationError as error:
+        # Pydantic's error quotes the reply. Its path has only our own field names, and places in lists.
+        field = ".".join(map(str, error.errors()[0]["loc"][:3]))
+        raise ExtractionError(
+            f"The model's reply is not in the form that it was asked for: {field} is missing or invalid."
+        ) from None
 
 
 def _checked(message: object) -> dict[str, str]:

@@ -5,12 +5,14 @@ the key NAME in a namespace one level down. An event is the key "event:DIGEST", 
 """
 
 import json
+import re
 import unicodedata
 from enum import StrEnum
 from hashlib import sha256
 from typing import NamedTuple
 
 from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.sections import spelling
 from governed_memory.results import Record
 
 SECTION = "remembered"
@@ -42,11 +44,16 @@ def name_of(record: Record) -> str:
 
 
 def canonical_name(policy: Policy, words: str) -> str:
-    """The declared slot's name, or else only the letters and digits, in lower case."""
-    lowered = unicodedata.normalize("NFKC", words).casefold()
-    bare = "".join(letter for letter in lowered if unicodedata.category(letter)[0] in "LMN")
+    """The declared slot's name, or else the words without case and separators, as slots are matched."""
+    visible = "".join(letter for letter in words if unicodedata.category(letter)[0] != "C")
+    bare = re.sub("^event:+", "event", spelling(unicodedata.normalize("NFKC", visible)))
     declared = policy.slot(words) or policy.slot(bare)
     return declared[0] if declared else bare
+
+
+def has_many(policy: Policy, name: str) -> bool:
+    declared = policy.slot(name)
+    return declared is not None and declared[1].many
 
 
 def folded(text: str) -> str:

@@ -58,7 +58,8 @@ class Preferences:
         item: dict[str, Any] = {
             **_described(name, _EVIDENCE),
             "text": _NOT_A_FACT + checked_text(text, "text"),
-            "key": f"{_EVIDENCE}:{digest(name, self._chat.id)}",
+            # Nested conversations are one occasion, so they share the outermost one's piece.
+            "key": f"{_EVIDENCE}:{digest(name, self._chat._caller.home or self._chat.id)}",
             "index": False,
             "source": source,
             "ref": ref,
@@ -84,7 +85,8 @@ class Preferences:
     arefresh = async_twin(refresh)
 
     def _name(self, name: str) -> str:
-        if not (canonical := canonical_name(self._chat.policy, checked_name(name, "name"))):
+        canonical = canonical_name(self._chat.policy, checked_name(name, "name"))
+        if not any(map(str.isalnum, canonical)):
             raise InvalidInput("name must hold a letter or a digit.")
         return canonical
 

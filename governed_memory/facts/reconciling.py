@@ -22,8 +22,10 @@ from governed_memory.facts.layout import (
     FACTS,
     PREFERENCES,
     Kind,
+    address_of,
     canonical_name,
     folded,
+    has_many,
     inferred_ref,
     kind_of,
 )
@@ -63,7 +65,8 @@ def _proposal(shelf: Shelf, message: str, said: Said) -> Proposal:
     if not said.ended:
         text, words = shelf.as_stored(text, words.replace("_", " "))
     name = canonical_name(shelf.policy, words)
-    return Proposal(text, said.kind, name, said.ended, said.sure, said.text in message, day)
+    kind = Kind.MEMBER if has_many(shelf.policy, name) else said.kind
+    return Proposal(text, kind, name, said.ended, said.sure, said.text in message, day)
 
 
 def today() -> date:
@@ -113,8 +116,16 @@ def _to_show(shelf: Shelf, fact: Proposal, namesakes: Sequence[Record], least: T
         return ()
     if namesakes or shelf.policy.slot(fact.name):
         # A member may be stored once for each level of trust.
-        return [*{folded(record.text): record for record in namesakes}.values()]
-    return shelf.neighbours(fact, least)
+        known = [*{(folded(record.text), record.status): record for record in namesakes}.values()]
+    else:
+        known = shelf.neighbours(fact, least)
+    # A held value can be taken back, but what a new one replaces is the current record.
+    current = {address_of(record) for record in known if record.status is Status.ACTIVE}
+    return [
+        each
+        for each in known
+        if fact.ended or each.status is Status.ACTIVE or address_of(each) not in current
+    ]
 
 
 def _rehearsed(shelf: Shelf, step: Step, item: dict[str, Any], least: Trust) -> dict[str, Any]:
@@ -122,6 +133,12 @@ def _rehearsed(shelf: Shelf, step: Step, item: dict[str, Any], least: Trust) -> 
     try:
         shelf.chat.preview_write(**item)
     except Conflict:
+        if step.target and shelf.is_unchanged(step.target, least):
+            # So it is only hidden, by the conversation's own held write or delete.
+            for version in (step.target.version + 1, 0):
+                with suppress(Conflict):
+                    shelf.chat.preview_write(**(again := item | {"if_version": version}))
+                    return again
         if step.target or step.fact.kind is not Kind.STATE:
             raise
         if any(kind_of(record) is Kind.STATE for record in shelf.namesakes(step.fact, least)):
@@ -133,11 +150,12 @@ def _rehearsed(shelf: Shelf, step: Step, item: dict[str, Any], least: Trust) -> 
 
 def _written(step: Step, record: Record, *, unread: bool) -> Change:
     decision = record.decision
+    previous = step.target if step.target and step.target.status is Status.ACTIVE else None
     if decision is not None and not decision.allowed:
-        return Change(Outcome.HELD, _why_held(step, decision), record, step.target, decision)
+        return Change(Outcome.HELD, _why_held(step, decision), record, previous, decision)
     if unread:
         return Change(Outcome.SUPERSEDED, "It replaces a less trusted value.", record, None, decision)
-    return Change(step.outcome, step.reason, record, step.target, decision)
+    return Change(step.outcome, step.reason, record, previous, decision)
 
 
 def _retracted(shelf: Shelf, step: Step, namesakes: Sequence[Record]) -> Change:
@@ -145,12 +163,23 @@ def _retracted(shelf: Shelf, step: Step, namesakes: Sequence[Record]) -> Change:
     target = step.target
     assert target is not None, "Only a known fact is retracted."
     copies = [each for each in namesakes if each != target and folded(each.text) == folded(target.text)]
+    held = [each for each in (target, *copies) if each.status is Status.HELD]
+    current = [each for each in (target, *copies) if each.status is not Status.HELD]
+    if step.doubt and not current:
+        return Change(Outcome.IGNORED, "It may end a value that is waiting for review already.")
     try:
-        decision, *_ = shelf.chat.delete_many(
-            [each.id for each in (target, *copies)], source=shelf.options.get("source"), hold=bool(step.doubt)
+        decisions = shelf.chat.delete_many(
+            [each.id for each in (*held, *current)], source=shelf.options.get("source"), hold=bool(step.doubt)
         )
     except Denied as denied:
-        return replace(_refusal(denied), previous=target)
+        return replace(_refusal(denied), previous=next(iter(current), None))
+    if not current:
+        reason = "It ends no current fact, and withdraws a value that was waiting for review."
+        return Change(Outcome.IGNORED, reason, decision=decisions[0])
+    # The fact still holds while any copy of it does.
+    decision, target = min(
+        zip(decisions[len(held) :], current, strict=True), key=lambda pair: pair[0].allowed
+    )
     if decision.rule is Rule.RECORD_ABSENT:
         return Change(Outcome.IGNORED, "Another call changed the fact meanwhile.", decision=decision)
     if not decision.allowed:

@@ -13,6 +13,8 @@ from governed_memory.facts.extraction import consult, shaped
 from governed_memory.facts.models import asker
 from governed_memory.facts.reconciling import today
 from governed_memory.kernel.decisions import Decision, Rule
+from governed_memory.kernel.gates.reading import may_be_recalled
+from governed_memory.kernel.labels import Standing
 from governed_memory.kernel.names import OWN, checked_audience
 from governed_memory.operations.arguments import checked_flag, checked_text
 from governed_memory.results import Record
@@ -80,8 +82,11 @@ def write_back(
             return WriteBack(
                 "sensitive", f"It holds or draws on sensitive data ({', '.join(sorted(kinds))})."
             )
-        if not (decision := preview(audience=audience).decision):
-            return _stopped(decision)
+        rehearsed = preview(audience=audience)
+        if not rehearsed.decision:
+            return _stopped(rehearsed.decision)
+        if not (recall := may_be_recalled(chat.policy, Standing(rehearsed.label))):
+            return _stopped(recall)
         record = chat.write(text, **options, audience=audience)
     except Denied as denied:
         return _stopped(denied.decision)

@@ -1,18 +1,20 @@
 """One space's facts, as one writer finds and changes them, through its conversation."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from typing import Any
 
-from governed_memory.conversation import Conversation
+from governed_memory.conversation import Conversation, _scope
 from governed_memory.errors import InvalidInput
 from governed_memory.facts.deciding import Proposal, Step
-from governed_memory.facts.layout import FACTS, SECTION, Address, Kind, address_of, digest, folded
+from governed_memory.facts.layout import FACTS, SECTION, Address, Kind, address_of, digest, folded, name_of
 from governed_memory.facts.results import Outcome
-from governed_memory.kernel.labels import Trust
+from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.names import checked_audience, checked_names
 from governed_memory.kernel.policy import Policy
+from governed_memory.operations import reading
 from governed_memory.results import Record
 
 # A floor on the score would lose synonyms: "Joined Globex" is hardly nearer to "Works at Initech" than noise.
@@ -50,16 +52,23 @@ class Shelf:
 
     def namesakes(self, fact: Proposal, least: Trust) -> list[Record]:
         if fact.kind is not Kind.EVENT:
-            return self.chat.list(**self._selection(least, {"$eq": fact.name}))
+            return self._named(fact.name, least)
         found = self.chat.get(**self._new_address(fact, least, ())._asdict(), audience=self.audience)
         return [found] if found else []
+
+    def is_unchanged(self, record: Record, least: Trust) -> bool:
+        return any(each.id == record.id for each in self._named(name_of(record), least))
 
     def neighbours(self, fact: Proposal, least: Trust) -> list[Record]:
         """The facts that may be this one under another name. Critical ones would come with every search."""
         critical = [name for name, slot in self.policy.slots.items() if slot.critical]
         hits = self.chat.search(_searchable(fact), _NEIGHBOURS, **self._selection(least, {"$nin": critical}))
+        found = {hit.record.id: hit.record for hit in hits}
+        for held in [record for record in found.values() if record.status is Status.HELD]:
+            named = self._named(name_of(held), least)
+            found |= {record.id: record for record in named if address_of(record) == address_of(held)}
         # The policy may have changed since the trust was noted.
-        return [hit.record for hit in hits if hit.record.label.trust.rank >= least.rank]
+        return [record for record in found.values() if record.label.trust.rank >= least.rank]
 
     def item(self, step: Step, trust: Trust, namesakes: Sequence[Record]) -> dict[str, Any]:
         """The write that carries a step out."""
@@ -91,6 +100,13 @@ class Shelf:
         taken = {record.namespace for record in namesakes}
         places = ((*self.namespace, digest(folded(fact.text), trust, attempt)) for attempt in count())
         return Address(next(place for place in places if place not in taken), fact.name)
+
+    def _named(self, name: str, least: Trust) -> list[Record]:
+        """As `chat.list`, but the conversation's own held changes do not hide what is current."""
+        scope = replace(_scope(**self._selection(least, {"$eq": name})), include_shadowed=True)
+        with self.chat._call("list") as call:
+            found = reading.listing(call, self.chat._caller, scope, slice(0, None), newest_first=False)
+            return call.measurement.returning(found)
 
     def _selection(self, least: Trust, name: Mapping[str, object]) -> dict[str, Any]:
         depth = len(self.namespace)

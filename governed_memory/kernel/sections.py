@@ -116,6 +116,7 @@ class Slot(Section):
         verbatim: `remember` stores only the user's exact words.
         confirm: A change, delete or purge waits for a reviewer.
         critical: Searches return it whatever the ranking.
+        many: `remember` keeps several values side by side, as for allergies.
     """
 
     description: StrictStr = ""
@@ -123,6 +124,7 @@ class Slot(Section):
     verbatim: StrictBool = False
     confirm: StrictBool = False
     critical: StrictBool = False
+    many: StrictBool = False
 
 
 def spelling(name: str) -> str:

@@ -27,7 +27,11 @@ _Proposal = tuple[list[str], Objections]
 
 @dataclass(frozen=True)
 class Scope:
-    """What a read covers, and how."""
+    """What a read covers, and how.
+
+    Attributes:
+        include_shadowed: Also the current records that the conversation's own held changes hide from it.
+    """
 
     audiences: tuple[str, ...] = ()
     namespace: Callable[[Namespace], bool] | None = None
@@ -35,6 +39,7 @@ class Scope:
     include_untrusted: bool = False
     include_history: bool = False
     renew: bool = False
+    include_shadowed: bool = False
 
     def gate(self, operation: Operation, objections: Objections) -> Gate:
         reader = Reader(
@@ -43,6 +48,8 @@ class Scope:
         decided: dict[tuple[Standing, Relation], Decision | None] = {}
 
         def gate(standing: Standing, relation: Relation) -> Decision | None:
+            if relation.shadowed and self.include_shadowed:
+                relation = relation._replace(shadowed=False)
             case = (standing, relation)
             if case not in decided:
                 decided[case] = decision = judge(may_read, reader, standing, relation)
@@ -62,6 +69,7 @@ class Finder:
 
     query: Query | None = None
     is_locked = False
+    proposes_shadowed = False
 
     def runs_under_lock(self, call: Call, spaces: Sequence[str], *, is_last_attempt: bool) -> bool:
         # Ranking a few cached records takes less time than a second visit to the ledger.
@@ -182,7 +190,8 @@ def read_proposed(
                 current = [] if early else catch_up(visit.operation, visit.ids)
                 proposed, objections = early or choose(visit.operation, visit.ids, current)
                 stored = filter(visit.reaches, _fetch(visit, proposed, current))
-                records = list(gated(visit, scope, stored, Objections()))
+                admitted = replace(scope, include_shadowed=True) if finder.proposes_shadowed else scope
+                records = list(gated(visit, admitted, stored, Objections()))
                 if len(records) < len(proposed) and attempts_left:
                     raise _Stale
                 kept = finder.keep(visit.operation, records)

@@ -69,7 +69,8 @@ class Search(Finder):
         return self._call.core.index.rank(views, query)
 
     def _pin(self, operation: Operation, conversations: Set[str], candidates: Iterable[StoredRecord]) -> None:
-        scope = self._scope
+        # A critical value holds until a change to it is approved, for the conversation that asked too.
+        scope = replace(self._scope, include_shadowed=True)
         gate = scope.gate(operation, Objections())
         pinned = [
             record
@@ -80,12 +81,14 @@ class Search(Finder):
         ]
         require(may_pin, operation.policy, sum(estimate_tokens(record.content.text) for record in pinned))
         self._critical = [record.id for record in sorted(pinned, key=lambda record: record.position)]
+        self.proposes_shadowed = bool(pinned)
 
     def _under_critical_keys(
         self, operation: Operation, conversations: Set[str], spaces: Sequence[Space]
     ) -> Iterator[StoredRecord]:
         """The index knows no keys, so each is looked up in each namespace that the search covers."""
-        records, gate = operation.ledger.records, self._scope.gate(operation, Objections())
+        records = operation.ledger.records
+        gate = replace(self._scope, include_shadowed=True).gate(operation, Objections())
         selection = Selection(gate, conversations, operation.now, self._scope.namespace)
         slots: dict[str, None] = {}
         for view in (space.view(selection) for space in spaces if len(space)):

@@ -104,6 +104,8 @@ class _Write:
         if target and (
             draft.key is None or (draft.reinforce and _folded(draft.text) == _folded(target.content.text))
         ):
+            if draft.key is not None:
+                self.slot.lapse_reviews(self._visit.ids)
             self._reinforce(target, may_prolong=decision.allowed)
             return self._audited(target, self._labelling if self._labelling.would else _REPEAT)
         if target and decision.rule is Rule.VERSION_REPEAT:

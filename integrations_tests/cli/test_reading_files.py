@@ -54,3 +54,28 @@ def test_a_heading_starts_a_record_and_a_divider_is_none():
 
 def test_plain_text_has_no_markup():
     assert [*text_paragraphs(StringIO("# a\n\n~~~~\n\nb"))] == ["# a", "~~~~", "b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("pandas.csv", ",text,user\n0,hi,jane\n"),
+        ("null.jsonl", '{"text": null, "content": "hi"}'),
+        ("blank.csv", "text,content\n,hi\n"),
+        ("hers.csv", "text,user_id\nhi,jane\n"),
+    ],
+)
+def test_rows_as_tools_export_them(tmp_path, run, name, content):
+    (tmp_path / name).write_text(content)
+    run(f"import {name} --source user --user jane")
+    with GovernedMemory("memory") as memory:
+        assert [record.text for record in memory.conversation(Principal("jane")).list()] == ["hi"]
+
+
+@pytest.mark.parametrize(
+    ("header", "cure"), [("user_id", "--user-field"), ("userName", "--user-field"), ("", "no name")]
+)
+def test_a_row_that_may_be_someone_elses_is_refused(tmp_path, run, header, cure):
+    (tmp_path / "rows.csv").write_text(f"{header},text\nbob,hi\n")
+    said = " ".join(run("import rows.csv --source user --user jane", exit_code=1).stderr.split())
+    assert cure in said and "bob" not in said

@@ -141,3 +141,10 @@ class TestOnOneBackend:
         for call in (lambda: new(conversations=1), lambda: new().get("--"), lambda: new().note("tone", " ")):
             with pytest.raises(InvalidInput):
                 call()
+
+
+def test_nested_conversations_are_one_piece_of_evidence(memory, chat):
+    first, second = (memory.conversation(JANE, within=chat) for _ in range(2))
+    for each in (chat, first, second, memory.conversation(JANE, within=first)):
+        Preferences(each).note("length", "Short")
+    assert Preferences(chat, conversations=2).get("length") is None

@@ -5,7 +5,7 @@ import pytest
 from governed_memory import InvalidInput
 from governed_memory.facts import ExtractionError, awrite_back, write_back
 from integrations_tests.facts.scripting import current
-from integrations_tests.support import BOB, JANE
+from integrations_tests.support import BOB, INJECTION, JANE
 
 RULE, PRIVATE = "Refunds take five days", "Refunds go to jane@example.com"
 
@@ -58,3 +58,12 @@ def test_an_unreadable_reply_or_a_bad_call_shares_nothing(memory, chat):
         with pytest.raises(InvalidInput):
             write_back(chat, RULE, **options)
     assert current(memory, JANE) == []
+
+
+@pytest.mark.parametrize(("source", "text"), [("email", RULE), ("user", INJECTION)])
+def test_what_no_teammate_could_recall_is_not_shared(memory, chat, source, text):
+    if source == "email":
+        chat.observe(source)
+    answer = write_back(chat, text, audience="team:cx", lasting=True)
+    assert (answer.stopped_at, answer.decision.verdict) == ("permission", "withhold")
+    assert memory.conversation(BOB).list(include_untrusted=True) == []

@@ -143,3 +143,32 @@ def test_monitor_mode_only_records_them(open_memory, clock):
 def test_a_rule_with_no_demand_looks_nothing_up(chat, fact, monkeypatch):
     monkeypatch.delattr("governed_memory.operations.acting.facts_read")
     assert chat.authorize("refund")
+
+
+@pytest.mark.parametrize("fate", ["held", "rejected", "lapsed", "purged"])
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_value_that_never_took_effect_backs_nothing(memory, chat, other, admin, fact, fate, is_read):
+    held = chat.write("Mallory", key="payee", hold=True, independent=not is_read)
+    if is_read:
+        chat.get(key="payee")
+    if fate == "rejected":
+        admin.reject(held.review_id)
+    elif fate == "lapsed":
+        other.write("Alice", key="payee")
+    elif fate == "purged":
+        chat.purge(held.id)
+    for each in (chat, memory.conversation(JANE, continues=chat)):
+        assert causes(each) == ("action.disputed", "action.stale", "action.just_changed")
+    assert chat.authorize("refund") and chat.authorize("max_age_days") and other.authorize("current")
+
+
+@pytest.mark.parametrize("is_approved", [True, False])
+def test_a_held_value_counts_once_it_is_current(chat, other, admin, is_approved):
+    held = chat.write("Alice", key="payee", hold=True)
+    chat.get(key="payee")
+    assert not chat.authorize("pay")
+    if is_approved:
+        admin.approve(held.review_id)
+    else:
+        other.write("Alice", key="payee")
+    assert chat.authorize("pay")

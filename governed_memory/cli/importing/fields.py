@@ -1,6 +1,7 @@
 """A file's row as a record. Four fields are understood; the others are metadata, whatever their names."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,13 +9,30 @@ from governed_memory.cli.importing.request import Request
 from governed_memory.cli.importing.tables import folded
 from governed_memory.errors import InvalidInput
 from governed_memory.importing import IncomingRecord, read_time
+from governed_memory.kernel.sections import spelling
 
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 _LARGEST_EXACT_FLOAT = 2**53
+_OWNER_FIELDS = ("user", "userid", "username", "owner", "ownerid")
 
 
 def text_fields(request: Request) -> tuple[str, ...]:
     return (folded(request.text_field),) if request.text_field else ("text", "content")
+
+
+def sole_owner(user: str, fields: Mapping[str, Any]) -> str:
+    """--user, unless the item plainly names someone else."""
+    for name, value in fields.items():
+        if spelling(name) in _OWNER_FIELDS and _is_filled(value) and str(value).strip() != user:
+            raise InvalidInput(
+                f"Its field {folded(name)} seems to name an owner who is not --user. "
+                "Give --user-field instead, or rename the field if it names no owner."
+            )
+    return user
+
+
+def _is_filled(value: object) -> bool:
+    return value is not None and bool(str(value).strip())
 
 
 class Fields:
@@ -26,6 +44,9 @@ class Fields:
 
     def __contains__(self, field: str) -> bool:
         return field in self._names
+
+    def is_filled(self, field: str) -> bool:
+        return any(_is_filled(self.rest[name]) for name in self._names[field])
 
     def take(self, field: str) -> Any:
         names = self._names.get(field, [])
@@ -50,7 +71,7 @@ class Fields:
 
 def as_record(row: dict[str, Any], request: Request, *, where: str, ref: str, origin: str) -> IncomingRecord:
     fields, names = Fields(row), text_fields(request)
-    if (name := next((name for name in names if name in fields), None)) is None:
+    if not (present := [name for name in names if name in fields]):
         is_wrapper = any(
             value and isinstance(value, list) and isinstance(value[0], dict) for value in row.values()
         )
@@ -58,7 +79,7 @@ def as_record(row: dict[str, Any], request: Request, *, where: str, ref: str, or
         raise InvalidInput(
             f"It has no field {' or '.join(names)}. {cure}Name the text's field with --text-field."
         )
-    text = fields.take(name)
+    text = fields.take(next(filter(fields.is_filled, present), present[0]))
     write = {
         "text": "" if text is None else text,
         "key": fields.take_name("id"),
@@ -69,7 +90,12 @@ def as_record(row: dict[str, Any], request: Request, *, where: str, ref: str, or
     }
     user_field = folded(request.user_field or "user")
     # A blank where others have a name is no reason to give the row to --user.
-    user = fields.take_name(user_field) if user_field in fields or request.user_field else request.user
+    if user_field in fields or request.user_field:
+        user = fields.take_name(user_field)
+    elif request.user and request.audience == "user":
+        user = sole_owner(request.user, fields.rest)
+    else:
+        user = request.user
     if user is None and request.audience == "user":
         cure = "" if user_field in fields or request.user_field else " Name one with --user or --user-field."
         raise InvalidInput(f"It has no owner, since it has nothing under {user_field}.{cure}")

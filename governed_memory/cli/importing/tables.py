@@ -138,6 +138,9 @@ def _named(cells: list[str], header: list[str]) -> dict[str, Any] | str:
             f"It has {len(cells)} cells, and the header has {len(header)}. "
             "Give it one for each column, and quote any that holds the separator."
         )
+    # pandas and R number the rows in a first column that has no name.
+    if not header[0] and cells[0].isdecimal():
+        header, cells = header[1:], cells[1:]
     row = dict(zip(header, cells, strict=False))
     if any(cell and not name for name, cell in zip(header, cells, strict=False)):
         return "It has a value in a column with no name. Name the column in the header."

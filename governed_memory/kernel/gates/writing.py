@@ -11,7 +11,11 @@ from governed_memory.kernel.labels import ANY, ANY_PURPOSE, Exposure, Label, Sta
 from governed_memory.kernel.names import OWN, TENANT
 from governed_memory.kernel.policy import PEER, Policy
 
-_REQUESTED = Cause(Rule.REVIEW_REQUESTED, "The caller asked for a review.", "Approve it, or leave out hold=.")
+_REQUESTED = Cause(
+    Rule.REVIEW_REQUESTED,
+    "A review was asked for, by hold=True or by remember for an unclear fact.",
+    "Approve or reject it.",
+)
 
 
 @dataclass(frozen=True)
