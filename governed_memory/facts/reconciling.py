@@ -136,8 +136,9 @@ def _rehearsed(shelf: Shelf, step: Step, item: dict[str, Any], least: Trust) -> 
         if step.target and shelf.is_unchanged(step.target, least):
             # So it is only hidden, by the conversation's own held write or delete.
             for version in (step.target.version + 1, 0):
+                again: dict[str, Any] = {**item, "if_version": version}
                 with suppress(Conflict):
-                    shelf.chat.preview_write(**(again := item | {"if_version": version}))
+                    shelf.chat.preview_write(**again)
                     return again
         if step.target or step.fact.kind is not Kind.STATE:
             raise
