@@ -15,12 +15,20 @@ from governed_memory.cli.options import Settings
 from governed_memory.cli.terminal import warn
 
 _LEDGER_FILE = "ledger.sqlite3"
+_KEY_FILE = "master.key"
 
 
-def open_memory(settings: Settings, *, create: bool = False, key: str | None = None) -> gm.GovernedMemory:
+def open_memory(
+    settings: Settings, *, create: bool = False, announce: bool = False, key: str | None = None
+) -> gm.GovernedMemory:
     """Without `create`, a mistyped folder or database is an error and not a new, empty memory."""
-    if not create:
+    try:
         require_memory(settings.location)
+    except CommandError:
+        if not create:
+            raise
+        if announce or _has_key_file(settings.location):
+            warn("There was no memory at that location, so this one is new and empty.")
     return gm.GovernedMemory(
         settings.location, policy=settings.policy, embedder=settings.embedder, chroma=settings.chroma, key=key
     )
@@ -71,9 +79,14 @@ def require_memory(location: str) -> None:
     else:
         found = _has_ledger_file(location)
     if not found:
-        raise CommandError(
-            f"There is no memory at {location}. Name one with --memory, or create one with `import`."
-        )
+        cure = "Name one with --memory, or create one with `import`."
+        if _has_key_file(location):
+            cure = "It has a master key, so if it held one, restore that from a backup."
+        raise CommandError(f"There is no memory at {location}. {cure}")
+
+
+def _has_key_file(folder: str) -> bool:
+    return (Path(folder).expanduser() / _KEY_FILE).exists()
 
 
 def _has_ledger_file(folder: str) -> bool:

@@ -50,7 +50,7 @@ def serve(
         raise CommandError("`serve` needs its extra: install governed-memory[fastapi].") from error
     issuer = _oidc(settings, {name: value for name, value in oidc.items() if value is not None})
     limit: dict[str, Any] = {"max_body_bytes": max_body_bytes} if max_body_bytes else {}
-    with _listening(host, port) as listener, open_memory(settings, create=True) as memory:
+    with _listening(host, port) as listener, open_memory(settings, create=True, announce=True) as memory:
         app = create_app(memory, oidc=issuer, console=not no_console, **limit)
         _announce(settings, listener, has_console=not no_console)
         # No access log: a URL holds whatever its sender typed. The audit chain is the record of calls.

@@ -167,9 +167,9 @@ class Policy(BaseModel):
         return any(fnmatchcase(audience, pattern) for pattern in self.spaces.peers)
 
     def action_rule(self, action: str) -> tuple[str, ActionRule] | None:
-        """The pattern and rule that make an action privileged. Case is ignored, to fail closed."""
+        """The pattern and rule that make an action privileged. Case and outer spaces are ignored."""
         rules = {name.casefold(): rule for name, rule in self.actions.items()}
-        name = action.casefold()
+        name = action.strip().casefold()
         pattern = _closest(name, rules)
         if pattern and rules[pattern].privileged:
             return pattern, rules[pattern]

@@ -39,6 +39,7 @@ def checked_key(secret: object) -> MasterKey:
         secret = secret.strip().encode()
     if not isinstance(secret, bytes) or len(secret) < KEY_BYTES:
         raise MasterKeyError(
-            f"The master key must be at least {KEY_BYTES} random characters or bytes. {HOW_TO_MAKE_ONE}"
+            f"The master key must be at least {KEY_BYTES} random characters or bytes. A memory that exists "
+            f"needs the key that it has: restore that. Is this a new one? {HOW_TO_MAKE_ONE}"
         )
     return MasterKey(secret)

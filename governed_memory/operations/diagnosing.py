@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from sqlalchemy import Executable, Row, inspect, select
+from sqlalchemy import Executable, Row, inspect, select, union
 
-from governed_memory.errors import GovernedMemoryError
+from governed_memory.errors import FormatError, GovernedMemoryError, StorageError
 from governed_memory.index import onnx_model
 from governed_memory.index.chroma_client import Client, checked_target
 from governed_memory.index.embedded_space import EmbeddedSpace
@@ -23,7 +23,7 @@ from governed_memory.ledger.embedding import SETTING, Embedding, parsed
 from governed_memory.ledger.key_file import KeyFile
 from governed_memory.ledger.master_key import KEY_VARIABLE, keys_from, stated_key
 from governed_memory.ledger.migrations.runner import stored_format
-from governed_memory.ledger.schema import erasures, records, settings, tenants
+from governed_memory.ledger.schema import erasures, people, records, settings, tenants
 from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.transaction import Transaction
 from governed_memory.operations.vectors import size_of
@@ -91,10 +91,15 @@ class _Doctor:
 
     def format(self) -> _Outcome:
         assert self._opened
-        with self._opened.reading() as connection:
-            self._format = stored_format(connection)
+        try:
+            with self._opened.reading() as connection:
+                self._format = stored_format(connection)
+        except StorageError as error:
+            if isinstance(error, FormatError) or not self._opened.is_sqlite:
+                raise
+            return "failed", f"{error}. {_RESTORE}"
         if self._format is None:
-            return "failed", f"{self._opened.name} holds no ledger. Check --memory."
+            return "failed", f"{self._opened.name} holds no ledger. Check --memory, or restore a backup."
         if self._format != schema.FORMAT:
             return "warning", f"Format {self._format}: opening it upgrades it for good. Copy it first."
         return "ok", f"Format {self._format}, on {self._opened.backend}."
@@ -143,7 +148,10 @@ class _Doctor:
         return "ok", "No key lies beside the data."
 
     def heads(self) -> _Outcome:
-        names = [row.name for row in self._rows(select(tenants.c.name).order_by(tenants.c.name))]
+        # Every tenant that has an event has a person, or has had an erasure.
+        known = union(*(select(table.c.tenant) for table in (people, erasures)), select(tenants.c.name))
+        self._require_current_format()
+        names = sorted(name for (name,) in self._rows(known))
         if broken := [name for name in names if not self._has_sound_head(name)]:
             return "failed", (
                 f"The audit head was changed outside governed-memory, in {_some(broken)}. "
@@ -261,7 +269,7 @@ class _Doctor:
             if not tenant.is_authentic:
                 return False
             last = tenant.link(tenant.head.seq)
-            return last.head == tenant.head if last else not tenant.head.seq
+            return last.head == tenant.head if last else not tenant.head.seq and not any(tenant.links())
 
 
 def _some(names: list[str]) -> str:

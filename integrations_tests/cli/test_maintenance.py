@@ -87,6 +87,7 @@ def test_without_a_memory_the_rest_is_still_checked(filled, doctor, free_port):
     [
         ("UPDATE gm_tenants SET seq = seq - 1", "ledger.heads"),
         ("DELETE FROM gm_events WHERE seq = (SELECT max(seq) FROM gm_events)", "ledger.heads"),
+        ("DELETE FROM gm_tenants", "ledger.heads"),
         ("UPDATE gm_records SET vector = content", "index.space"),
         ("DROP TABLE gm_flows", "ledger.integrity"),
         ("UPDATE gm_format SET version_num = '99'", "ledger.format"),
@@ -168,3 +169,9 @@ def test_stats_counts_one_tenant(run, run_json, location, memory, chat, admin):
     assert memory.admin(Principal("ada", tenant="acme", roles=["auditor"])).stats().spaces == 1
     with pytest.raises(Denied):
         memory.admin(JANE).stats()
+
+
+def test_a_lost_ledger_is_not_replaced_in_silence(filled, run):
+    Path("memory/ledger.sqlite3").unlink()
+    assert "restore that from a backup" in run("doctor", exit_code=1).stdout
+    assert "new and empty" in run("keys create --any-user").stderr

@@ -183,3 +183,9 @@ def test_a_quarantine_stops_a_paused_tool_and_a_write_to_an_outside_store(chat, 
     admin.quarantine(record.id)
     assert chat.authorize_tool("refund", REFUND, call_id="1").rule == "action.quarantined"
     assert chat.screen_write("Fine").rule == "record.quarantined"
+
+
+@pytest.mark.parametrize("name", ["refund ", " Refund", "refund\n"])
+def test_spaces_around_a_name_take_no_privilege_away(chat, name):
+    chat.observe("email")
+    assert chat.authorize(name).rule == "action.tainted"
