@@ -96,7 +96,7 @@ def _actions(policy: gm.Policy) -> Iterator[str]:
 
 def _slots(policy: gm.Policy) -> Iterator[str]:
     for name, slot in policy.slots.items():
-        traits = [trait for trait in ("verbatim", "confirm", "critical") if getattr(slot, trait)]
+        traits = [trait for trait in ("many", "verbatim", "confirm", "critical") if getattr(slot, trait)]
         also = f" (also {', '.join(slot.aliases)})" if slot.aliases else ""
         yield f"{name}{also}: {', '.join(traits) or 'plain'}"
     if policy.critical_keys:
