@@ -83,7 +83,7 @@ class GovernedMemory:
         key: str | bytes | KeyProvider | None = None,
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
-        cache_records: int = 150_000,
+        cache_records: int = 120_000,
         clock: Callable[[], datetime] | None = None,
         embed_timeout: float | None = None,
         lock_timeout: float | None = None,
