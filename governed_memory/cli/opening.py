@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,21 +14,21 @@ import governed_memory as gm
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.options import Settings
 from governed_memory.cli.terminal import warn
-
-_LEDGER_FILE = "ledger.sqlite3"
-_KEY_FILE = "master.key"
+from governed_memory.ledger.database import LEDGER_FILE
+from governed_memory.ledger.ledger import look_for_ledger
+from governed_memory.ledger.master_key import KEY_FILE
 
 
 def open_memory(
     settings: Settings, *, create: bool = False, announce: bool = False, key: str | None = None
 ) -> gm.GovernedMemory:
     """Without `create`, a mistyped folder or database is an error and not a new, empty memory."""
-    try:
+    if not create:
         require_memory(settings.location)
-    except CommandError:
-        if not create:
-            raise
-        if announce or _has_key_file(settings.location):
+    elif announce or _has_key_file(settings.location):
+        try:
+            require_memory(settings.location)
+        except CommandError:
             warn("There was no memory at that location, so this one is new and empty.")
     return gm.GovernedMemory(
         settings.location, policy=settings.policy, embedder=settings.embedder, chroma=settings.chroma, key=key
@@ -72,9 +73,6 @@ def require_memory(location: str) -> None:
     if location == ":memory:":
         return
     if "://" in location:
-        # Imported here, so that --help loads no database library.
-        from governed_memory.ledger.ledger import look_for_ledger
-
         location, found = look_for_ledger(location)
     else:
         found = _has_ledger_file(location)
@@ -86,12 +84,13 @@ def require_memory(location: str) -> None:
 
 
 def _has_key_file(folder: str) -> bool:
-    return (Path(folder).expanduser() / _KEY_FILE).exists()
+    # Path.exists raises for a folder that cannot be entered; opening the memory says why.
+    return os.path.exists(Path(folder).expanduser() / KEY_FILE)  # noqa: PTH110
 
 
 def _has_ledger_file(folder: str) -> bool:
     try:
-        return (Path(folder).expanduser() / _LEDGER_FILE).stat().st_size > 0
+        return (Path(folder).expanduser() / LEDGER_FILE).stat().st_size > 0
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError as error:
