@@ -2,10 +2,14 @@
 
 try:
     import fastapi as _fastapi  # noqa: F401
-    import httpx as _httpx  # noqa: F401
+    import jinja2 as _jinja2  # noqa: F401
     import jwt as _jwt  # noqa: F401
-except ImportError as error:
-    raise ImportError("fastapi_governed_memory needs its extra: install governed-memory[fastapi].") from error
+    import python_multipart as _python_multipart  # noqa: F401
+    import tomli_w as _tomli_w  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        'This adapter needs an extra. In a clone of governed-memory, run: pip install ".[fastapi]"'
+    ) from error
 
 from fastapi_governed_memory.app import create_app
 from fastapi_governed_memory.client import Client, RemoteAdmin, RemoteConversation

@@ -3,7 +3,9 @@
 try:
     import langchain  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("This adapter needs LangChain: install governed-memory[langchain].") from error
+    raise ModuleNotFoundError(
+        'This adapter needs an extra. In a clone of governed-memory, run: pip install ".[langchain]"'
+    ) from error
 
 from langchain_governed_memory.guard.callback import GuardCallback
 from langchain_governed_memory.guard.middleware import GuardMiddleware

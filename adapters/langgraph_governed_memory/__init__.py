@@ -4,7 +4,9 @@ try:
     import langchain  # noqa: F401
     import langgraph  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("This adapter needs LangGraph: install governed-memory[langgraph].") from error
+    raise ModuleNotFoundError(
+        'This adapter needs an extra. In a clone of governed-memory, run: pip install ".[langgraph]"'
+    ) from error
 
 from langgraph_governed_memory.checkpointer import GovernedCheckpointer
 from langgraph_governed_memory.governing import govern

@@ -4,7 +4,7 @@ try:
     import llama_index.core  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "This adapter needs LlamaIndex: install governed-memory[llama-index]."
+        'This adapter needs an extra. In a clone of governed-memory, run: pip install ".[llama-index]"'
     ) from error
 
 from llama_index_governed_memory.chat_memory import GovernedChatMemory

@@ -3,7 +3,9 @@
 try:
     import mcp  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("This adapter needs the MCP SDK: install governed-memory[mcp].") from error
+    raise ModuleNotFoundError(
+        'This adapter needs an extra. In a clone of governed-memory, run: pip install ".[mcp]"'
+    ) from error
 
 from mcp_governed_memory.app import create_app
 from mcp_governed_memory.server import create_server, run_stdio

@@ -80,7 +80,7 @@ def _factories() -> Any:
         return import_module("mem0.utils.factory")
     except ImportError as error:
         raise InvalidInput(
-            "A config that names a provider needs Mem0: pip install 'governed-memory[mem0]'."
+            'Naming a provider needs an extra. In a clone of governed-memory, run: pip install ".[mem0]"'
         ) from error
 
 

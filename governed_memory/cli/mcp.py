@@ -11,6 +11,7 @@ import governed_memory as gm
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.opening import caller, open_memory
 from governed_memory.cli.options import Settings, with_settings
+from governed_memory.extras import needs_extra
 
 _HOST, _PORT = "127.0.0.1", 8765
 
@@ -50,8 +51,8 @@ def mcp(
         import uvicorn
 
         from mcp_governed_memory import create_app, create_server, run_stdio
-    except ModuleNotFoundError as error:
-        raise CommandError('This needs the MCP SDK: pip install "governed-memory[mcp]"') from error
+    except ImportError as error:
+        raise CommandError(needs_extra("`mcp`", "mcp")) from error
 
     if http or host or port is not None or allowed_hosts:
         _refuse_a_caller(settings, source, conversation)

@@ -14,6 +14,7 @@ from governed_memory.cli.failures import CommandError
 from governed_memory.cli.opening import open_memory
 from governed_memory.cli.options import Settings, with_settings
 from governed_memory.cli.terminal import Screen, warn
+from governed_memory.extras import needs_extra
 
 if TYPE_CHECKING:
     from fastapi_governed_memory import OIDC
@@ -47,7 +48,7 @@ def serve(
 
         from fastapi_governed_memory import create_app
     except ImportError as error:
-        raise CommandError("`serve` needs its extra: install governed-memory[fastapi].") from error
+        raise CommandError(needs_extra("`serve`", "fastapi")) from error
     issuer = _oidc(settings, {name: value for name, value in oidc.items() if value is not None})
     limit: dict[str, Any] = {"max_body_bytes": max_body_bytes} if max_body_bytes else {}
     with _listening(host, port) as listener, open_memory(settings, create=True, announce=True) as memory:

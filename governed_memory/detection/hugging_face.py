@@ -9,6 +9,7 @@ from governed_memory.detection.classifier import checked_texts, findings_from
 from governed_memory.detection.protocol import Finding
 from governed_memory.detection.weights import checked_threshold
 from governed_memory.errors import GovernedMemoryError, InvalidInput
+from governed_memory.extras import needs_extra
 from governed_memory.ledger.forks import PerProcess
 
 _MOST_TOKENS = 512
@@ -82,8 +83,7 @@ def _open(name: str) -> Any:
         from transformers import pipeline
     except ImportError as error:
         raise GovernedMemoryError(
-            "A Hugging Face classifier needs transformers and torch: "
-            "pip install 'governed-memory[sentence-transformers]'."
+            needs_extra("A Hugging Face classifier", "sentence-transformers")
         ) from error
     try:
         return pipeline(

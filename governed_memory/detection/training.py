@@ -10,6 +10,7 @@ from governed_memory.detection.concepts import CONCEPT_FEATURES
 from governed_memory.detection.features import COLUMNS, features, windows
 from governed_memory.detection.weights import Weights
 from governed_memory.errors import GovernedMemoryError, InvalidInput
+from governed_memory.extras import needs_extra
 
 THRESHOLD = 0.7
 
@@ -55,9 +56,7 @@ def fit(examples: Sequence[Example], threshold: float = THRESHOLD) -> Weights:
         from scipy import sparse
         from sklearn.linear_model import LogisticRegression
     except ImportError as error:
-        raise GovernedMemoryError(
-            "Training needs scikit-learn: pip install 'governed-memory[training]'."
-        ) from error
+        raise GovernedMemoryError(needs_extra("Training", "training")) from error
     if len({example.is_injection for example in examples}) < 2:
         raise InvalidInput(
             "Training needs both injections and harmless texts, each in more than one group. "

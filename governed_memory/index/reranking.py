@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from governed_memory.errors import EmbedderError, InvalidInput
+from governed_memory.extras import needs_extra
 from governed_memory.index.fusion import SEQUENCE_PULL
 from governed_memory.index.onnx_model import tokenizable
 from governed_memory.index.ranking import Query, Ranked, diversified
@@ -124,8 +125,7 @@ def _open(location: str | Path) -> Any:
         from sentence_transformers import CrossEncoder
     except ImportError as error:
         raise EmbedderError(
-            "A reranker given by name or folder needs sentence-transformers: "
-            "pip install 'governed-memory[sentence-transformers]'."
+            needs_extra("A reranker given by name or folder", "sentence-transformers")
         ) from error
     try:
         try:

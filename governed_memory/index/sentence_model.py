@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from governed_memory.errors import EmbedderError
+from governed_memory.extras import needs_extra
 from governed_memory.index import onnx_model
 from governed_memory.ledger.forks import PerProcess
 
@@ -86,8 +87,7 @@ def _open(location: Path | str) -> Any:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:
         raise EmbedderError(
-            "An embedder given by name or folder needs sentence-transformers: "
-            "pip install 'governed-memory[sentence-transformers]'. The default embedder does not."
+            needs_extra("Unlike the default, an embedder given by name or folder", "sentence-transformers")
         ) from error
     try:
         try:

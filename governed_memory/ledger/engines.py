@@ -9,6 +9,7 @@ from sqlalchemy.exc import ArgumentError, DisconnectionError
 from sqlalchemy.pool import StaticPool
 
 from governed_memory.errors import StorageError
+from governed_memory.extras import needs_extra
 from governed_memory.ledger.sqlite_forks import FileConnection
 
 IN_MEMORY = ":memory:"
@@ -64,7 +65,7 @@ def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
             hide_parameters=True,
         )
     except ImportError as error:
-        raise StorageError("PostgreSQL needs its driver: install governed-memory[postgres].") from error
+        raise StorageError(needs_extra("PostgreSQL", "postgres")) from error
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

@@ -45,4 +45,4 @@ def test_the_story_follows_what_really_happens(run_json, monkeypatch):
 
 def test_without_langchain_it_says_what_to_install(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "langchain_core", None)
-    assert "governed-memory[langgraph]" in run("demo", exit_code=1).stderr
+    assert 'pip install ".[langgraph]"' in run("demo", exit_code=1).stderr

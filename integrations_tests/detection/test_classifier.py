@@ -207,7 +207,7 @@ def test_the_measures():
 
 def test_training_without_the_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.linear_model", None)
-    with pytest.raises(GovernedMemoryError, match=r"governed-memory\[training\]"):
+    with pytest.raises(GovernedMemoryError, match=r"pip install ..\[training\]"):
         fit([])
 
 

@@ -158,7 +158,7 @@ def test_anything_else_is_refused(spec):
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    with pytest.raises(EmbedderError, match=r"governed-memory\[sentence-transformers\]"):
+    with pytest.raises(EmbedderError, match=r"pip install ..\[sentence-transformers\]"):
         resolve_embedder(E5).query("tea")
 
 

@@ -67,7 +67,7 @@ def test_the_standard_variables_work(collector, monkeypatch, name, path):
     assert (where, headers["team"]) == (path, "cx") and b"my-own-name" in body
 
 
-@pytest.mark.parametrize("message", ["not accepted", "governed-memory.tracing."])
+@pytest.mark.parametrize("message", ["not accepted", "pip install ...tracing."])
 def test_a_failure_is_an_error_with_the_flag_and_a_warning_without(collector, monkeypatch, capsys, message):
     collector.status = 400
     if "tracing" in message:

@@ -10,9 +10,9 @@ from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.options import Settings, with_settings
 from governed_memory.cli.terminal import Screen
+from governed_memory.extras import needs_extra
 
 _FRAMEWORKS = ("langchain_core", "langchain", "langgraph")
-_SERVERS = ("fastapi", "jinja2", "python_multipart", "tomli_w", "uvicorn")
 _PORT = 8000
 _PREFIX = "governed-memory-demo-"
 _PATH = "/v1/traces"
@@ -55,9 +55,7 @@ def demo(settings: Settings, otlp: str | None, serve: bool, port: int | None) ->
     if port is not None and not serve:
         raise click.UsageError("--port goes with --serve.")
     if not all(map(find_spec, _FRAMEWORKS)):
-        raise CommandError(
-            'The demo needs LangChain and LangGraph. Install them: pip install "governed-memory[langgraph]"'
-        )
+        raise CommandError(needs_extra("The demo", "langgraph"))
     if serve:
         _serve(settings, otlp, _PORT if port is None else port)
     else:
@@ -65,9 +63,10 @@ def demo(settings: Settings, otlp: str | None, serve: bool, port: int | None) ->
 
 
 def _serve(settings: Settings, otlp: str | None, port: int) -> None:
-    if not all(map(find_spec, _SERVERS)):
-        raise CommandError('The console needs FastAPI. Install it: pip install "governed-memory[fastapi]"')
-    from governed_memory.cli.demo import serving
+    try:
+        from governed_memory.cli.demo import serving
+    except ImportError as error:
+        raise CommandError(needs_extra("The console", "fastapi")) from error
     from governed_memory.cli.demo.exporting import exporting
 
     with exporting(otlp) as provider, TemporaryDirectory(prefix=_PREFIX) as folder:

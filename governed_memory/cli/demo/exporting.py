@@ -8,6 +8,7 @@ from opentelemetry.trace import TracerProvider, get_tracer_provider
 
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.terminal import warn
+from governed_memory.extras import needs_extra
 
 _VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _NAME = "governed-memory-demo"
@@ -27,7 +28,7 @@ def exporting(url: str | None) -> Iterator[TracerProvider]:
 
         from governed_memory.cli.demo.sampling import WithoutRoutine
     except ImportError:
-        _complain(url, 'Sending spans needs an exporter. Install it: pip install "governed-memory[tracing]"')
+        _complain(url, needs_extra("Sending spans", "tracing"))
     else:
         ours = resources.Resource({"service.name": _NAME, "openinference.project.name": _NAME})
         resource = resources.Resource.create().merge(ours).merge(resources.OTELResourceDetector().detect())

@@ -14,8 +14,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from governed_memory.cli.failures import CommandError
+from governed_memory.extras import needs_extra
 
 CHROMA_FILE, QDRANT_FILE = "chroma.sqlite3", "meta.json"
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise CommandError(needs_extra("Reading this store", extra)) from error
 
 
 @contextmanager
@@ -23,7 +32,7 @@ def needing(package: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise CommandError(f"Reading this store needs another package: pip install '{package}'.") from error
+        raise CommandError(f"Reading this store needs another package: pip install {package}") from error
 
 
 def is_postgres(location: str) -> bool:
@@ -56,7 +65,7 @@ def chroma_collection(location: str, name: str | None, cleanup: ExitStack) -> An
 
 
 def qdrant_collection(location: str, name: str | None, cleanup: ExitStack) -> tuple[Any, str]:
-    with needing("governed-memory[mem0]"):
+    with needing_extra("mem0"):
         from qdrant_client import QdrantClient
         from qdrant_client.http.exceptions import ApiException
 
@@ -73,7 +82,7 @@ def qdrant_collection(location: str, name: str | None, cleanup: ExitStack) -> tu
 
 def postgres(url: str, table: str, cleanup: ExitStack) -> Any:
     """A connection that the server lets do nothing but read."""
-    with needing("governed-memory[postgres]"):
+    with needing_extra("postgres"):
         import psycopg
         from psycopg.rows import dict_row
 

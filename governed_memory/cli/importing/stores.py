@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from governed_memory.cli.importing import opening_stores as opening
-from governed_memory.cli.importing.opening_stores import is_postgres, needing
+from governed_memory.cli.importing.opening_stores import is_postgres, needing, needing_extra
 from governed_memory.cli.importing.request import Request
 from governed_memory.importing import ImportResult, chroma_rows
 
@@ -56,7 +56,7 @@ def _pgvector_rows(url: str, collection: str, cleanup: ExitStack) -> Iterable[tu
 
 def _chroma(location: str, request: Request, cleanup: ExitStack) -> Importer:
     owner = _owner(request, request.user_field and itemgetter(request.user_field), "--user-field")
-    with needing("governed-memory[langchain]"):
+    with needing_extra("langchain"):
         from langchain_governed_memory import import_chroma
 
     collection = opening.chroma_collection(location, request.collection, cleanup)
@@ -70,14 +70,15 @@ def _store(location: str, request: Request, cleanup: ExitStack) -> Importer:
     if any(pattern.count(_USER) != 1 for pattern in patterns):
         raise click.BadParameter("write it like memories.{user}.", param_hint="--user-namespace")
     owner = _owner(request, partial(_user_in, patterns) if patterns else None, "--user-namespace")
-    with needing("governed-memory[langgraph]"):
+    with needing_extra("langgraph"):
         from langgraph_governed_memory import import_store
 
     old: Any
     if is_postgres(location):
+        connection = opening.postgres(location, "store", cleanup)
         with needing("langgraph-checkpoint-postgres"):
             from langgraph.store.postgres import PostgresStore
-        old = PostgresStore(opening.postgres(location, "store", cleanup))
+        old = PostgresStore(connection)
     else:
         with needing("langgraph-checkpoint-sqlite"):
             from langgraph.store.sqlite import SqliteStore
@@ -87,14 +88,15 @@ def _store(location: str, request: Request, cleanup: ExitStack) -> Importer:
 
 def _checkpoints(location: str, request: Request, cleanup: ExitStack) -> Importer:
     owner = _owner(request, request.user_field and itemgetter(request.user_field), "--user-field")
-    with needing("governed-memory[langgraph]"):
+    with needing_extra("langgraph"):
         from langgraph_governed_memory import import_checkpoints
 
     old: Any
     if is_postgres(location):
+        connection = opening.postgres(location, "checkpoint_writes", cleanup)
         with needing("langgraph-checkpoint-postgres"):
             from langgraph.checkpoint.postgres import PostgresSaver
-        old = PostgresSaver(opening.postgres(location, "checkpoint_writes", cleanup))
+        old = PostgresSaver(connection)
     else:
         with needing("langgraph-checkpoint-sqlite"):
             from langgraph.checkpoint.sqlite import SqliteSaver

@@ -225,7 +225,7 @@ async def test_async_calls_leave_the_event_loop(session):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "llama_index.core", None)
-    with pytest.raises(ModuleNotFoundError, match=r"governed-memory\[llama-index\]"):
+    with pytest.raises(ModuleNotFoundError, match=r"pip install ..\[llama-index\]"):
         runpy.run_path(str(ROOT / "adapters/llama_index_governed_memory/__init__.py"))
 
 
