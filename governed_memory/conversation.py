@@ -7,7 +7,8 @@ from contextvars import ContextVar
 from datetime import date, datetime
 from typing import Any, Self, Unpack
 
-from governed_memory.errors import Denied, InvalidInput
+from governed_memory.errors import InvalidInput
+from governed_memory.guard import Guard
 from governed_memory.index.columns import Vectors
 from governed_memory.index.filters import compile_filter
 from governed_memory.index.terms import terms
@@ -33,17 +34,17 @@ from governed_memory.operations import (
     writing,
 )
 from governed_memory.operations.arguments import (
-    checked_batch,
     checked_count,
     checked_flag,
     checked_fraction,
+    checked_string,
     checked_text,
     checked_time,
 )
 from governed_memory.operations.core import Call, Core
 from governed_memory.operations.requests import Names, WriteOptions
 from governed_memory.operations.reranking import WordedQuery
-from governed_memory.operations.visit import Caller, existing
+from governed_memory.operations.visit import Caller, calling, existing
 from governed_memory.results import Context, Hit, Record, Results
 from governed_memory.state import State
 from governed_memory.twins import async_twin
@@ -72,6 +73,11 @@ class Conversation:
     @property
     def principal(self) -> Principal:
         return self._caller.principal
+
+    @property
+    def guard(self) -> Guard:
+        """For adapters: the gates for tools, and for text that is stored elsewhere."""
+        return Guard(self._core, self._caller)
 
     @property
     def label(self) -> RatedLabel:
@@ -370,69 +376,13 @@ class Conversation:
         with self._call("observe") as call:
             if source is None and tool is None:
                 raise InvalidInput('observe needs a source, such as "email", or tool= with a tool\'s name.')
-            if not isinstance(text, str | None):
-                raise InvalidInput(f"text must be a string, not {type(text).__name__}.")
+            text = None if text is None else checked_string(text, "text")
             names = (optional_name(source, "source"), optional_name(tool, "tool"), optional_name(ref, "ref"))
             return observing.observe(call, self._caller, *names, text)
 
-    def screen(
-        self, texts: Iterable[str], *, source: str, include_untrusted: bool = False
-    ) -> builtins.list[Decision]:
-        """Gate texts that are stored elsewhere. Show the model only those whose decision allows it."""
-        with self._call("screen") as call:
-            batch = checked_batch(texts, "texts")
-            if not all(isinstance(text, str) for text in batch):
-                raise InvalidInput("texts must all be strings.")
-            untrusted = checked_flag(include_untrusted, "include_untrusted")
-            source = checked_name(source, "source")
-            decisions = observing.screen(call, self._caller, batch, source, include_untrusted=untrusted)
-            return call.measurement.returning(decisions)
-
-    def screen_write(self, text: str, *, source: Names | None = None) -> Decision:
-        """Whether `text`, written here and now, may go to a store that keeps no labels."""
-        with self._call("screen_write") as call:
-            if not isinstance(text, str):
-                raise InvalidInput(f"text must be a string, not {type(text).__name__}.")
-            return observing.screen_write(
-                call, self._caller, text, checked_names(source, "source") or ["agent"]
-            )
-
     def authorize(self, action: str, arguments: Mapping[str, Any] | None = None) -> Decision:
         """Whether the action may run now. Allowing it spends the approval or allowance that it needed."""
-        return self._authorize(acting.request(action, arguments))
-
-    def authorize_tool(
-        self,
-        name: str,
-        arguments: Mapping[str, Any] | None = None,
-        *,
-        call_id: str | None = None,
-        among: acting.ParallelCalls | None = None,
-        after: Iterable[str] = (),
-    ) -> Decision:
-        """For guards: `authorize` a tool call and, if it may run, `observe` its output before it does.
-
-        `after` names the tools whose output is in the model's context, in case any went unobserved.
-        """
-        request = acting.request(name, arguments, is_tool=True, id=call_id)
-        return self._authorize(request, among, checked_names(after, "after"))
-
-    def hold_tools(
-        self,
-        calls: Iterable[tuple[str, Mapping[str, Any], str | None]],
-        *,
-        among: acting.ParallelCalls | None = None,
-        after: Iterable[str] = (),
-    ) -> builtins.list[Decision | None]:
-        """For guards: the hold, if any, that each (name, arguments, call id) would meet."""
-        with self._call("hold") as call:
-            batch = [acting.request(name, arguments, is_tool=True, id=id) for name, arguments, id in calls]
-            return acting.holds(call, self._caller, batch, among, checked_names(after, "after"))
-
-    def pause_tool(self, name: str, arguments: Mapping[str, Any] | None, *, call_id: str) -> None:
-        """For guards: an allowed call was interrupted, so `authorize_tool` lets it start once more."""
-        with self._call("pause") as call:
-            acting.pause(call, self._caller, acting.request(name, arguments, is_tool=True, id=call_id))
+        return acting.authorize(self._core, self._caller, acting.request(action, arguments))
 
     awrite = async_twin(write)
     awrite_many = async_twin(write_many)
@@ -451,24 +401,10 @@ class Conversation:
     adelete_by_ref = async_twin(delete_by_ref)
     apurge = async_twin(purge)
     aobserve = async_twin(observe)
-    ascreen = async_twin(screen)
-    ascreen_write = async_twin(screen_write)
     aauthorize = async_twin(authorize)
-    aauthorize_tool = async_twin(authorize_tool)
-    ahold_tools = async_twin(hold_tools)
-    apause_tool = async_twin(pause_tool)
 
     def _call(self, name: str) -> AbstractContextManager[Call]:
-        return self._core.call(name, self._caller.principal, self._caller.adapter)
-
-    def _authorize(
-        self, request: acting.Request, among: acting.ParallelCalls | None = None, after: Sequence[str] = ()
-    ) -> Decision:
-        try:
-            with self._call("authorize") as call:
-                return acting.authorize(call, self._caller, request, among, after)
-        except Denied as denied:
-            return denied.decision
+        return calling(self._core, self._caller, name)
 
     def _source(self, source: str | None) -> str:
         return optional_name(source, "source") or self._caller.default_source

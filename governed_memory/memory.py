@@ -30,7 +30,7 @@ from governed_memory.ledger.master_key import KeyProvider
 from governed_memory.ledger.rotation import Rotation
 from governed_memory.operations import api_keys
 from governed_memory.operations.api_keys import AdmitOptions
-from governed_memory.operations.arguments import checked_batch, checked_count
+from governed_memory.operations.arguments import checked_count, checked_strings
 from governed_memory.operations.chain_files import Progress
 from governed_memory.operations.core import Core
 from governed_memory.operations.redacting import redact
@@ -216,10 +216,7 @@ class GovernedMemory:
     def redact(self, principal: Principal, texts: Iterable[str]) -> list[str]:
         """The texts without the kinds that the principal's tenant redacts. Nothing is stored or audited."""
         with self._core.call("redact", checked_principal(principal)) as call:
-            batch = checked_batch(texts, "texts")
-            if not all(isinstance(text, str) for text in batch):
-                raise InvalidInput("texts must all be strings.")
-            return redact(call, batch)
+            return redact(call, checked_strings(texts, "texts"))
 
     def warm(self, principal: Principal) -> None:
         """Load the principal's spaces, and wait until Chroma has the large ones. Searches work without it."""

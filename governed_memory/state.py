@@ -12,7 +12,7 @@ from governed_memory.limits import MAX_STATE_BYTES
 from governed_memory.operations.core import Core
 from governed_memory.operations.requests import Names
 from governed_memory.operations.versions import lapse
-from governed_memory.operations.visit import Caller, Visit, existing, owned, visiting
+from governed_memory.operations.visit import Caller, Visit, calling, existing, owned, visiting
 from governed_memory.twins import async_twin
 
 
@@ -93,11 +93,7 @@ class State:
     @contextmanager
     def transaction(self) -> Iterator[StateTransaction]:
         """It holds the tenant's lock, so keep it short, and make no other call to the memory inside it."""
-        caller = self._caller
-        with (
-            self._core.call("state", caller.principal, caller.adapter) as call,
-            visiting(call, caller) as visit,
-        ):
+        with calling(self._core, self._caller, "state") as call, visiting(call, self._caller) as visit:
             transaction = StateTransaction(visit)
             yield transaction
             visit.operation.audit(PERMITTED, "state", **transaction._tally)
@@ -121,10 +117,7 @@ class State:
     def clear(self) -> None:
         """Drop all of it and destroy its key. The conversation starts again, having seen nothing."""
         caller = self._caller
-        with (
-            self._core.call("clear", caller.principal, caller.adapter) as call,
-            call.transaction() as operation,
-        ):
+        with calling(self._core, caller, "clear") as call, call.transaction() as operation:
             ledger = operation.ledger
             # For its check of the pins. Clearing is open to a run whose conversation was cleared before.
             existing(operation, replace(caller, generations=None))

@@ -44,7 +44,7 @@ def test_every_operation_has_a_span_and_each_audited_one_a_decision(memory, chat
         ("namespaces", chat.namespaces),
         ("history", lambda: chat.history(id)),
         ("observe", lambda: chat.observe("web")),
-        ("screen", lambda: chat.screen(["tea"], source="web")),
+        ("screen", lambda: chat.guard.screen(["tea"], source="web")),
         ("authorize", lambda: chat.authorize("refund")),
         ("state", lambda: chat.state.put("k", b"v")),
         ("reviews", admin.reviews),
@@ -147,7 +147,7 @@ def test_a_search_names_its_documents_and_why_others_are_missing(open_memory, sp
 def test_each_held_tool_has_its_own_decision(open_memory, spans):
     policy = {"actions": {name: {"otherwise": "review"} for name in ("refund", "escalate")}}
     chat = open_memory(policy, tracer_provider=spans.provider).conversation(JANE)
-    chat.hold_tools([("refund", {}, "1"), ("escalate", {}, "2")], after=["read_email"])
+    chat.guard.hold_tools([("refund", {}, "1"), ("escalate", {}, "2")], after=["read_email"])
     held = [span for span in spans.get_finished_spans() if span.name == "hold action.tainted"]
     assert [span.attributes["governed_memory.action"] for span in held] == ["refund", "escalate"]
 

@@ -6,18 +6,8 @@ from fastapi import Path, Query
 
 from fastapi_governed_memory import wire
 from fastapi_governed_memory.routing import AdminCaller, new_router
-from governed_memory import (
-    ErasurePlan,
-    Event,
-    Explanation,
-    InvalidInput,
-    Lineage,
-    Policy,
-    Receipt,
-    Record,
-    Review,
-    Verification,
-)
+from governed_memory import InvalidInput, Policy, Record, Review
+from governed_memory.types import ErasurePlan, Event, Explanation, Lineage, Receipt, Verification
 
 router = new_router("admin")
 

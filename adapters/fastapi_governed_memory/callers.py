@@ -13,15 +13,14 @@ from fastapi_governed_memory.parsing import header
 from fastapi_governed_memory.wire import CONVERSATION, PURPOSE, USER
 from governed_memory import (
     Admin,
-    AdmitOptions,
     Conversation,
     GovernedMemory,
-    Grant,
     IdentityError,
     InvalidInput,
     Principal,
     SignInThrottle,
 )
+from governed_memory.types import AdmitOptions, Grant
 
 _ADAPTER = "fastapi"
 

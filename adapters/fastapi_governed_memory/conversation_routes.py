@@ -6,7 +6,8 @@ from fastapi_governed_memory import wire
 from fastapi_governed_memory.callers import Caller
 from fastapi_governed_memory.routing import ConversationCaller, new_router
 from fastapi_governed_memory.wire import Page
-from governed_memory import Conversation, Decision, Hit, RatedLabel, Record
+from governed_memory import Conversation, Decision, Hit, Record
+from governed_memory.types import RatedLabel
 
 router = new_router("conversation")
 

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 import jwt
 
-from governed_memory import ClaimMapping, GovernedMemoryError, Grant, IdentityError, InvalidInput
+from governed_memory import ClaimMapping, GovernedMemoryError, IdentityError, InvalidInput
+from governed_memory.types import Grant
 
 _ASYMMETRIC = {f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)} | {"EdDSA"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

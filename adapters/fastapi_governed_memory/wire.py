@@ -6,7 +6,8 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from governed_memory import Decision, Record, Results, ReviewStatus, Rule
+from governed_memory import Decision, Record, Results, Rule
+from governed_memory.types import ReviewStatus
 
 Item = TypeVar("Item")
 Strings = Annotated[list[str], Field(fail_fast=True)]

@@ -1,10 +1,9 @@
 """Records as LangChain documents."""
 
-from collections.abc import Iterator, Mapping
-
 from langchain_core.documents import Document
 
 from governed_memory import Record
+from governed_memory.adapting import strings_in
 
 LABELS_KEY = "governed_memory"
 
@@ -26,22 +25,10 @@ def as_document(record: Record, id: str, *, include_labels: bool, score: float |
     return Document(record.text, id=id, metadata=metadata)
 
 
-def text_in(value: object) -> str:
-    """All that a prompt could show of a document, a message or plain data, for the scanner."""
-    return "\n".join(_strings(value))
+def text_of(document: object) -> str:
+    """All that a prompt could show of a retrieved document, for the scanner."""
+    return "\n".join(strings_in(document, _fields))
 
 
-def _strings(value: object) -> Iterator[str]:
-    pending, seen = [value], set()
-    while pending:
-        item = pending.pop()
-        if isinstance(item, str):
-            yield item
-        elif id(item) not in seen:
-            seen.add(id(item))
-            if isinstance(item, Document):
-                pending += [item.metadata, item.page_content]
-            elif isinstance(item, Mapping):
-                pending += [*item, *item.values()]
-            elif isinstance(item, list | tuple):
-                pending += reversed(item)
+def _fields(item: object) -> object:
+    return [item.page_content, item.metadata] if isinstance(item, Document) else item

@@ -10,8 +10,9 @@ from langchain_core.retrievers import BaseRetriever, RetrieverLike
 from langchain_core.runnables import Runnable, RunnableConfig, patch_config
 from pydantic import ConfigDict, InstanceOf
 
-from governed_memory import Conversation, GovernedMemory, InvalidInput, Principal, PrincipalSource
-from langchain_governed_memory.documents import as_document, text_in
+from governed_memory import Conversation, GovernedMemory, InvalidInput, Principal
+from governed_memory.adapting import PrincipalSource
+from langchain_governed_memory.documents import as_document, text_of
 from langchain_governed_memory.runs import connect, current_site, passing
 
 ADAPTER = "langchain"
@@ -99,8 +100,8 @@ class _GuardedRetriever(_MemoryRetriever):
         return await asyncio.to_thread(self._permitted, chat, documents)
 
     def _permitted(self, chat: Conversation, documents: list[Document]) -> list[Document]:
-        decisions = chat.screen(
-            map(text_in, documents), source=self.source, include_untrusted=self.include_untrusted
+        decisions = chat.guard.screen(
+            map(text_of, documents), source=self.source, include_untrusted=self.include_untrusted
         )
         return [document for document, decision in zip(documents, decisions, strict=True) if decision.allowed]
 

@@ -18,7 +18,8 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.types import Command
 
-from governed_memory import CallSite, GovernedMemory, Principal, PrincipalSource, Run
+from governed_memory import GovernedMemory, Principal
+from governed_memory.adapting import CallSite, PrincipalSource, Run
 
 Handler = TypeVar("Handler", bound=BaseCallbackHandler)
 

@@ -10,7 +10,8 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import VectorStore, VectorStoreRetriever
 from pydantic import ConfigDict
 
-from governed_memory import Conversation, GovernedMemory, InvalidInput, PrincipalSource, Record
+from governed_memory import Conversation, GovernedMemory, InvalidInput, Record
+from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory.documents import as_document
 from langchain_governed_memory.retrievers import ADAPTER, ConfigAwareRetriever
 from langchain_governed_memory.runs import connect

@@ -25,7 +25,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _TranscriptRef
 from langgraph.pregel import Pregel
 
-from governed_memory import Conflict, GovernedMemory, InvalidInput, PrincipalSource, StateTransaction
+from governed_memory import Conflict, GovernedMemory, InvalidInput
+from governed_memory.adapting import PrincipalSource
+from governed_memory.types import StateTransaction
 from langchain_governed_memory.runs import connect
 from langgraph_governed_memory.checkpoints import copying, reading, removing
 from langgraph_governed_memory.checkpoints.callers import Callers, Thread

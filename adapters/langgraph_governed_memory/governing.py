@@ -13,7 +13,8 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.store.memory import InMemoryStore
 
-from governed_memory import GovernedMemory, InvalidInput, PrincipalSource
+from governed_memory import GovernedMemory, InvalidInput
+from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory import GuardCallback, GuardMiddleware
 from langgraph_governed_memory.checkpointer import GovernedCheckpointer
 from langgraph_governed_memory.checkpoints.state_types import AnyGraph

@@ -16,7 +16,8 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
-from governed_memory import Conversation, GovernedMemory, PrincipalSource, Rule
+from governed_memory import Conversation, GovernedMemory, Rule
+from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory.runs import connect
 from langgraph_governed_memory.namespaces import writable_namespace
 from langgraph_governed_memory.store_checks import checked_ops, checking_first

@@ -12,7 +12,7 @@ from typing import Any
 from langgraph.store.base import get_text_at_path
 
 from governed_memory import InvalidInput, Record
-from governed_memory.limits import MAX_NESTING, MAX_TEXT_CHARS
+from governed_memory.adapting import MAX_NESTING, MAX_TEXT_CHARS
 
 KIND = "value"
 WHOLE_VALUE = "$"

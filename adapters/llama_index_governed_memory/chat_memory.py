@@ -12,17 +12,9 @@ from llama_index.core.memory import BaseMemory, BaseMemoryBlock, StaticMemoryBlo
 from llama_index.core.utils import get_tokenizer
 from pydantic import Field, PrivateAttr
 
-from governed_memory import (
-    Conversation,
-    Denied,
-    GovernedMemory,
-    InvalidInput,
-    NotFound,
-    PrincipalSource,
-    Rule,
-)
+from governed_memory import Conversation, Denied, GovernedMemory, InvalidInput, NotFound, Rule
+from governed_memory.adapting import MAX_K, PrincipalSource
 from governed_memory.facts import extract_facts, remember
-from governed_memory.limits import MAX_K
 from llama_index_governed_memory.history import History, encoded
 from llama_index_governed_memory.recall import recall_block, without_recall
 from llama_index_governed_memory.runs import UNGUARDED, Session, catch_up, connect, current_frame

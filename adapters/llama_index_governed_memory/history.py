@@ -8,7 +8,8 @@ from llama_index.core.base.llms.types import AudioBlock, ImageBlock, VideoBlock
 from llama_index.core.llms import ChatMessage, MessageRole
 from pydantic import BaseModel, ValidationError
 
-from governed_memory import FormatError, State, StateTransaction
+from governed_memory import FormatError
+from governed_memory.types import State, StateTransaction
 
 _NAMESPACE = ("llama_index", "history")
 _HEAD = "head"

@@ -7,7 +7,8 @@ from typing import Any
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, TextNode
 
-from governed_memory import Conversation, GovernedMemory, PrincipalSource
+from governed_memory import Conversation, GovernedMemory
+from governed_memory.adapting import PrincipalSource
 from llama_index_governed_memory.runs import ADAPTER, catch_up, connect
 
 # Where the Mem0 adapter keeps its ids, which are no use to a model.
@@ -96,7 +97,7 @@ class _GuardedRetriever(_MemoryRetriever):
 
     def _permitted(self, chat: Conversation, nodes: list[NodeWithScore]) -> list[NodeWithScore]:
         texts = [node.get_content(MetadataMode.ALL) for node in nodes]
-        decisions = chat.screen(texts, source=self._source, include_untrusted=self._include_untrusted)
+        decisions = chat.guard.screen(texts, source=self._source, include_untrusted=self._include_untrusted)
         return [node for node, decision in zip(nodes, decisions, strict=True) if decision.allowed]
 
 

@@ -22,16 +22,8 @@ from llama_index.core.llms import MessageRole
 from llama_index.core.workflow import Context
 from llama_index_instrumentation import get_dispatcher
 
-from governed_memory import (
-    CallSite,
-    Conversation,
-    GovernedMemory,
-    IdentityError,
-    ParallelCalls,
-    Principal,
-    PrincipalSource,
-    Run,
-)
+from governed_memory import Conversation, GovernedMemory, IdentityError, Principal
+from governed_memory.adapting import CallSite, ParallelCalls, PrincipalSource, Run
 
 ADAPTER = "llama_index"
 UNGUARDED = "unguarded"

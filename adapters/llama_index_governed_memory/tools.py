@@ -7,7 +7,8 @@ from typing import Any
 
 from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput, adapt_to_async_tool
 
-from governed_memory import Conversation, Denied, GovernedMemory, IdentityError, PrincipalSource
+from governed_memory import Conversation, Denied, GovernedMemory, IdentityError
+from governed_memory.adapting import PrincipalSource
 from llama_index_governed_memory.runs import (
     ADAPTER,
     UNGUARDED,
@@ -91,7 +92,7 @@ class _GuardedTool(FunctionTool):
         chat = self._conversation()
         if frame:
             frame.turn.observe_unguarded_results(self.memory, chat)
-        decision = chat.authorize_tool(self._name, self._arguments(args, kwargs), among=among)
+        decision = chat.guard.authorize_tool(self._name, self._arguments(args, kwargs), among=among)
         if not decision.allowed:
             raise Denied(decision)
         return chat

@@ -3,7 +3,8 @@
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 
-from governed_memory import CallSite, Conversation, GovernedMemory, Principal, Run
+from governed_memory import Conversation, GovernedMemory, Principal
+from governed_memory.adapting import CallSite, Run
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ class Addition:
     def _staged(self, *, scan: bool) -> list[tuple[_Stage, Message]]:
         """The user's words stand alone; anything else may draw on all that came before it."""
         if scan and (texts := [said.content for said in self.messages if not said.tool]):
-            decisions = self.callers.aside(self.chat).screen(texts, source="agent")
+            decisions = self.callers.aside(self.chat).guard.screen(texts, source="agent")
             verdicts = zip(texts, decisions, strict=True)
             self._flagged = [text for text, decision in verdicts if Rule.TRUST_FLAGGED in decision.causes]
         staged, reached = [], _Stage.PLAIN

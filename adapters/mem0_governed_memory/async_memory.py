@@ -5,7 +5,8 @@ from collections.abc import Callable, Coroutine, Mapping
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from governed_memory import GovernedMemory, PrincipalSource, async_twin
+from governed_memory import GovernedMemory
+from governed_memory.adapting import PrincipalSource, async_twin
 from mem0_governed_memory.memory import Memory
 
 P = ParamSpec("P")

@@ -5,16 +5,8 @@ from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
 
-from governed_memory import (
-    Conversation,
-    Denied,
-    GovernedMemory,
-    IdentityError,
-    InvalidInput,
-    Principal,
-    PrincipalSource,
-    Rule,
-)
+from governed_memory import Conversation, Denied, GovernedMemory, IdentityError, InvalidInput, Principal, Rule
+from governed_memory.adapting import PrincipalSource
 from mem0_governed_memory.scopes import Scope
 
 _ADAPTER = "mem0"

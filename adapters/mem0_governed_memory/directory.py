@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from governed_memory import GovernedMemory, Principal, State
+from governed_memory import GovernedMemory, Principal
+from governed_memory.types import State
 from mem0_governed_memory.scopes import Scope
 
 _SERVICE = "mem0 directory"

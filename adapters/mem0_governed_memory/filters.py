@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from governed_memory import InvalidInput
-from governed_memory.limits import MAX_NESTING
+from governed_memory.adapting import MAX_NESTING
 from mem0_governed_memory.errors import named
 from mem0_governed_memory.records import FACT_SECTION, OWN_FIELDS, SECTION
 from mem0_governed_memory.scopes import Scope, only_narrows

@@ -1,16 +1,11 @@
 """`guard_client`: gates around a Mem0 whose data stays where it is."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from governed_memory import (
-    Conversation,
-    Denied,
-    GovernedMemory,
-    InvalidInput,
-    PrincipalSource,
-)
+from governed_memory import Conversation, Denied, GovernedMemory, InvalidInput
+from governed_memory.adapting import PrincipalSource, strings_in
 from mem0_governed_memory.callers import Callers
 from mem0_governed_memory.errors import UnknownMemory
 from mem0_governed_memory.messages import read_messages
@@ -110,7 +105,7 @@ class GuardedClient:
             lists = [name for name in ("results", "relations") if found.get(name) is not None]
             return {**found, **{name: self._screened(chat, list(found[name])) for name in lists}}
         items = [item for item in found if _may_see(chat, item)]
-        decisions = chat.screen(map(_text_in, items), source=self._source)
+        decisions = chat.guard.screen(map(_text_in, items), source=self._source)
         return [item for item, decision in zip(items, decisions, strict=True) if decision.allowed]
 
 
@@ -122,8 +117,8 @@ def _scope(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Scope:
 
 def _admit(chat: Conversation, content: object, sources: set[str], scope: Scope | None = None) -> None:
     # An id is often an e-mail address, and is no part of what is said.
-    text = "\n".join(said for said in _strings(content) if said not in (scope or ()))
-    if not (decision := chat.screen_write(text, source=sorted(sources))):
+    text = "\n".join(said for said in strings_in(content, _options) if said not in (scope or ()))
+    if not (decision := chat.guard.screen_write(text, source=sorted(sources))):
         raise Denied(decision)
 
 
@@ -142,15 +137,4 @@ def _options(value: Any) -> Any:
 
 
 def _text_in(value: object) -> str:
-    return "\n".join(_strings(value))
-
-
-def _strings(value: object) -> Iterator[str]:
-    pending, seen = [value], {}
-    while pending:
-        item = _options(pending.pop())
-        if isinstance(item, str):
-            yield item
-        elif isinstance(item, Mapping | list | tuple) and id(item) not in seen:
-            seen[id(item)] = item
-            pending += [*item, *item.values()] if isinstance(item, Mapping) else reversed(item)
+    return "\n".join(strings_in(value, _options))

@@ -6,8 +6,8 @@ from functools import partial
 from types import EllipsisType
 from typing import Any, NoReturn, Self
 
-from governed_memory import Conversation, Decision, GovernedMemory, InvalidInput, PrincipalSource, Record
-from governed_memory.limits import MAX_K
+from governed_memory import Conversation, Decision, GovernedMemory, InvalidInput, Record
+from governed_memory.adapting import MAX_K, PrincipalSource
 from mem0_governed_memory import by_id
 from mem0_governed_memory.adding import Addition
 from mem0_governed_memory.callers import Callers

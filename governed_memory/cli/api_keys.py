@@ -7,11 +7,11 @@ from datetime import UTC, timedelta
 
 import click
 
-import governed_memory as gm
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, shared_options, with_settings
 from governed_memory.cli.terminal import Screen
+from governed_memory.types import ApiKey
 
 
 @click.group()
@@ -100,7 +100,7 @@ def revoke(settings: Settings, key_id: str) -> None:
         _report(settings, admin.revoke_key(key_id))
 
 
-def _report(settings: Settings, key: gm.ApiKey) -> None:
+def _report(settings: Settings, key: ApiKey) -> None:
     if settings.as_json:
         print_json(key)
         return
@@ -112,7 +112,7 @@ def _report(settings: Settings, key: gm.ApiKey) -> None:
         screen.row(key.secret)
 
 
-def _show_key(screen: Screen, key: gm.ApiKey) -> None:
+def _show_key(screen: Screen, key: ApiKey) -> None:
     grant = key.grant
     screen.say((f"Key {key.id}", "bold cyan"), f"  {key.status}")
     fields = {

@@ -18,6 +18,7 @@ from governed_memory.cli.options import Settings, shared_options, with_settings
 from governed_memory.cli.tenants import open_existing_tenant
 from governed_memory.cli.terminal import STYLES, Screen, counted, progress_bar
 from governed_memory.operations.statements import load_statement
+from governed_memory.types import Event, Verification
 
 _COLUMNS = ("#", "Time (UTC)", "Operation", "Verdict", "Rule", "Actor", "Records", "Withheld")
 _SHORT_PSEUDONYM = 8
@@ -133,7 +134,7 @@ def print_public_key(settings: Settings) -> None:
         click.echo(key)
 
 
-def show_events(screen: Screen, events: Sequence[gm.Event]) -> None:
+def show_events(screen: Screen, events: Sequence[Event]) -> None:
     rows = [_COLUMNS, *map(_cells, events)]
     widths = [max(map(len, column)) + 1 for column in zip(*rows, strict=True)]
     widths[-1] = 0
@@ -142,7 +143,7 @@ def show_events(screen: Screen, events: Sequence[gm.Event]) -> None:
         screen.row(*zip(map(str.ljust, row, widths), styles, strict=True))
 
 
-def show_verification(screen: Screen, tenant: str, result: gm.Verification) -> None:
+def show_verification(screen: Screen, tenant: str, result: Verification) -> None:
     if not result.ok and result.first_bad is None:
         screen.say(("BROKEN", "bold red"), f": {result.problem}")
         for id in result.records:
@@ -199,7 +200,7 @@ def _progress(doing: str) -> Iterator[Callable[[int, int], None]]:
         yield show
 
 
-def _cells(event: gm.Event) -> tuple[str, ...]:
+def _cells(event: Event) -> tuple[str, ...]:
     return (
         str(event.seq),
         f"{event.time.astimezone(UTC):%Y-%m-%d %H:%M:%S}",

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import click
 
-import governed_memory as gm
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, with_settings
 from governed_memory.cli.records import show_record
 from governed_memory.cli.terminal import Screen, counted
+from governed_memory.types import Lineage
 
 
 @click.command(short_help="Show what descends from a record, and who read it.")
@@ -56,7 +56,7 @@ def endorse(settings: Settings, record_id: str) -> None:
     show_record(screen, record, indent=2)
 
 
-def _report(settings: Settings, reach: gm.Lineage, outcome: str) -> None:
+def _report(settings: Settings, reach: Lineage, outcome: str) -> None:
     if settings.as_json:
         print_json(reach)
         return

@@ -16,6 +16,7 @@ from governed_memory.cli.options import Settings, shared_options, with_settings
 from governed_memory.cli.records import show_record
 from governed_memory.cli.tenants import open_existing_tenant
 from governed_memory.cli.terminal import Screen, counted
+from governed_memory.types import ErasurePlan, ErasureStep, Receipt
 
 _SHOWN = 20
 _LIKE_THIS = """Write it like '{"order": 4821}'."""
@@ -136,7 +137,7 @@ def sweep(settings: Settings, dry_run: bool) -> None:
     click.get_current_context().exit(0 if swept.complete else 1)
 
 
-def _show_plan(screen: Screen, made: gm.ErasurePlan) -> None:
+def _show_plan(screen: Screen, made: ErasurePlan) -> None:
     _show_list(screen, "Records that would go", [*made.records, *made.unreadable])
     _show_list(screen, "Conversations that would go", made.conversations)
     _show_list(screen, "Related records, which stay without --include-lineage", made.related_records)
@@ -165,7 +166,7 @@ def _show_list(screen: Screen, title: str, items: Sequence[gm.Record | str]) -> 
         screen.say(f"... and {len(items) - _SHOWN:,} more; --json lists them all.", indent=2)
 
 
-def _show_receipt(screen: Screen, receipt: gm.Receipt) -> None:
+def _show_receipt(screen: Screen, receipt: Receipt) -> None:
     if receipt.complete and receipt.nothing_found:
         screen.say(_NOTHING, f" in the tenant {receipt.tenant}, so the plan {receipt.plan} erased nothing.")
         screen.say("The same command with --json prints the signed receipt, which says so.")
@@ -189,13 +190,13 @@ def _show_receipt(screen: Screen, receipt: gm.Receipt) -> None:
     screen.say("The same command with --json prints the signed receipt.")
 
 
-def _show_steps(screen: Screen, steps: Sequence[gm.ErasureStep]) -> None:
+def _show_steps(screen: Screen, steps: Sequence[ErasureStep]) -> None:
     for step in steps:
         outcome = (f"{step.outcome}. ", _OUTCOME_STYLES[step.outcome])
         screen.field(step.name, outcome, step.detail, width=8, indent=2)
 
 
-def _state(receipt: gm.Receipt) -> tuple[str, str]:
+def _state(receipt: Receipt) -> tuple[str, str]:
     if not receipt.complete:
         return "INCOMPLETE", "bold red"
     return _NOTHING if receipt.nothing_found else ("complete", "bold green")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import click
 
-import governed_memory as gm
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, with_settings
 from governed_memory.cli.terminal import Screen
+from governed_memory.types import Explanation
 
 
 @click.command(short_help="Say why a decision fell as it did.")
@@ -24,7 +24,7 @@ def explain(settings: Settings, event: int) -> None:
         show_explanation(Screen(), explanation)
 
 
-def show_explanation(screen: Screen, explanation: gm.Explanation) -> None:
+def show_explanation(screen: Screen, explanation: Explanation) -> None:
     screen.say(explanation.summary)
     for trail in explanation.trails:
         screen.blank()

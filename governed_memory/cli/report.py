@@ -12,6 +12,7 @@ from governed_memory.cli.documents import print_json
 from governed_memory.cli.opening import open_memory, operator, policy_in_force
 from governed_memory.cli.options import Settings, with_settings
 from governed_memory.cli.terminal import STYLES, Screen, counted
+from governed_memory.types import Report, ReportFinding
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _OUTCOMES = {"withhold": "withheld", "hold": "held", "deny": "denied"}
@@ -36,7 +37,7 @@ def report(settings: Settings, since: str | None) -> None:
         _show(Screen(), settings.tenant, summary, has_policy=policy.hash != gm.Policy().hash)
 
 
-def _show(screen: Screen, tenant: str, summary: gm.Report, *, has_policy: bool) -> None:
+def _show(screen: Screen, tenant: str, summary: Report, *, has_policy: bool) -> None:
     period = f" since {summary.since:%Y-%m-%d %H:%M %Z}" if summary.since else ""
     screen.say(f"The tenant {tenant} has {counted(summary.events, 'event')}{period}.")
     if summary.trimmed:
@@ -59,7 +60,7 @@ def _show(screen: Screen, tenant: str, summary: gm.Report, *, has_policy: bool) 
             screen.row((line, "dim" if line.startswith("#") else ""))
 
 
-def _show_finding(screen: Screen, finding: gm.ReportFinding) -> None:
+def _show_finding(screen: Screen, finding: ReportFinding) -> None:
     what = counted(finding.calls, "call") + f" to {finding.tool or finding.operation}"
     if finding.records:
         noun = "text" if finding.operation == "screen" else "record"

@@ -13,6 +13,7 @@ from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, shared_options, with_settings
 from governed_memory.cli.records import show_record
 from governed_memory.cli.terminal import Screen
+from governed_memory.types import ReviewStatus
 
 # Spelled out, since --help must not load the library.
 STATUSES = ("open", "approved", "spent", "rejected", "lapsed")
@@ -67,7 +68,7 @@ def _report(settings: Settings, decided: gm.Review) -> None:
         return
     screen = Screen()
     _show_review(screen, decided)
-    if decided.action and decided.status is gm.ReviewStatus.APPROVED:
+    if decided.action and decided.status is ReviewStatus.APPROVED:
         screen.say(
             "Nothing has run yet. The call goes through once, when the application retries or resumes."
         )

@@ -44,7 +44,7 @@ def remember(
     # Bad options and a closed space are found before the model is paid.
     shelf.trust()
     # This source adds no origin, so only the scanner's flag counts. A paraphrase must keep it.
-    if Rule.TRUST_FLAGGED in chat.screen([text], source=READS)[0].causes:
+    if Rule.TRUST_FLAGGED in chat.guard.screen([text], source=READS)[0].causes:
         chat.observe(READS, text=text)
         shelf.options.pop("independent", None)
     said = propose(ask, text, shelf.policy, today(), instructions)

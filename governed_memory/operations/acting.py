@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from pydantic_core import to_jsonable_python
 
-from governed_memory.errors import InvalidInput
+from governed_memory.errors import Denied, InvalidInput
 from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
 from governed_memory.kernel.gates.acting import Attempt, may_act
 from governed_memory.kernel.labels import Exposure, Label
@@ -14,12 +14,12 @@ from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import TOOL_PREFIX
 from governed_memory.ledger.flows import Observation
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus, StoredReview
-from governed_memory.operations.core import Call, judge
+from governed_memory.operations.core import Call, Core, judge
 from governed_memory.operations.grounds import facts_read
 from governed_memory.operations.holding import is_open_for, open_review
 from governed_memory.operations.observing import take_in
 from governed_memory.operations.versions import lapse
-from governed_memory.operations.visit import Caller, Visit, visiting
+from governed_memory.operations.visit import Caller, Visit, calling, visiting
 
 
 class ParallelCalls:
@@ -63,6 +63,21 @@ def request(action: object, arguments: object, *, is_tool: bool = False, id: obj
 
 
 def authorize(
+    core: Core,
+    caller: Caller,
+    request: Request,
+    among: ParallelCalls | None = None,
+    earlier_tools: Sequence[str] = (),
+) -> Decision:
+    """Any refusal is returned, not raised."""
+    try:
+        with calling(core, caller, "authorize") as call:
+            return _authorize(call, caller, request, among, earlier_tools)
+    except Denied as denied:
+        return denied.decision
+
+
+def _authorize(
     call: Call, caller: Caller, request: Request, among: ParallelCalls | None, earlier_tools: Sequence[str]
 ) -> Decision:
     call.refusal_details["action"] = request.action

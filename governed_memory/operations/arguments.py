@@ -18,9 +18,22 @@ _LONGEST_SPAN = timedelta(days=365_000)
 _LARGEST_INTEGER = 10**1_000
 
 
-def checked_text(value: object, argument: str) -> str:
+def checked_string(value: object, argument: str) -> str:
+    """For text that is only scanned, so it may be empty or long."""
     if not isinstance(value, str):
         raise InvalidInput(f"{argument} must be a string, not {type(value).__name__}.")
+    return value
+
+
+def checked_strings(values: Iterable[str], argument: str) -> list[str]:
+    batch = checked_batch(values, argument)
+    if not all(isinstance(value, str) for value in batch):
+        raise InvalidInput(f"{argument} must all be strings.")
+    return batch
+
+
+def checked_text(value: object, argument: str) -> str:
+    value = checked_string(value, argument)
     if len(value) > MAX_TEXT_CHARS:
         raise InvalidInput(f"{argument} is over the limit of {MAX_TEXT_CHARS:,} characters; split it.")
     if not value.strip():

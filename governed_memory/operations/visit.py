@@ -1,7 +1,7 @@
 """A conversation for the length of one operation: who may enter it, and how what it has seen grows."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.conversations import ConversationBody, StoredConversation
 from governed_memory.ledger.record_rows import RecordCopy
 from governed_memory.ledger.reviews import ReviewStatus, StoredReview
-from governed_memory.operations.core import Call, Operation, judge, require
+from governed_memory.operations.core import Call, Core, Operation, judge, require
 
 _NOTHING = Exposure()
 
@@ -117,6 +117,10 @@ class Visit:
         for other in self.ids - {self.conversation.id}:
             self.ledger.flows.add(FlowKind.SHARE, other, self.conversation.id, seq)
             self.ledger.flows.add(FlowKind.SHARE, self.conversation.id, other, seq)
+
+
+def calling(core: Core, caller: Caller, name: str) -> AbstractContextManager[Call]:
+    return core.call(name, caller.principal, caller.adapter)
 
 
 @contextmanager

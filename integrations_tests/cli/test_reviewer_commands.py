@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from governed_memory import ReviewStatus
 from governed_memory.cli.review import STATUSES
+from governed_memory.types import ReviewStatus
 from integrations_tests.support import JANE, KEY, texts
 
 HOSTILE = "\x1b[2J\u202e[bold]"

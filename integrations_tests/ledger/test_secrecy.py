@@ -39,7 +39,7 @@ def test_nothing_a_user_wrote_is_left_in_clear(open_memory, location, dump, span
     assert chat.search(MARK, filter={MARK: MARK}, namespace=MARK)[0].record == record
     chat.state.put(MARK, MARK.encode(), namespace=MARK)
     chat.observe("email", ref=MARK, text=MARK)
-    chat.screen([MARK], source="web")
+    chat.guard.screen([MARK], source="web")
     assert chat.write(f"{MARK} again", **fields).status == "held"
     admin.approve(chat.authorize("refund", {MARK: MARK}).review_id)
     admin.quarantine(record.id, reason=MARK)

@@ -168,21 +168,21 @@ def test_an_admin_reaches_only_their_own_tenant(memory, poisoned):
 
 
 def test_a_paused_tool_starts_once_more_with_the_same_arguments(poisoned):
-    poisoned.pause_tool("refund", REFUND, call_id="1")
-    assert not poisoned.authorize_tool("refund", {"amount": 9000}, call_id="1")
-    assert not poisoned.authorize_tool("refund", REFUND, call_id="2")
-    assert poisoned.authorize_tool("refund", REFUND, call_id="1").rule == "action.resumed"
-    assert not poisoned.authorize_tool("refund", REFUND, call_id="1")
+    poisoned.guard.pause_tool("refund", REFUND, call_id="1")
+    assert not poisoned.guard.authorize_tool("refund", {"amount": 9000}, call_id="1")
+    assert not poisoned.guard.authorize_tool("refund", REFUND, call_id="2")
+    assert poisoned.guard.authorize_tool("refund", REFUND, call_id="1").rule == "action.resumed"
+    assert not poisoned.guard.authorize_tool("refund", REFUND, call_id="1")
 
 
 def test_a_quarantine_stops_a_paused_tool_and_a_write_to_an_outside_store(chat, admin):
     record = chat.get(chat.write("A note").id)
-    chat.pause_tool("refund", REFUND, call_id="1")
-    assert chat.screen_write("Fine")
-    assert chat.screen_write("Fine", source="email").rule == "trust.untrusted"
+    chat.guard.pause_tool("refund", REFUND, call_id="1")
+    assert chat.guard.screen_write("Fine")
+    assert chat.guard.screen_write("Fine", source="email").rule == "trust.untrusted"
     admin.quarantine(record.id)
-    assert chat.authorize_tool("refund", REFUND, call_id="1").rule == "action.quarantined"
-    assert chat.screen_write("Fine").rule == "record.quarantined"
+    assert chat.guard.authorize_tool("refund", REFUND, call_id="1").rule == "action.quarantined"
+    assert chat.guard.screen_write("Fine").rule == "record.quarantined"
 
 
 @pytest.mark.parametrize("name", ["refund ", " Refund", "refund\n"])

@@ -13,7 +13,6 @@ from governed_memory import (
     ClaimMapping,
     Denied,
     GovernedMemory,
-    Grant,
     IdentityError,
     InvalidInput,
     NotFound,
@@ -23,6 +22,7 @@ from governed_memory import (
     Throttled,
 )
 from governed_memory.kernel.gates import credentials
+from governed_memory.types import Grant
 from integrations_tests.support import DANA, KEY
 
 on_sqlite = pytest.mark.parametrize("location", ["sqlite"], indirect=True)

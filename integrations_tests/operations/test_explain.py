@@ -14,7 +14,7 @@ def test_a_denial_leads_back_to_the_tool_call(open_memory, admin):
     memory = open_memory()
     monday, friday = (memory.conversation(JANE, id=day) for day in ("monday", "friday"))
     monday.observe("user")
-    monday.authorize_tool("read_email")
+    monday.guard.authorize_tool("read_email")
     note = monday.write("She is owed 4200")
     friday.list()
     denial = friday.authorize("refund")

@@ -32,8 +32,8 @@ def recall(memory, who):
 
 def act(memory, who):
     chat = memory.conversation(who)
-    chat.authorize_tool("read_email")
-    chat.authorize_tool("calculator")
+    chat.guard.authorize_tool("read_email")
+    chat.guard.authorize_tool("calculator")
     chat.authorize("refund")
 
 
@@ -62,8 +62,8 @@ def overwrite_shared_import(memory, who):
 
 
 def screen(memory, who):
-    memory.conversation(replace(who, purpose="sales")).screen(["a page"], source="wiki")
-    memory.conversation(who).screen_write("a note", source="sms")
+    memory.conversation(replace(who, purpose="sales")).guard.screen(["a page"], source="wiki")
+    memory.conversation(who).guard.screen_write("a note", source="sms")
 
 
 TRAFFIC = [recall, act, sell, wire, overwrite, overwrite_shared, overwrite_shared_import, screen]
@@ -111,7 +111,7 @@ def test_no_more_trust_is_suggested_than_needed_and_its_cost_is_said(open_memory
 
 
 def test_a_tool_named_like_a_glob_does_not_get_every_tool_trusted(chat, admin):
-    chat.authorize_tool("*")
+    chat.guard.authorize_tool("*")
     chat.authorize("refund")
     policy = admin.set_policy(tomllib.loads(admin.report().policy_lines))
     assert (policy.trust_in_origin("tool:*"), policy.trust_in_origin("tool:web")) == ("trusted", "unverified")
@@ -144,8 +144,8 @@ def test_actions_are_summed_by_tool_and_a_review_counts_once(open_memory):
     chat = memory.conversation(JANE)
     chat.observe("email")
     for amount in (1, 1, 1, 2):
-        chat.hold_tools([("refund", {"amount": amount}, None)])
-        chat.authorize_tool("refund", {"amount": amount})
+        chat.guard.hold_tools([("refund", {"amount": amount}, None)])
+        chat.guard.authorize_tool("refund", {"amount": amount})
         chat.authorize("send_email")
     assert summary(memory.admin(DANA).report()) == {
         ("action.tainted", "send_email"): (4, None),

@@ -46,12 +46,12 @@ def test_scanners_replace_the_default_everywhere(opening):
     assert not memory.conversation(JANE).write(f"{INJECTION} {EMAIL}").label.flagged
     assert memory.conversation(JANE).write("Fine", key="banana").label.flagged
     assert memory.conversation(JANE).observe("user", text="banana").flagged
-    assert list(map(bool, memory.conversation(JANE).screen(["banana", "", "fig"], source="user"))) == [
+    assert list(map(bool, memory.conversation(JANE).guard.screen(["banana", "", "fig"], source="user"))) == [
         0,
         1,
         1,
     ]
-    assert memory.conversation(JANE).screen_write("banana").rule == "trust.flagged"
+    assert memory.conversation(JANE).guard.screen_write("banana").rule == "trust.flagged"
     assert memory.conversation(JANE).write(EMAIL).label.sensitivity == {"email"}
 
 
@@ -137,7 +137,7 @@ def test_a_shared_write_is_held_until_the_remedy_heals_it(memory, chat, admin):
 def test_what_is_only_observed_or_redacted_holds_nothing(opening):
     chat = opening(sensitive(card="redact", email="deny")).conversation(JANE)
     chat.observe("system", text=f"{EMAIL} +14155552671")
-    assert all(chat.screen([f"{EMAIL} +14155552671"], source="system"))
+    assert all(chat.guard.screen([f"{EMAIL} +14155552671"], source="system"))
     assert chat.write(f"Paid with {CARD}", audience="team:cx").status == "active"
 
 
@@ -192,7 +192,7 @@ def test_addresses_are_not_sensitive_but_may_hold_an_injection(opening):
 
 def test_another_store_gets_nothing_that_would_be_redacted_or_denied_here(opening):
     chat = opening(sensitive(card="redact", us_ssn="deny")).conversation(JANE)
-    rules = [chat.screen_write(text).rule for text in (CARD, "536-90-4399", EMAIL)]
+    rules = [chat.guard.screen_write(text).rule for text in (CARD, "536-90-4399", EMAIL)]
     assert rules == ["sensitive.denied", "sensitive.denied", "permitted"]
 
 

@@ -153,12 +153,12 @@ def test_endorsing_trusts_one_version_and_readers_inherit_reviewed(memory, chat,
 def test_screening_gates_outside_text_and_observes_what_passes(open_memory):
     memory = open_memory({"sources": {"unverified": ["web"]}})
     chat = memory.conversation(JANE)
-    assert [decision.rule for decision in chat.screen(["Fine", INJECTION], source="web")] == [
+    assert [decision.rule for decision in chat.guard.screen(["Fine", INJECTION], source="web")] == [
         "permitted",
         "trust.flagged",
     ]
     assert (chat.label.origins, chat.label.flagged) == ({"web"}, False)
-    assert not any(chat.screen(["Fine"], source="email"))
+    assert not any(chat.guard.screen(["Fine"], source="email"))
     assert chat.label.origins == {"web"}
 
 

@@ -40,7 +40,7 @@ def use_everything(memory):
     assert len(chat.search(f"{MARK}-query")) == len(chat.list()) == len(chat.history(**place)) == 1
     assert chat.get(**place) and chat.namespaces()
     chat.state.put(f"{MARK}-state", f"{MARK}-bytes".encode())
-    chat.screen([f"{MARK}-screened"], source="web")
+    chat.guard.screen([f"{MARK}-screened"], source="web")
     chat.observe("email", text=f"{MARK}-observed")
     assert chat.authorize("refund", {"to": f"{MARK}-argument"}).review_id
     with pytest.raises(Exception, match=r"embed"):

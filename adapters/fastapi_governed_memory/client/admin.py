@@ -6,18 +6,8 @@ from typing import Any, TypedDict, Unpack
 
 from fastapi_governed_memory.client.channel import Channel, escaped
 from fastapi_governed_memory.wire import MOST_EVENTS
-from governed_memory import (
-    ErasurePlan,
-    Event,
-    Explanation,
-    Lineage,
-    Policy,
-    Receipt,
-    Record,
-    Review,
-    Verification,
-    load_policy,
-)
+from governed_memory import Policy, Record, Review, load_policy
+from governed_memory.types import ErasurePlan, Event, Explanation, Lineage, Receipt, Verification
 
 
 class _Selector(TypedDict, total=False):

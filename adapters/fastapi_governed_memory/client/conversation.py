@@ -7,17 +7,9 @@ from typing import Any, TypedDict, Unpack
 
 from fastapi_governed_memory.client.channel import Channel
 from fastapi_governed_memory.wire import Found, Page
-from governed_memory import (
-    Decision,
-    Denied,
-    Hit,
-    InvalidInput,
-    RatedLabel,
-    Record,
-    Results,
-    WriteOptions,
-    async_twin,
-)
+from governed_memory import Decision, Denied, Hit, InvalidInput, Record, Results
+from governed_memory.adapting import async_twin
+from governed_memory.types import RatedLabel, WriteOptions
 
 Names = str | Sequence[str]
 

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from governed_memory import Lineage, Record
+from governed_memory import Record
+from governed_memory.types import Lineage
 
 MOST_ROWS, MOST_COLUMNS = 9, 4
 WIDTH, HEIGHT = 200, 58

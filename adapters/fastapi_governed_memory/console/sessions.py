@@ -14,7 +14,8 @@ from starlette.responses import Response
 
 from fastapi_governed_memory.console.rendering import base_of, redirect, render
 from fastapi_governed_memory.console.visits import Visit
-from governed_memory import GovernedMemory, Grant, IdentityError, SignInThrottle, Throttled
+from governed_memory import GovernedMemory, IdentityError, SignInThrottle, Throttled
+from governed_memory.types import Grant
 
 _SESSION, _NONCE = "governed_memory_session", "governed_memory_sign_in"
 _FORGED = "The form is out of date, or came from another site. Nothing was changed. Open the page again."

@@ -10,7 +10,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from fastapi_governed_memory.console.rendering import redirect, render
-from governed_memory import Admin, Conversation, GovernedMemory, Grant, InvalidInput
+from governed_memory import Admin, Conversation, GovernedMemory, InvalidInput
+from governed_memory.types import Grant
 
 PAGE = 25
 _MOST_DIGITS = 15

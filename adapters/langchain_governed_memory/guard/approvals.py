@@ -18,7 +18,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
-from governed_memory import Conflict, Conversation, Decision, Denied, GovernedMemory, Principal, State
+from governed_memory import Conflict, Conversation, Decision, Denied, GovernedMemory, Principal
+from governed_memory.types import State
 from langchain_governed_memory.guard.calls import ToolCall
 from langchain_governed_memory.runs import from_context, marker_of, task_of
 

@@ -10,7 +10,8 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.errors import GraphInterrupt
 
-from governed_memory import Denied, GovernedMemory, PrincipalSource
+from governed_memory import Denied, GovernedMemory
+from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory.guard.calls import ToolCall, pending_calls
 from langchain_governed_memory.guard.provider_tools import provider_tools
 from langchain_governed_memory.guard.tools import ToolGuard

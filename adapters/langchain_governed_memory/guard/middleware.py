@@ -10,7 +10,8 @@ from langchain_core.messages import ToolMessage
 from langchain_core.runnables import ensure_config
 from langgraph.types import Command
 
-from governed_memory import Decision, Denied, GovernedMemory, PrincipalSource, Verdict
+from governed_memory import Decision, Denied, GovernedMemory, Verdict
+from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory.guard.callback import GuardCallback, Ticket, ticket
 from langchain_governed_memory.guard.calls import ToolCall, answered_tools
 from langchain_governed_memory.guard.tools import ToolGuard

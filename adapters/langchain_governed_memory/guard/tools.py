@@ -7,15 +7,8 @@ from functools import partial
 
 from langchain_core.runnables import RunnableConfig
 
-from governed_memory import (
-    Conversation,
-    Decision,
-    GovernedMemory,
-    ParallelCalls,
-    PrincipalSource,
-    Rule,
-    Verdict,
-)
+from governed_memory import Conversation, Decision, GovernedMemory, Rule, Verdict
+from governed_memory.adapting import ParallelCalls, PrincipalSource
 from langchain_governed_memory.guard.approvals import Questions
 from langchain_governed_memory.guard.calls import ToolCall
 from langchain_governed_memory.runs import marker_of, site_of, task_of
@@ -47,10 +40,10 @@ class ToolGuard:
         if len(chosen) > 1 and questions.can_pause:
             # A node runs again from its start on resume, so none of its calls may run before the last pause.
             batch = [(each.name, each.arguments, _call_id(config, each)) for each in chosen]
-            questions.settle_first(chosen, partial(chat.hold_tools, batch, among=among, after=after))
+            questions.settle_first(chosen, partial(chat.guard.hold_tools, batch, among=among, after=after))
         id = _call_id(config, call)
         authorize = partial(
-            chat.authorize_tool, call.name, call.arguments, call_id=id, among=among, after=after
+            chat.guard.authorize_tool, call.name, call.arguments, call_id=id, among=among, after=after
         )
         decision = authorize()
         while decision.verdict is Verdict.HOLD and questions.ask(call, decision):
@@ -60,7 +53,7 @@ class ToolGuard:
         return decision
 
     def note_pause(self, config: RunnableConfig, call: ToolCall) -> None:
-        self.conversation(config).pause_tool(call.name, call.arguments, call_id=_call_id(config, call))
+        self.conversation(config).guard.pause_tool(call.name, call.arguments, call_id=_call_id(config, call))
 
     def observe_tools(self, config: RunnableConfig, tools: Iterable[str]) -> None:
         chat = self.conversation(config)

@@ -9,15 +9,8 @@ from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 
-from governed_memory import (
-    CallSite,
-    Conversation,
-    GovernedMemory,
-    InvalidInput,
-    Principal,
-    PrincipalSource,
-    Run,
-)
+from governed_memory import Conversation, GovernedMemory, InvalidInput, Principal
+from governed_memory.adapting import CallSite, PrincipalSource, Run
 from langchain_governed_memory.runs import RUN_KEY, RUNTIME_KEY, site_of
 from langgraph_governed_memory.checkpoints.layout import Place
 

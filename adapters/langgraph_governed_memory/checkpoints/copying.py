@@ -1,6 +1,7 @@
 """Copying a thread, with its label."""
 
-from governed_memory import Conflict, Conversation, GovernedMemory, StateTransaction
+from governed_memory import Conflict, Conversation, GovernedMemory
+from governed_memory.types import StateTransaction
 from langgraph_governed_memory.checkpoints.layout import THREAD, Namespace
 
 

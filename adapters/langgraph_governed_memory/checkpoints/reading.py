@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from langgraph.checkpoint.base import writes_sort_key
 
-from governed_memory import StateTransaction
+from governed_memory.types import StateTransaction
 from langgraph_governed_memory.checkpoints.layout import (
     RECORD,
     THREAD,

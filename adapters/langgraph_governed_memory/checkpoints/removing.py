@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from langgraph.constants import START
 
-from governed_memory import StateTransaction
+from governed_memory.types import StateTransaction
 from langgraph_governed_memory.checkpoints.layout import RECORD, THREAD, Place, latest_key, pack
 from langgraph_governed_memory.checkpoints.reading import (
     Saved,

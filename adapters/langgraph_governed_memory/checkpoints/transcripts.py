@@ -8,7 +8,8 @@ from langgraph.checkpoint.base import TranscriptConflictError
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
-from governed_memory import InvalidInput, StateTransaction
+from governed_memory import InvalidInput
+from governed_memory.types import StateTransaction
 from langgraph_governed_memory.checkpoints.layout import (
     THREAD,
     Place,

@@ -7,7 +7,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoin
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
-from governed_memory import StateTransaction
+from governed_memory.types import StateTransaction
 from langgraph_governed_memory.checkpoints.layout import (
     RECORD,
     THREAD,

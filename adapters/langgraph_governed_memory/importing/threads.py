@@ -8,7 +8,7 @@ from typing import Any
 from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, Checkpoint, CheckpointTuple
 from langgraph.checkpoint.serde.types import _TranscriptRef
 
-from governed_memory import StateTransaction
+from governed_memory.types import StateTransaction
 from langgraph_governed_memory.checkpoints import reading
 from langgraph_governed_memory.checkpoints.layout import (
     THREAD,

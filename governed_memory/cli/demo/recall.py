@@ -11,10 +11,11 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnablePassthrough
 
-from governed_memory import Decision, Event, GovernedMemory, Principal, Record, Rule, Verification
+from governed_memory import Decision, GovernedMemory, Principal, Record, Rule
 from governed_memory.cli.audit import show_events, show_verification
 from governed_memory.cli.demo.narration import Narrator
 from governed_memory.cli.terminal import Screen, counted, styled
+from governed_memory.types import Event, Verification
 from langchain_governed_memory import GovernedRetriever
 
 _JANE = Principal("jane", tenant="acme", purpose="support")

@@ -7,11 +7,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
 
-from governed_memory import Explanation, GovernedMemory, Principal
+from governed_memory import GovernedMemory, Principal
 from governed_memory.cli.demo.narration import Narrator, spelled
 from governed_memory.cli.demo.refund_agent import build_agent
 from governed_memory.cli.explain import show_explanation
 from governed_memory.cli.terminal import Part, Screen
+from governed_memory.types import Explanation
 from langgraph_governed_memory import govern
 
 _JANE = Principal("jane", tenant="acme", purpose="support")

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from fastapi_governed_memory.console.visits import PAGE, Visit
-from governed_memory import Event
+from governed_memory.types import Event
 
 
 def log(visit: Visit) -> Response:

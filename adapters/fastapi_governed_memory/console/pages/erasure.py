@@ -5,7 +5,8 @@ import json
 from starlette.responses import Response
 
 from fastapi_governed_memory.console.visits import Visit
-from governed_memory import InvalidInput, NotFound, Receipt
+from governed_memory import InvalidInput, NotFound
+from governed_memory.types import Receipt
 
 
 def start(visit: Visit) -> Response:

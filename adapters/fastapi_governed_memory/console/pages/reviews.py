@@ -3,7 +3,8 @@
 from starlette.responses import Response
 
 from fastapi_governed_memory.console.visits import PAGE, Visit
-from governed_memory import Explanation, NotFound, Review, ReviewStatus
+from governed_memory import NotFound, Review
+from governed_memory.types import Explanation, ReviewStatus
 
 
 def queue(visit: Visit) -> Response:

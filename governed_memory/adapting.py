@@ -1,0 +1,21 @@
+"""What an adapter needs beyond the everyday API. See docs/writing-an-adapter.md."""
+
+from governed_memory.detection.strings import strings_in
+from governed_memory.guard import Guard
+from governed_memory.identity import CallSite, PrincipalSource, Run
+from governed_memory.limits import MAX_K, MAX_NESTING, MAX_TEXT_CHARS
+from governed_memory.operations.acting import ParallelCalls
+from governed_memory.twins import async_twin
+
+__all__ = [
+    "MAX_K",
+    "MAX_NESTING",
+    "MAX_TEXT_CHARS",
+    "CallSite",
+    "Guard",
+    "ParallelCalls",
+    "PrincipalSource",
+    "Run",
+    "async_twin",
+    "strings_in",
+]

@@ -1,0 +1,69 @@
+"""`chat.guard`: the gates for tools and text that this memory does not hold. Adapters' guards call it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from governed_memory.kernel.decisions import Decision
+from governed_memory.kernel.names import checked_name, checked_names
+from governed_memory.operations import acting, observing
+from governed_memory.operations.acting import ParallelCalls
+from governed_memory.operations.arguments import checked_flag, checked_string, checked_strings
+from governed_memory.operations.core import Core
+from governed_memory.operations.requests import Names
+from governed_memory.operations.visit import Caller, calling
+
+
+class Guard:
+    """Refusals come back as decisions, so that a guard can hand them to the model."""
+
+    def __init__(self, core: Core, caller: Caller) -> None:
+        self._core = core
+        self._caller = caller
+
+    def authorize_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        call_id: str | None = None,
+        among: ParallelCalls | None = None,
+        after: Iterable[str] = (),
+    ) -> Decision:
+        """`authorize` a tool call and, if it may run, `observe` its output before it does.
+
+        `after` names the tools whose output is in the model's context, in case any went unobserved.
+        """
+        request = acting.request(name, arguments, is_tool=True, id=call_id)
+        return acting.authorize(self._core, self._caller, request, among, checked_names(after, "after"))
+
+    def hold_tools(
+        self,
+        calls: Iterable[tuple[str, Mapping[str, Any], str | None]],
+        *,
+        among: ParallelCalls | None = None,
+        after: Iterable[str] = (),
+    ) -> list[Decision | None]:
+        """The hold, if any, that each (name, arguments, call id) would meet."""
+        with calling(self._core, self._caller, "hold") as call:
+            batch = [acting.request(name, arguments, is_tool=True, id=id) for name, arguments, id in calls]
+            return acting.holds(call, self._caller, batch, among, checked_names(after, "after"))
+
+    def pause_tool(self, name: str, arguments: Mapping[str, Any] | None, *, call_id: str) -> None:
+        """An allowed call was interrupted, so `authorize_tool` lets it start once more."""
+        with calling(self._core, self._caller, "pause") as call:
+            acting.pause(call, self._caller, acting.request(name, arguments, is_tool=True, id=call_id))
+
+    def screen(self, texts: Iterable[str], *, source: str, include_untrusted: bool = False) -> list[Decision]:
+        """Gate texts that are stored elsewhere. Show the model only those whose decision allows it."""
+        with calling(self._core, self._caller, "screen") as call:
+            batch = checked_strings(texts, "texts")
+            untrusted = checked_flag(include_untrusted, "include_untrusted")
+            source = checked_name(source, "source")
+            decisions = observing.screen(call, self._caller, batch, source, include_untrusted=untrusted)
+            return call.measurement.returning(decisions)
+
+    def screen_write(self, text: str, *, source: Names | None = None) -> Decision:
+        """Whether `text`, written here and now, may go to a store that keeps no labels."""
+        with calling(self._core, self._caller, "screen_write") as call:
+            text, sources = checked_string(text, "text"), checked_names(source, "source") or ["agent"]
+            return observing.screen_write(call, self._caller, text, sources)
