@@ -15,16 +15,17 @@ from governed_memory.errors import (
     PolicyError,
     StorageError,
     TamperedError,
+    Throttled,
 )
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
-from governed_memory.kernel.grants import ClaimMapping
 from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.memory import GovernedMemory
-from governed_memory.operations.chain_files import verify_audit
-from governed_memory.operations.statements import verify_statement
-from governed_memory.operations.throttling import SignInThrottle, Throttled
+from governed_memory.operations.audit.chain_files import verify_audit
+from governed_memory.operations.audit.statements import verify_statement
+from governed_memory.operations.credentials.claims import ClaimMapping
+from governed_memory.operations.credentials.throttling import SignInThrottle
 from governed_memory.policies import load_policy
 from governed_memory.results import Context, Hit, Record, Results, Review, as_json
 

@@ -16,16 +16,6 @@ from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.counting import Stats, stats
 from governed_memory.ledger.reviews import ReviewStatus
-from governed_memory.operations import (
-    api_keys,
-    curating,
-    explaining,
-    exporting,
-    proving,
-    reporting,
-    reviewing,
-)
-from governed_memory.operations.api_keys import ApiKey, KeyOptions
 from governed_memory.operations.arguments import (
     checked_count,
     checked_flag,
@@ -33,14 +23,18 @@ from governed_memory.operations.arguments import (
     checked_text,
     checked_time,
 )
-from governed_memory.operations.chain_files import Progress, checked_path
+from governed_memory.operations.audit import proving
+from governed_memory.operations.audit.chain_files import Progress, checked_path
+from governed_memory.operations.audit.statements import StatementSource
 from governed_memory.operations.core import Call, Core, Operation, require
-from governed_memory.operations.erasure import erasing, planning, sweeping
+from governed_memory.operations.credentials import api_keys
+from governed_memory.operations.credentials.api_keys import ApiKey, KeyOptions
+from governed_memory.operations.erasure import erasing, exporting, planning, sweeping
 from governed_memory.operations.erasure.results import ErasurePlan, Receipt, Sweep
 from governed_memory.operations.erasure.selectors import checked_selector
+from governed_memory.operations.oversight import curating, explaining, reporting, reviewing
+from governed_memory.operations.oversight.reporting import Report
 from governed_memory.operations.presenting import present_event
-from governed_memory.operations.reporting import Report
-from governed_memory.operations.statements import StatementSource
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.results import Event, Explanation, Lineage, Record, Review
 

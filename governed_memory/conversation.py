@@ -4,14 +4,13 @@ import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from dataclasses import replace
 from datetime import date, datetime
 from typing import Any, Self, Unpack
 
 from governed_memory.errors import InvalidInput
 from governed_memory.guard import Guard
 from governed_memory.index.columns import Vectors
-from governed_memory.index.filters import compile_filter
-from governed_memory.index.terms import terms
 from governed_memory.index.view import Namespace
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.labels import Exposure, RatedLabel
@@ -19,20 +18,9 @@ from governed_memory.kernel.names import checked_audience, checked_name, checked
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.reviews import ReviewKind
-from governed_memory.limits import MAX_K, MAX_QUERY_TERMS
-from governed_memory.operations import (
-    acting,
-    attesting,
-    citing,
-    observing,
-    previewing,
-    reading,
-    removing,
-    requests,
-    restoring,
-    searching,
-    writing,
-)
+from governed_memory.limits import MAX_K
+from governed_memory.operations import requests
+from governed_memory.operations.actions import acting, observing
 from governed_memory.operations.arguments import (
     checked_count,
     checked_flag,
@@ -41,16 +29,18 @@ from governed_memory.operations.arguments import (
     checked_text,
     checked_time,
 )
+from governed_memory.operations.audit import attesting
+from governed_memory.operations.changes import previewing, removing, restoring, writing
 from governed_memory.operations.core import Call, Core
+from governed_memory.operations.reads import citing, reading, searching
+from governed_memory.operations.reads.scopes import NamespaceTest, checked_page, checked_scope
 from governed_memory.operations.requests import Names, WriteOptions
-from governed_memory.operations.reranking import WordedQuery
 from governed_memory.operations.visit import Caller, calling, existing
 from governed_memory.results import Context, Hit, Record, Results
 from governed_memory.state import State
 from governed_memory.twins import async_twin
 
 Item = str | Mapping[str, Any]
-NamespaceTest = Names | Callable[[Namespace], bool]
 
 entered: ContextVar[tuple["Conversation", ...]] = ContextVar("governed_memory_conversations", default=())
 
@@ -154,17 +144,17 @@ class Conversation:
         with self._call("search") as call:
             moment = None if as_of is None else checked_time(as_of, "as_of")
             is_past = checked_flag(include_history, "include_history") or moment is not None
-            scope = _scope(audience, namespace, filter, include_untrusted, renew, include_history=is_past)
+            scope = checked_scope(
+                audience, namespace, filter, include_untrusted, renew, include_history=is_past
+            )
             checked_count(checked_count(k, "k", MAX_K) + checked_count(offset, "offset"), "offset + k", MAX_K)
             text = "" if query is None and vector is not None else checked_text(query, "query")
-            call.measurement.query = text
             knobs = (
                 checked_fraction(0 if min_score is None else min_score, "min_score"),
                 checked_fraction(diversity, "diversity"),
                 checked_count(fetch_k, "fetch_k", MAX_K),
             )
-            meaning = self._core.vectorizer.query(text, vector)
-            asked = WordedQuery(meaning, _keywords(text), k, offset, *knobs, text=text)
+            asked = searching.query_for(call, text, vector, k, offset, *knobs)
             finder = (
                 searching.PastSearch(call, scope, asked, moment, every_version=include_history)
                 if is_past
@@ -189,11 +179,10 @@ class Conversation:
         `count_tokens` runs under the tenant's lock, so it must make no call to the memory.
         """
         with self._call("context") as call:
-            scope = _scope(audience, namespace, filter)
+            scope = checked_scope(audience, namespace, filter)
             budget = citing.Budget(checked_count(max_tokens, "max_tokens"), count_tokens)
             knobs = (checked_count(k, "k", MAX_K), 0, checked_fraction(min_score, "min_score"))
-            call.measurement.query = text = checked_text(query, "query")
-            asked = WordedQuery(self._core.vectorizer.query(text), _keywords(text), *knobs, text=text)
+            asked = searching.query_for(call, checked_text(query, "query"), None, *knobs)
             return citing.context(call, self._caller, scope, asked, budget)
 
     def get(
@@ -215,7 +204,7 @@ class Conversation:
     ) -> Results[Record | None]:
         """One result for each id, or dict with a "key" and perhaps a "namespace" and an "audience"."""
         with self._call("get") as call:
-            scope = _scope(include_untrusted=include_untrusted, renew=renew)
+            scope = checked_scope(include_untrusted=include_untrusted, renew=renew)
             found = reading.get(call, self._caller, scope, requests.each(items, requests.address))
             return call.measurement.returning(found)
 
@@ -249,8 +238,8 @@ class Conversation:
     ) -> Results[Record]:
         """The records that this conversation may read, in the order they were written."""
         with self._call("list") as call:
-            scope = _scope(audience, namespace, filter, include_untrusted, renew)
-            page = _page(limit, offset)
+            scope = checked_scope(audience, namespace, filter, include_untrusted, renew)
+            page = checked_page(limit, offset)
             found = reading.listing(call, self._caller, scope, page, newest_first=newest_first)
             return call.measurement.returning(found)
 
@@ -266,7 +255,7 @@ class Conversation:
         """The sorted namespaces of the records that this conversation may read, cut to `depth` segments."""
         with self._call("namespaces") as call:
             depth = None if depth is None else checked_count(depth, "depth")
-            scope, page = _scope(audience, namespace), _page(limit, offset)
+            scope, page = checked_scope(audience, namespace), checked_page(limit, offset)
             return call.measurement.returning(reading.namespaces(call, self._caller, scope, page, depth))
 
     def history(
@@ -281,7 +270,7 @@ class Conversation:
         """The versions of a key that this conversation may read, oldest first."""
         with self._call("history") as call:
             address = requests.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
-            scope = _scope(include_untrusted=include_untrusted, include_history=True)
+            scope = checked_scope(include_untrusted=include_untrusted, include_history=True)
             return call.measurement.returning(reading.history(call, self._caller, scope, address))
 
     def rollback(
@@ -304,7 +293,7 @@ class Conversation:
             if (key is None) != (version is None):
                 raise InvalidInput("Give either the id of a version, or key= and version=.")
             number = None if version is None else checked_count(version, "version")
-            scope = _scope(include_untrusted=include_untrusted, include_history=True)
+            scope = checked_scope(include_untrusted=include_untrusted, include_history=True)
             draft = restoring.draft(call, self._caller, scope, address, number, self._source(source))
             return call.measurement.returning(writing.write(call, self._caller, [draft]))[0]
 
@@ -406,6 +395,13 @@ class Conversation:
     def _call(self, name: str) -> AbstractContextManager[Call]:
         return calling(self._core, self._caller, name)
 
+    def _list_with_shadowed(self, **selection: Any) -> Results[Record]:
+        """For `facts`: as `list`, but this conversation's own held changes do not hide what is current."""
+        with self._call("list") as call:
+            scope = replace(checked_scope(**selection), include_shadowed=True)
+            found = reading.listing(call, self._caller, scope, slice(0, None), newest_first=False)
+            return call.measurement.returning(found)
+
     def _source(self, source: str | None) -> str:
         return optional_name(source, "source") or self._caller.default_source
 
@@ -417,35 +413,3 @@ class Conversation:
             return removing.remove(
                 call, self._caller, addresses, kind, self._source(source), hold=checked_flag(hold, "hold")
             )
-
-
-def _scope(
-    audience: Names | None = None,
-    namespace: NamespaceTest | None = None,
-    filter: Mapping[str, Any] | None = None,
-    include_untrusted: bool = False,
-    renew: bool = False,
-    *,
-    include_history: bool = False,
-) -> reading.Scope:
-    return reading.Scope(
-        audiences=tuple(map(checked_audience, checked_names(audience, "audience"))),
-        namespace=namespace if callable(namespace) else _starting_with(checked_names(namespace, "namespace")),
-        metadata=None if filter is None or filter == {} else compile_filter(filter),
-        include_untrusted=checked_flag(include_untrusted, "include_untrusted"),
-        include_history=include_history,
-        renew=checked_flag(renew, "renew"),
-    )
-
-
-def _keywords(query: str) -> list[str]:
-    return [*dict.fromkeys(terms(query))][:MAX_QUERY_TERMS]
-
-
-def _starting_with(prefix: Namespace) -> Callable[[Namespace], bool] | None:
-    return (lambda namespace: namespace[: len(prefix)] == prefix) if prefix else None
-
-
-def _page(limit: int | None, offset: int) -> slice:
-    start = checked_count(offset, "offset")
-    return slice(start, None if limit is None else start + checked_count(limit, "limit"))

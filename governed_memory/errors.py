@@ -32,6 +32,17 @@ class IdentityError(GovernedMemoryError):
     """Nobody said who is calling, or two answers disagree."""
 
 
+class Throttled(IdentityError):
+    """Too many sign-ins have failed. `retry_after` is in seconds."""
+
+    def __init__(self, retry_after: int) -> None:
+        super().__init__(retry_after)
+        self.retry_after = retry_after
+
+    def __str__(self) -> str:
+        return f"Too many sign-ins have failed. Check the credential, and wait {self.retry_after} seconds."
+
+
 class NotFound(GovernedMemoryError, LookupError):
     """No such record, review or event is within the caller's reach."""
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.names import checked_name, checked_names
-from governed_memory.operations import acting, observing
-from governed_memory.operations.acting import ParallelCalls
+from governed_memory.operations.actions import acting, observing
+from governed_memory.operations.actions.acting import ParallelCalls
 from governed_memory.operations.arguments import checked_flag, checked_string, checked_strings
 from governed_memory.operations.core import Core
 from governed_memory.operations.requests import Names

@@ -28,15 +28,15 @@ from governed_memory.ledger.database import POOL_SIZE
 from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.master_key import KeyProvider
 from governed_memory.ledger.rotation import Rotation
-from governed_memory.operations import api_keys
-from governed_memory.operations.api_keys import AdmitOptions
 from governed_memory.operations.arguments import checked_count, checked_strings
-from governed_memory.operations.chain_files import Progress
+from governed_memory.operations.audit.chain_files import Progress
+from governed_memory.operations.changes.redacting import redact
 from governed_memory.operations.core import Core
-from governed_memory.operations.redacting import redact
-from governed_memory.operations.reindexing import Reindexing, reindex
-from governed_memory.operations.rotating import rotate_key
+from governed_memory.operations.credentials import api_keys
+from governed_memory.operations.credentials.api_keys import AdmitOptions
 from governed_memory.operations.scanning import checked_scanners
+from governed_memory.operations.upkeep.reindexing import Reindexing, reindex
+from governed_memory.operations.upkeep.rotating import rotate_key
 from governed_memory.operations.vectors import Vectorizer
 from governed_memory.operations.visit import Caller, names_of_conversations, open_conversation
 from governed_memory.policies import PolicySource, load_policy

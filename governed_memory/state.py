@@ -9,9 +9,9 @@ from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.names import checked_name, checked_names
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
 from governed_memory.limits import MAX_STATE_BYTES
+from governed_memory.operations.changes.versions import lapse
 from governed_memory.operations.core import Core
 from governed_memory.operations.requests import Names
-from governed_memory.operations.versions import lapse
 from governed_memory.operations.visit import Caller, Visit, calling, existing, owned, visiting
 from governed_memory.twins import async_twin
 

@@ -9,11 +9,11 @@ from governed_memory.ledger.counting import Stats
 from governed_memory.ledger.master_key import KeyProvider
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger.rotation import Rotation
-from governed_memory.operations.api_keys import AdmitOptions, ApiKey
+from governed_memory.operations.credentials.api_keys import AdmitOptions, ApiKey
 from governed_memory.operations.erasure.results import ErasurePlan, ErasureStep, Receipt, Sweep
-from governed_memory.operations.reindexing import Reindexing
-from governed_memory.operations.reporting import Report, ReportFinding
+from governed_memory.operations.oversight.reporting import Report, ReportFinding
 from governed_memory.operations.requests import WriteOptions
+from governed_memory.operations.upkeep.reindexing import Reindexing
 from governed_memory.results import Event, Explanation, Lineage, Reading
 from governed_memory.state import State, StateTransaction
 

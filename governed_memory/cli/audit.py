@@ -17,7 +17,7 @@ from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, shared_options, with_settings
 from governed_memory.cli.tenants import open_existing_tenant
 from governed_memory.cli.terminal import STYLES, Screen, counted, progress_bar
-from governed_memory.operations.statements import load_statement
+from governed_memory.operations.audit.statements import load_statement
 from governed_memory.types import Event, Verification
 
 _COLUMNS = ("#", "Time (UTC)", "Operation", "Verdict", "Rule", "Actor", "Records", "Withheld")

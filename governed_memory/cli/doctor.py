@@ -20,7 +20,7 @@ def doctor(settings: Settings) -> None:
     It looks at every tenant, and changes nothing. The exit code is 1 if a check fails.
     """
     # Imported here, so that --help loads no database library.
-    from governed_memory.operations.diagnosing import diagnose
+    from governed_memory.operations.upkeep.diagnosing import diagnose
 
     findings, screen = [], Screen()
     for finding in diagnose(settings.location, settings.embedder, settings.chroma, _absence(settings)):

@@ -1,12 +1,11 @@
 """One space's facts, as one writer finds and changes them, through its conversation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from typing import Any
 
-from governed_memory.conversation import Conversation, _scope
+from governed_memory.conversation import Conversation
 from governed_memory.errors import InvalidInput
 from governed_memory.facts.deciding import Proposal, Step
 from governed_memory.facts.layout import FACTS, SECTION, Address, Kind, address_of, digest, folded, name_of
@@ -14,7 +13,6 @@ from governed_memory.facts.results import Outcome
 from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.names import checked_audience, checked_names
 from governed_memory.kernel.policy import Policy
-from governed_memory.operations import reading
 from governed_memory.results import Record
 
 # A floor on the score would lose synonyms: "Joined Globex" is hardly nearer to "Works at Initech" than noise.
@@ -102,11 +100,7 @@ class Shelf:
         return Address(next(place for place in places if place not in taken), fact.name)
 
     def _named(self, name: str, least: Trust) -> list[Record]:
-        """As `chat.list`, but the conversation's own held changes do not hide what is current."""
-        scope = replace(_scope(**self._selection(least, {"$eq": name})), include_shadowed=True)
-        with self.chat._call("list") as call:
-            found = reading.listing(call, self.chat._caller, scope, slice(0, None), newest_first=False)
-            return call.measurement.returning(found)
+        return self.chat._list_with_shadowed(**self._selection(least, {"$eq": name}))
 
     def _selection(self, least: Trust, name: Mapping[str, object]) -> dict[str, Any]:
         depth = len(self.namespace)

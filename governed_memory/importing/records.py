@@ -12,7 +12,7 @@ from governed_memory.importing.job import CHANGED_IN_BOTH, DELETED, TAKEN, Job
 from governed_memory.importing.receipts import Receipt, digest
 from governed_memory.kernel.principal import Principal
 from governed_memory.operations import requests
-from governed_memory.operations.importing import Occupant, date_renewals, occupants
+from governed_memory.operations.changes.importing import Occupant, date_renewals, occupants
 
 BeforeWriting = Callable[[Sequence[IncomingRecord]], None]
 

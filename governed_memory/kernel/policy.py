@@ -27,7 +27,6 @@ from governed_memory.kernel.sections import (
     Spaces,
     spelling,
 )
-from governed_memory.kernel.sections import is_kind as is_kind
 
 TOOL_PREFIX = "tool:"
 READS = "@reads"
@@ -44,7 +43,11 @@ _DEFAULT_ACTIONS = ("refund", "send_email", "escalate")
 
 
 class Policy(BaseModel):
-    """The rules of one tenant. `Policy()` is what holds when none is given."""
+    """The rules of one tenant. `Policy()` is what holds when none is given.
+
+    Its keys are public, with `hash`, `monitor`, `slot`, `action_rule`, `tool_source` and `trust_in_origin`.
+    The other methods are the gates'.
+    """
 
     model_config = Section.model_config
 

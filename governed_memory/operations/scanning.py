@@ -9,7 +9,8 @@ from governed_memory.detection.ensemble import InjectionEnsemble
 from governed_memory.detection.protocol import INJECTION, Finding, Scanner
 from governed_memory.detection.sensitive import SensitiveData
 from governed_memory.errors import Conflict, InvalidInput
-from governed_memory.kernel.policy import Policy, is_kind
+from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.sections import is_kind
 from governed_memory.operations.arguments import checked_batch
 from governed_memory.operations.core import Call, judge
 from governed_memory.operations.visit import Caller, Visit, visiting

@@ -3,7 +3,7 @@ import pytest
 from governed_memory import InvalidInput, Principal
 from governed_memory.importing import IncomingRecord, import_items
 from governed_memory.importing.receipts import Receipts
-from governed_memory.operations import writing
+from governed_memory.operations.changes import writing
 from integrations_tests.support import DANA, texts
 
 JANE = Principal("jane", tenant="acme")

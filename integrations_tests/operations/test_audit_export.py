@@ -16,7 +16,7 @@ from governed_memory import (
     verify_audit,
     verify_statement,
 )
-from governed_memory.operations import statements
+from governed_memory.operations.audit import statements
 from integrations_tests.support import DANA, JANE
 
 DOCS = Path(__file__).parents[2] / "docs"

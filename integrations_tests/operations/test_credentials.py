@@ -201,7 +201,7 @@ def test_claims_become_a_grant():
 
 
 def test_guesses_are_limited_and_lock_out_only_that_key_at_that_address(monkeypatch):
-    monkeypatch.setattr("governed_memory.operations.throttling._REMEMBERED", 50)
+    monkeypatch.setattr("governed_memory.operations.credentials.throttling._REMEMBERED", 50)
     now = [0.0]
     throttle = SignInThrottle(2, 60, timer=lambda: now[0])
 

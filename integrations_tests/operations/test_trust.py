@@ -165,11 +165,11 @@ def test_screening_gates_outside_text_and_observes_what_passes(open_memory):
 @pytest.mark.parametrize(
     ("gate", "attempt"),
     [
-        ("reading.may_read", lambda chat: chat.search("fact")),
-        ("reading.may_read", lambda chat: chat.get(key="k")),
-        ("writing.may_change", lambda chat: chat.write("Another")),
+        ("reads.scopes.may_read", lambda chat: chat.search("fact")),
+        ("reads.scopes.may_read", lambda chat: chat.get(key="k")),
+        ("changes.writing.may_change", lambda chat: chat.write("Another")),
         ("scanning.InjectionEnsemble.scan", lambda chat: chat.write("Another")),
-        ("removing.may_change", lambda chat: chat.delete(key="k")),
+        ("changes.removing.may_change", lambda chat: chat.delete(key="k")),
     ],
 )
 def test_a_gate_that_raises_denies(chat, admin, monkeypatch, gate, attempt):

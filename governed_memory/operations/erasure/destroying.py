@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from governed_memory.errors import StorageError, TamperedError
 from governed_memory.ledger.reviews import ReviewStatus, StoredReview
+from governed_memory.operations.changes.versions import lapse
 from governed_memory.operations.core import Call, Operation
 from governed_memory.operations.erasure.reach import Reach
 from governed_memory.operations.erasure.results import ErasureStep, Outcome
-from governed_memory.operations.versions import lapse
 
 _MEMORY = "Dropped, and never served again. Other processes drop theirs at their next search in this tenant."
 _POSTGRES = "Dead rows and the WAL keep the ciphertext and its wrapped key until they are reused."

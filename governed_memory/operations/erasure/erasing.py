@@ -9,12 +9,12 @@ from governed_memory.errors import Conflict, NotFound
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.gates.access import may_erase
 from governed_memory.ledger.erasures import ErasureStatus, StoredErasure
+from governed_memory.operations.audit.statements import signed
 from governed_memory.operations.core import Call, Operation, require
 from governed_memory.operations.erasure import planning
 from governed_memory.operations.erasure.destroying import STEPS, Work, destroy, follow_up
 from governed_memory.operations.erasure.reach import warn_of_nothing
 from governed_memory.operations.erasure.results import ErasureStep, Outcome, Receipt
-from governed_memory.operations.statements import signed
 
 _KIND = "erasure"
 _RECEIPT = TypeAdapter(Receipt)

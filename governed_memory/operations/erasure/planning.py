@@ -11,11 +11,11 @@ from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.ledger.conversations import ConversationBody
 from governed_memory.ledger.erasures import ErasureStatus, StoredErasure
 from governed_memory.ledger.survey import Surveyed
+from governed_memory.operations.audit.inspecting import written_here
 from governed_memory.operations.core import Call, Operation
 from governed_memory.operations.erasure.reach import Reach, reach_of, warn_of_nothing
 from governed_memory.operations.erasure.results import ErasurePlan
 from governed_memory.operations.erasure.selectors import Selector, refuse_stray_spaces, selected
-from governed_memory.operations.inspecting import written_here
 from governed_memory.operations.presenting import present
 from governed_memory.results import Record
 

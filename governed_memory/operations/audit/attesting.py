@@ -8,17 +8,18 @@ from governed_memory.errors import InvalidInput, NotFound
 from governed_memory.kernel.gates.reading import Relation
 from governed_memory.kernel.labels import Status
 from governed_memory.kernel.names import OWN
-from governed_memory.operations import reading
+from governed_memory.operations.audit.statements import signed
 from governed_memory.operations.core import Call, Operation
-from governed_memory.operations.objections import Objections
+from governed_memory.operations.reads import reading
+from governed_memory.operations.reads.objections import Objections
+from governed_memory.operations.reads.scopes import Scope
 from governed_memory.operations.requests import Address
-from governed_memory.operations.statements import signed
 from governed_memory.operations.visit import Caller, visiting
 from governed_memory.results import Record
 
 
 def attest(call: Call, caller: Caller, address: Address) -> dict[str, Any]:
-    scope, objections = reading.Scope(), Objections()
+    scope, objections = Scope(), Objections()
     with visiting(call, caller) as visit:
         operation = visit.operation
         found = reading.find(visit, scope, address, objections)

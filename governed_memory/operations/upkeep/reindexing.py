@@ -9,19 +9,16 @@ from dataclasses import dataclass, replace
 
 from governed_memory.errors import Conflict, EmbedderError, InvalidInput, StorageError
 from governed_memory.index.embedders import Embedder
-from governed_memory.kernel.decisions import PERMITTED
-from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.embedding import Embedding
 from governed_memory.ledger.erasures import ErasureStatus
 from governed_memory.ledger.reembedding import Reembedding, changing, reading
-from governed_memory.operations.chain_files import Progress
-from governed_memory.operations.core import Call, Core, Operation
+from governed_memory.operations.audit.chain_files import Progress
+from governed_memory.operations.core import Core
+from governed_memory.operations.upkeep import operator
 from governed_memory.operations.vectors import size_of
 from governed_memory.telemetry import Measurement
 
 _NAME = "reindex"
-_EVERY_TENANT = "*"
-_OPERATOR = "operator"
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Reindexing:
 def reindex(core: Core, embedder: Embedder, progress: Progress | None) -> Reindexing:
     if progress is not None and not callable(progress):
         raise InvalidInput("progress= takes a function of the records done and the records in all.")
-    with core.telemetry.operation(_NAME, _EVERY_TENANT) as measurement:
+    with operator.measuring(core, _NAME) as measurement:
         # First, so that an embedder that does not work leaves the memory as it was.
         size = size_of(embedder)
         with changing(core.ledger) as ledger:
@@ -114,6 +111,6 @@ def _record(core: Core, measurement: Measurement, ledger: Reembedding, embedding
         # A plan may hold its query's vector, which it compares again when it is carried out.
         for plan in transaction.erasures.with_status(ErasureStatus.PLANNED):
             transaction.erasures.discard(plan.id)
-        operator = Principal(_OPERATOR, tenant=transaction.tenant.name)
-        call = Call(core, _NAME, operator, None, measurement, actor=_OPERATOR)
-        Operation(call, transaction).audit(PERMITTED, step=step, embedder=embedding.name, size=embedding.size)
+        operator.audit(
+            core, _NAME, measurement, transaction, step=step, embedder=embedding.name, size=embedding.size
+        )

@@ -10,11 +10,11 @@ from governed_memory.index.ranking import Query
 from governed_memory.kernel.gates.contests import may_pin
 from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.policy import Policy
-from governed_memory.kernel.tokens import estimate_tokens
 from governed_memory.ledger.record_rows import RecordCopy
 from governed_memory.operations.core import Call, Operation, require
-from governed_memory.operations.reading import Scope
-from governed_memory.operations.searching import Search
+from governed_memory.operations.reads.scopes import Scope
+from governed_memory.operations.reads.searching import Search
+from governed_memory.operations.tokens import estimate_tokens
 from governed_memory.operations.visit import Caller
 from governed_memory.results import Context, Results
 

@@ -18,17 +18,16 @@ from governed_memory.kernel.labels import Exposure, Label, Standing, Status
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.policy import Policy
-from governed_memory.kernel.tokens import estimate_tokens
 from governed_memory.ledger.record_rows import Content, RecordState, StoredRecord
 from governed_memory.ledger.reviews import ReviewKind
+from governed_memory.operations.changes.holding import earlier_review, hold_change
+from governed_memory.operations.changes.redacting import treated
+from governed_memory.operations.changes.versions import Slot, contest, slot_id
 from governed_memory.operations.core import Call, judge, require
-from governed_memory.operations.holding import earlier_review, hold_change
-from governed_memory.operations.keys import contest, slot_id
 from governed_memory.operations.presenting import present
-from governed_memory.operations.redacting import treated
 from governed_memory.operations.requests import Draft
 from governed_memory.operations.scanning import visiting_after
-from governed_memory.operations.versions import Slot
+from governed_memory.operations.tokens import estimate_tokens
 from governed_memory.operations.visit import Caller, Visit
 from governed_memory.results import Record
 
@@ -107,18 +106,18 @@ class _Write:
             if draft.key is not None:
                 self.slot.lapse_reviews(self._visit.ids)
             self._reinforce(target, may_prolong=decision.allowed)
-            return self._audited(target, self._labelling if self._labelling.would else _REPEAT)
+            return self._allowed(target, _REPEAT)
         if target and decision.rule is Rule.VERSION_REPEAT:
             self.slot.lapse_reviews(self._visit.ids)
             may_prolong = not self._operation.policy.settles_conflicts_in(draft.audience)
             self._reinforce(target, may_prolong=may_prolong)
-            return self._audited(target, self._labelling if self._labelling.would else decision)
+            return self._allowed(target, decision)
         if not decision.allowed:
             return self._hold(decision)
         version = self.slot.next_version
         self.slot.make_way()
         record = self._store(Status.ACTIVE, version, target)
-        return self._audited(record, self._labelling if self._labelling.would else decision)
+        return self._allowed(record, decision)
 
     def _inherited(self) -> Exposure:
         inherited = Exposure() if self._draft.independent else self._visit.seen
@@ -246,6 +245,10 @@ class _Write:
     def _expires(self) -> datetime | None:
         expires = self._draft.expires
         return self._operation.now + expires if isinstance(expires, timedelta) else expires
+
+    def _allowed(self, record: StoredRecord, decision: Decision) -> tuple[StoredRecord, Decision]:
+        """In monitor mode, a denial that the label would have met is the one to report."""
+        return self._audited(record, self._labelling if self._labelling.would else decision)
 
     def _audited(self, record: StoredRecord, decision: Decision) -> tuple[StoredRecord, Decision]:
         label = self._author.label

@@ -8,9 +8,9 @@ from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.lineage import Flow, FlowKind, descendants
 from governed_memory.ledger.conversations import StoredConversation
 from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.operations.changes.versions import Slot
 from governed_memory.operations.core import Operation
 from governed_memory.operations.presenting import present
-from governed_memory.operations.versions import Slot
 from governed_memory.results import Lineage, Record
 
 

@@ -8,17 +8,37 @@ import numpy as np
 
 from governed_memory.index.ranking import Query, Ranked, rank
 from governed_memory.index.space import Space
+from governed_memory.index.terms import terms
 from governed_memory.index.view import Selection, View
 from governed_memory.kernel.gates.contests import may_pin
 from governed_memory.kernel.labels import LIVE
-from governed_memory.kernel.tokens import estimate_tokens
 from governed_memory.ledger.record_rows import RecordCopy, StoredRecord
+from governed_memory.limits import MAX_QUERY_TERMS
 from governed_memory.operations.core import Call, Operation, require
-from governed_memory.operations.objections import Objections
-from governed_memory.operations.reading import Finder, Scope, read_proposed
-from governed_memory.operations.reranking import reranking_for
+from governed_memory.operations.reads.objections import Objections
+from governed_memory.operations.reads.reading import Finder, read_proposed
+from governed_memory.operations.reads.reranking import WordedQuery, reranking_for
+from governed_memory.operations.reads.scopes import Scope
+from governed_memory.operations.tokens import estimate_tokens
 from governed_memory.operations.visit import Caller
 from governed_memory.results import Hit, Results
+
+
+def query_for(
+    call: Call,
+    text: str,
+    vector: object,
+    k: int,
+    offset: int,
+    min_score: float,
+    diversity: float = 0.0,
+    pool: int = 0,
+) -> Query:
+    """Embeds the text, unless a vector is given."""
+    call.measurement.query = text
+    keywords = [*dict.fromkeys(terms(text))][:MAX_QUERY_TERMS]
+    meaning = call.core.vectorizer.query(text, vector)
+    return WordedQuery(meaning, keywords, k, offset, min_score, diversity, pool, text)
 
 
 class Search(Finder):
@@ -134,7 +154,7 @@ class PastSearch(Search):
         wanted = sorted(filter(self._is_wanted, found), key=lambda record: record.position)
         if self._every_version:
             return wanted
-        # Earlier releases did not date an approval, so such a version seems to overlap the one before it.
+        # Format 1 did not date an approval, so such a version seems to overlap the one before it.
         return list({record.slot: record for record in reversed(wanted)}.values())[::-1]
 
     def _is_wanted(self, record: RecordCopy) -> bool:

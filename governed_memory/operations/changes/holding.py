@@ -8,8 +8,8 @@ from governed_memory.kernel.decisions import Decision, Rule
 from governed_memory.kernel.gates.writing import may_ask_again
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.ledger.reviews import ReviewBody, ReviewKind, ReviewStatus, StoredReview
+from governed_memory.operations.changes.versions import Slot
 from governed_memory.operations.core import judge
-from governed_memory.operations.versions import Slot
 from governed_memory.operations.visit import Visit
 
 

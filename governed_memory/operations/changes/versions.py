@@ -4,6 +4,7 @@ from collections.abc import Set
 from dataclasses import replace
 
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
+from governed_memory.kernel.gates.contests import Contest
 from governed_memory.kernel.labels import Status
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.ledger.reviews import ReviewStatus, StoredReview
@@ -92,6 +93,38 @@ class Slot:
 
     def _tips(self, *statuses: Status) -> list[StoredRecord]:
         return [tip for tip in self._records.tips(self.id) if tip.state.standing.status in statuses]
+
+
+def slot_id(operation: Operation, space: str, namespace: tuple[str, ...], key: str) -> str:
+    """A slot's versions go under its declared name, unless they began under an alias before that."""
+    records = operation.ledger.records
+    found = operation.policy.slot(key)
+    if found is None:
+        return records.slot(space, namespace, "key", key)
+    name, section = found
+    ids = {each: records.slot(space, namespace, "key", each) for each in (key, name, *section.aliases)}
+    records.load_tips(ids.values())
+    used = [id for id in ids.values() if records.tips(id)]
+    return next((id for id in used if Slot(operation, id).current), used[0] if used else ids[name])
+
+
+def contest(
+    operation: Operation, slot: Slot, source: str, value: tuple[str, object] | None = None
+) -> Contest | None:
+    """`value` is a write's text and metadata. None if there is nothing to contest, or no rule that could."""
+    policy = operation.policy
+    if not (policy.slots or policy.conflicts.resolve != "newest") or (last := slot.anchor) is None:
+        return None
+    status = last.state.standing.status
+    return Contest(
+        source,
+        last.content.key,
+        Status.EXPIRED if status is Status.ACTIVE and slot.target is None else status,
+        last.state.standing.inherited,
+        last.content.source,
+        same_author=last.content.author == operation.actor,
+        same_value=last.content.value == value,
+    )
 
 
 def restatus(operation: Operation, record: StoredRecord, status: Status) -> None:

@@ -12,8 +12,8 @@ from typing import Any, TextIO
 from governed_memory.errors import FormatError, InvalidInput, StorageError
 from governed_memory.kernel import chain
 from governed_memory.kernel.chain import Anchor, Head, Link, Verification
-from governed_memory.operations import statements
-from governed_memory.operations.statements import StatementSource, parsed
+from governed_memory.operations.audit import statements
+from governed_memory.operations.audit.statements import StatementSource, parsed
 
 # Called with the events done, and the events in all.
 Progress = Callable[[int, int], object]

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from governed_memory.kernel.decisions import PERMITTED
-from governed_memory.operations import writing
+from governed_memory.operations.changes import writing
 from governed_memory.operations.core import Call, Operation
 from governed_memory.operations.requests import Draft
 from governed_memory.operations.visit import Caller, visiting

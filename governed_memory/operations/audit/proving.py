@@ -9,10 +9,10 @@ from typing import Any
 from governed_memory.errors import Conflict, InvalidInput
 from governed_memory.kernel import chain
 from governed_memory.kernel.chain import Anchor, Link, Verification
-from governed_memory.operations.chain_files import FORMAT, Progress, reported, write_export
+from governed_memory.operations.audit.chain_files import FORMAT, Progress, reported, write_export
+from governed_memory.operations.audit.inspecting import altered_records
+from governed_memory.operations.audit.statements import StatementSource, kept_head, signed
 from governed_memory.operations.core import Call, Operation
-from governed_memory.operations.inspecting import altered_records
-from governed_memory.operations.statements import StatementSource, kept_head, signed
 
 _TRIMMED_MEANWHILE = "The chain was trimmed while it was being read. Try again when the sweep has ended."
 

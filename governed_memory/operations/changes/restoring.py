@@ -6,10 +6,11 @@ from governed_memory.kernel.labels import ONCE_CURRENT
 from governed_memory.kernel.names import OWN
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.operations.arguments import JsonCopy
+from governed_memory.operations.changes.versions import slot_id
 from governed_memory.operations.core import Call, require
-from governed_memory.operations.keys import slot_id
-from governed_memory.operations.objections import Objections
-from governed_memory.operations.reading import Scope, gated, hand_over
+from governed_memory.operations.reads.objections import Objections
+from governed_memory.operations.reads.reading import gated, hand_over
+from governed_memory.operations.reads.scopes import Scope
 from governed_memory.operations.requests import Address, Draft, Rollback
 from governed_memory.operations.visit import Caller, Visit, visiting
 

@@ -15,7 +15,7 @@ from governed_memory.kernel.labels import RatedLabel, Standing
 from governed_memory.kernel.policy import TOOL_PREFIX
 from governed_memory.ledger.flows import Observation
 from governed_memory.operations.core import Call, judge
-from governed_memory.operations.reading import withheld_counts
+from governed_memory.operations.reads.objections import Objections
 from governed_memory.operations.scanning import Scanned, scan, visiting_after
 from governed_memory.operations.visit import Caller, Visit, visiting
 
@@ -49,14 +49,15 @@ def screen(
             if decision.allowed:
                 take_in(visit, Observation(source, flagged=flagged))
         decisions = [verdicts[flagged] for flagged in flags]
-        objections = Counter(decision for decision in decisions if decision.causes)
-        operation.notices += [("A read left out outside text", decision) for decision in objections]
+        objections = Objections()
+        objections.count(None, Counter(decision for decision in decisions if decision.causes))
+        operation.notices += [("A read left out outside text", decision) for decision in objections.totals]
         operation.audit(
             PERMITTED,
             source=source,
             flagged=bool(verdicts.get(True)),
             passed=sum(map(bool, decisions)),
-            **withheld_counts(objections),
+            **objections.for_the_chain(),
         )
         return decisions
 

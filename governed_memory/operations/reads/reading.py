@@ -1,63 +1,25 @@
 """Reads. The index proposes; what is returned is brought up to date and gated in the auditing transaction."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from governed_memory.index.ranking import Query
 from governed_memory.index.space import Space
-from governed_memory.index.view import Gate, Namespace, Selection, View
+from governed_memory.index.view import Namespace, Selection, View
 from governed_memory.kernel.decisions import PERMITTED, Decision
 from governed_memory.kernel.gates.access import may_use_space
-from governed_memory.kernel.gates.reading import Reader, Relation, may_read
-from governed_memory.kernel.labels import Standing
 from governed_memory.ledger.record_rows import RecordCopy
-from governed_memory.operations.core import Call, Operation, judge, require
-from governed_memory.operations.keys import slot_id
-from governed_memory.operations.objections import Objections
+from governed_memory.operations.changes.versions import Slot, slot_id
+from governed_memory.operations.core import Call, Operation, require
 from governed_memory.operations.presenting import present
+from governed_memory.operations.reads.objections import Objections
+from governed_memory.operations.reads.scopes import Scope
 from governed_memory.operations.requests import Address
-from governed_memory.operations.versions import Slot
 from governed_memory.operations.visit import Caller, Visit, existing, visiting
 from governed_memory.results import Record, Results
 
 _ATTEMPTS = 3
 _Proposal = tuple[list[str], Objections]
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What a read covers, and how.
-
-    Attributes:
-        include_shadowed: Also the current records that the conversation's own held changes hide from it.
-    """
-
-    audiences: tuple[str, ...] = ()
-    namespace: Callable[[Namespace], bool] | None = None
-    metadata: Callable[[Mapping[str, Any]], bool] | None = None
-    include_untrusted: bool = False
-    include_history: bool = False
-    renew: bool = False
-    include_shadowed: bool = False
-
-    def gate(self, operation: Operation, objections: Objections) -> Gate:
-        reader = Reader(
-            operation.policy, operation.principal.purpose, self.include_untrusted, self.include_history
-        )
-        decided: dict[tuple[Standing, Relation], Decision | None] = {}
-
-        def gate(standing: Standing, relation: Relation) -> Decision | None:
-            if relation.shadowed and self.include_shadowed:
-                relation = relation._replace(shadowed=False)
-            case = (standing, relation)
-            if case not in decided:
-                decided[case] = decision = judge(may_read, reader, standing, relation)
-                if decision is not None and decision.causes:
-                    objections.judged(standing, decision)
-            return decided[case]
-
-        return gate
 
 
 class _Stale(Exception):
@@ -270,10 +232,3 @@ def hand_over(
 def _on_timeline(operation: Operation, record: RecordCopy) -> Record:
     valid_from, valid_to = record.validity(operation.now)
     return replace(present(operation, record), valid_from=valid_from, valid_to=valid_to)
-
-
-def withheld_counts(counts: Mapping[Decision, int]) -> dict[str, Any]:
-    """An event's fields for objections to texts that are in no space."""
-    objections = Objections()
-    objections.count(None, counts)
-    return objections.for_the_chain()

@@ -10,11 +10,10 @@ from governed_memory.kernel.labels import LIVE, ONCE_CURRENT, Status
 from governed_memory.kernel.names import OWN
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.ledger.reviews import ReviewKind
+from governed_memory.operations.changes.holding import earlier_review, hold_change
+from governed_memory.operations.changes.versions import Slot, contest, slot_id
 from governed_memory.operations.core import Call, judge, require
-from governed_memory.operations.holding import earlier_review, hold_change
-from governed_memory.operations.keys import contest, slot_id
 from governed_memory.operations.requests import Address
-from governed_memory.operations.versions import Slot
 from governed_memory.operations.visit import Caller, Visit, visiting
 
 _ABSENT = Decision(Verdict.ALLOW, Rule.RECORD_ABSENT, "There is nothing to remove.")

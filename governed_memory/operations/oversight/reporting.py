@@ -11,8 +11,8 @@ from governed_memory.kernel.labels import Trust
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.policy import UNGUARDED, Policy
 from governed_memory.operations.core import Operation
+from governed_memory.operations.oversight.suggesting import Need, policy_lines
 from governed_memory.operations.presenting import present_event
-from governed_memory.operations.suggesting import Need, policy_lines
 from governed_memory.results import Event
 
 _FALSE_ALARM = "The scanner flagged text, which no policy lifts. For a false alarm, use admin.endorse."
@@ -152,7 +152,7 @@ def _objections(event: Event) -> Iterator[tuple[_Kind, dict[str, Any]]]:
         own = {"causes": [event.rule], **body}
         for rule in own["causes"]:
             yield _Kind(verdict, "would" not in body, rule, "act" if action else event.operation, action), own
-    # Earlier releases recorded only these counts.
+    # Events of format 1 have only these counts.
     counted = (
         {"causes": [rule], "count": count, "would": name == "would_withhold"}
         for name in ("withheld", "would_withhold")

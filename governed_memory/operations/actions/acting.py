@@ -14,11 +14,11 @@ from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import TOOL_PREFIX
 from governed_memory.ledger.flows import Observation
 from governed_memory.ledger.reviews import ReviewKind, ReviewStatus, StoredReview
+from governed_memory.operations.actions.grounds import facts_read
+from governed_memory.operations.actions.observing import take_in
+from governed_memory.operations.changes.holding import is_open_for, open_review
+from governed_memory.operations.changes.versions import lapse
 from governed_memory.operations.core import Call, Core, judge
-from governed_memory.operations.grounds import facts_read
-from governed_memory.operations.holding import is_open_for, open_review
-from governed_memory.operations.observing import take_in
-from governed_memory.operations.versions import lapse
 from governed_memory.operations.visit import Caller, Visit, calling, visiting
 
 

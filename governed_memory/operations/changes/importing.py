@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.labels import Status
+from governed_memory.operations.changes.versions import Slot, slot_id
 from governed_memory.operations.core import Call
-from governed_memory.operations.keys import slot_id
 from governed_memory.operations.requests import Draft
-from governed_memory.operations.versions import Slot
 
 
 class Occupant(NamedTuple):

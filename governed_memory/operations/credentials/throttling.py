@@ -9,24 +9,13 @@ from dataclasses import dataclass
 
 from cachetools import TTLCache
 
-from governed_memory.errors import IdentityError
+from governed_memory.errors import IdentityError, Throttled
 from governed_memory.kernel.grants import Grant
 from governed_memory.ledger.forks import PerProcess
-from governed_memory.operations.api_keys import key_id_in
 from governed_memory.operations.arguments import checked_count
+from governed_memory.operations.credentials.api_keys import key_id_in
 
 _REMEMBERED = 20_000
-
-
-class Throttled(IdentityError):
-    """Too many sign-ins have failed. `retry_after` is in seconds."""
-
-    def __init__(self, retry_after: int) -> None:
-        super().__init__(retry_after)
-        self.retry_after = retry_after
-
-    def __str__(self) -> str:
-        return f"Too many sign-ins have failed. Check the credential, and wait {self.retry_after} seconds."
 
 
 @dataclass

@@ -9,8 +9,8 @@ from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.sections import ActionRule
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.ledger.reviews import ReviewStatus
+from governed_memory.operations.changes.versions import Slot
 from governed_memory.operations.core import Operation
-from governed_memory.operations.versions import Slot
 from governed_memory.operations.visit import Visit
 
 

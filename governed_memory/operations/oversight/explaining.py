@@ -9,8 +9,8 @@ from governed_memory.kernel.decisions import PERMITTED, Rule
 from governed_memory.kernel.labels import REVIEWED, Trust
 from governed_memory.kernel.lineage import Flow, FlowKind
 from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.operations.actions.grounds import read_before
 from governed_memory.operations.core import Operation
-from governed_memory.operations.grounds import read_before
 from governed_memory.operations.presenting import present, present_event
 from governed_memory.results import Event, Explanation, Reading
 

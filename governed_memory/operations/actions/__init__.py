@@ -1,0 +1,1 @@
+"""What a conversation takes in from outside, and what it may then do."""

@@ -1,0 +1,1 @@
+"""Writes, deletes and purges, and the versions and holds that they make."""

@@ -1,0 +1,1 @@
+"""From an API key or a token to a caller."""

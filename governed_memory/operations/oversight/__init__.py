@@ -1,0 +1,1 @@
+"""What reviewers and auditors decide and ask."""

@@ -1,0 +1,1 @@
+"""Work on the whole ledger, by whoever holds the master key."""
