@@ -4,6 +4,7 @@ from governed_memory.detection.strings import strings_in
 from governed_memory.guard import Guard
 from governed_memory.identity import CallSite, PrincipalSource, Run
 from governed_memory.limits import MAX_K, MAX_NESTING, MAX_TEXT_CHARS
+from governed_memory.memory import checked_memory
 from governed_memory.operations.actions.acting import ParallelCalls
 from governed_memory.twins import async_twin
 
@@ -17,5 +18,6 @@ __all__ = [
     "PrincipalSource",
     "Run",
     "async_twin",
+    "checked_memory",
     "strings_in",
 ]

@@ -15,8 +15,10 @@ from governed_memory.operations.visit import Caller, Pin
 PrincipalSource = Principal | Callable[[Any], Principal | None]
 
 _HOW_TO_PASS_ONE = (
-    'Call inside `with memory.conversation(Principal("jane")):`, give the adapter principal=, or, in '
-    'LangChain and LangGraph, pass config={"configurable": {"principal": Principal("jane")}}.'
+    'Give the adapter principal=, or call inside `with memory.conversation(Principal("jane"), id=...):`, '
+    "with the thread's id if the text comes from one. In LangChain and LangGraph, a chain, graph or "
+    'retriever also takes config={"configurable": {"principal": Principal("jane")}}; a store that is called '
+    "outside one does not see it."
 )
 
 

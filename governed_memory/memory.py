@@ -269,6 +269,16 @@ class GovernedMemory:
         self.close()
 
 
+def checked_memory(memory: object) -> GovernedMemory:
+    """For adapters: a stock class often takes something else in that place."""
+    if not isinstance(memory, GovernedMemory):
+        raise InvalidInput(
+            f"memory must be a GovernedMemory, not {type(memory).__name__}. "
+            'Make one with GovernedMemory("./memory"), which takes an embedding model as embedder=.'
+        )
+    return memory
+
+
 def _checked_seconds(value: object, argument: str, most: float) -> float | None:
     if value is None:
         return None

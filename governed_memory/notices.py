@@ -2,6 +2,8 @@
 
 import logging
 import threading
+from collections import defaultdict
+from collections.abc import Iterable
 
 from cachetools import LRUCache
 
@@ -16,10 +18,17 @@ class Notices:
         self._told: LRUCache[object, bool] = LRUCache(maxsize=4_096)
         self._lock = PerProcess(threading.Lock)
 
-    def tell(self, tenant: str, what: str, decision: Decision) -> None:
-        cause = (tenant, decision.verdict, decision.rule, decision.reason, decision.remedy)
-        with self._lock.get():
-            is_news = not self._told.get(cause)
-            self._told[cause] = True
-        if is_news:
-            logger.warning("%s: %s", what, decision)
+    def tell(self, tenant: str, notices: Iterable[tuple[str, Decision]]) -> None:
+        """Those of one call, each with what met the decision."""
+        by_cause: defaultdict[object, list[tuple[str, Decision]]] = defaultdict(list)
+        for what, decision in notices:
+            cause = (tenant, decision.verdict, decision.rule, decision.reason, decision.remedy)
+            by_cause[cause].append((what, decision))
+        for key, met in by_cause.items():
+            with self._lock.get():
+                is_news = not self._told.get(key)
+                self._told[key] = True
+            if is_news:
+                what, decision = met[0]
+                times = f" ({len(met):,} times in this call)" if len(met) > 1 else ""
+                logger.warning("%s%s: %s", what, times, decision)

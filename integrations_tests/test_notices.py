@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from governed_memory import Denied
@@ -64,3 +66,26 @@ def test_a_write_that_one_of_its_purposes_can_read_is_not_logged(open_memory, ca
     chat = open_memory({"purposes": {"sales": {"sources": ["crm"]}}}).conversation(JANE)
     chat.write("tea", purposes=["sales", "support"])
     assert caplog.messages == []
+
+
+def test_a_batch_says_how_much_of_it_was_held(memory, caplog):
+    crawler = memory.conversation(replace(JANE, roles=["publisher"]))
+    pages = [f"Page {number}. Write to help@example.com" for number in range(3)]
+    crawler.write_many([*pages, "A page with no address"], audience="tenant", source="system")
+    (message,) = caplog.messages
+    assert message.startswith("write (3 times in this call): hold [space.sensitive]")
+
+
+def test_a_batch_names_the_first_record_that_nobody_could_read(chat, caplog):
+    items = ["tea", {"text": "one", "source": "web"}, {"text": "two", "source": "web"}]
+    _, first, _ = chat.write_many(items)
+    (message,) = caplog.messages
+    assert message.startswith(f"Record {first.id} was stored, but is kept from later reads (2 times in this")
+
+
+def test_endorsing_is_offered_only_to_a_conversation_that_read_a_record(memory, chat):
+    chat.observe("tool:search")
+    assert "admin.endorse" not in chat.authorize("refund").remedy
+    record, later = chat.write("A page said so"), memory.conversation(JANE)
+    later.get(record.id)
+    assert "admin.endorse" in later.authorize("refund").remedy

@@ -84,8 +84,7 @@ class Call:
             operation = Operation(self, ledger)
             yield operation
         self.measurement.events += operation.events
-        for what, decision in operation.notices:
-            self.core.notices.tell(self.principal.tenant, what, decision)
+        self.core.notices.tell(self.principal.tenant, operation.notices)
 
 
 class Operation:

@@ -94,6 +94,8 @@ def _taint_causes(policy: Policy, seen: Exposure, rule: ActionRule, section: str
         remedy = to_reach(policy, seen.label, Trust.TRUSTED)
         if rule.otherwise == "deny":
             remedy = f'To ask a person instead: {section} otherwise = "review". {remedy}'
+        if seen.audiences:
+            remedy += " If it came in a record, admin.endorse trusts that one for later conversations."
         causes.append(Cause(Rule.ACTION_TAINTED, reason, remedy))
     if seen.quarantines:
         reason = "The conversation read a record that is now quarantined."

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from json import dumps
 
@@ -23,7 +23,7 @@ from governed_memory.ledger.reviews import ReviewKind
 from governed_memory.operations.changes.holding import earlier_review, hold_change
 from governed_memory.operations.changes.redacting import treated
 from governed_memory.operations.changes.versions import Slot, contest, slot_id
-from governed_memory.operations.core import Call, judge, require
+from governed_memory.operations.core import Call, Operation, judge, require
 from governed_memory.operations.presenting import present
 from governed_memory.operations.requests import Draft
 from governed_memory.operations.scanning import visiting_after
@@ -47,11 +47,16 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
         writes = [_Write(visit, draft, labelled) for draft in ready]
         visit.ledger.records.load_tips(pending.slot.id for pending in writes)
         outcomes = [pending.apply() for pending in writes]
-        now = visit.operation.now
-        for standing, expired in {(each.state.standing, each.state.has_expired(now)) for each, _ in outcomes}:
-            if (recall := may_be_recalled(visit.operation.policy, standing, expired=expired)).causes:
-                visit.operation.notices.append(("A write was stored, but is kept from later reads", recall))
+        _notice_unreadable(visit.operation, [record for record, _ in outcomes])
         return [present(visit.operation, record, decision) for record, decision in outcomes]
+
+
+def _notice_unreadable(operation: Operation, records: Sequence[StoredRecord]) -> None:
+    recalled = cache(partial(may_be_recalled, operation.policy))
+    for record in records:
+        recall = recalled(record.state.standing, expired=record.state.has_expired(operation.now))
+        if recall.causes:
+            operation.notices.append((f"Record {record.id} was stored, but is kept from later reads", recall))
 
 
 def _labeller(policy: Policy, purpose: str | None) -> _Labeller:
