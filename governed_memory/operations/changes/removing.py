@@ -6,13 +6,13 @@ from dataclasses import replace
 from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
 from governed_memory.kernel.gates.access import may_use_space
 from governed_memory.kernel.gates.writing import may_change
-from governed_memory.kernel.labels import LIVE, ONCE_CURRENT, Status
+from governed_memory.kernel.labels import LIVE, ONCE_CURRENT, Standing, Status
 from governed_memory.kernel.names import OWN
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.ledger.reviews import ReviewKind
 from governed_memory.operations.changes.holding import earlier_review, hold_change
 from governed_memory.operations.changes.versions import Slot, contest, slot_id
-from governed_memory.operations.core import Call, judge, require
+from governed_memory.operations.core import Call, Operation, judge, require
 from governed_memory.operations.requests import Address
 from governed_memory.operations.visit import Caller, Visit, visiting
 
@@ -95,20 +95,7 @@ def _remove(
     slot = Slot(operation, record.slot)
     is_all_there_is = (slot.anchor if kind is ReviewKind.PURGE else slot.current) is None
     if record.state.standing.status not in ONCE_CURRENT and (by_id or is_all_there_is):
-        # The conversation's own draft, which never took effect.
-        if record.state.standing.status is Status.HELD:
-            slot.lapse_reviews(visit.ids)
-        if kind is ReviewKind.PURGE:
-            visit.ledger.records.purge([record])
-        return operation.audit(PERMITTED, records=[record.id], audience=audience)
-    versions = visit.ledger.records.versions(slot.id) if kind is ReviewKind.PURGE else [slot.current]
-    targets = [
-        version.state.standing
-        for version in versions
-        if version
-        and version.state.standing.status in ONCE_CURRENT
-        and not version.state.has_expired(operation.now)
-    ]
+        return _withdraw(visit, slot, record, kind)
     author = operation.policy.exposure_to(source).join(visit.seen)
     purpose = operation.principal.purpose
     decision = judge(
@@ -117,7 +104,7 @@ def _remove(
         purpose,
         author,
         audience,
-        targets,
+        _targets(operation, slot, kind),
         adds_text=False,
         hold=hold,
         contest=contest(operation, slot, source),
@@ -137,3 +124,23 @@ def _remove(
         slot.retract(visit.conversation.id)
     ids = [version.id for version in affected]
     return operation.audit(decision, records=ids, audience=audience, origins=sorted(author.label.origins))
+
+
+def _withdraw(visit: Visit, slot: Slot, draft: StoredRecord, kind: ReviewKind) -> Decision:
+    """The conversation's own write, which never took effect, so no gate has anything to protect."""
+    if draft.state.standing.status is Status.HELD:
+        slot.lapse_reviews(visit.ids)
+    if kind is ReviewKind.PURGE:
+        visit.ledger.records.purge([draft])
+    return visit.operation.audit(PERMITTED, records=[draft.id], audience=draft.content.audience)
+
+
+def _targets(operation: Operation, slot: Slot, kind: ReviewKind) -> list[Standing]:
+    versions = operation.ledger.records.versions(slot.id) if kind is ReviewKind.PURGE else [slot.current]
+    return [
+        version.state.standing
+        for version in versions
+        if version
+        and version.state.standing.status in ONCE_CURRENT
+        and not version.state.has_expired(operation.now)
+    ]
