@@ -1,17 +1,24 @@
 """`keys`: the API keys that `serve` and `mcp` accept."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from datetime import UTC, timedelta
+from datetime import timedelta
 
 import click
 
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.opening import open_admin
-from governed_memory.cli.options import Settings, shared_options, with_settings
-from governed_memory.cli.terminal import Screen
+from governed_memory.cli.opening import open_admin, open_any_admin
+from governed_memory.cli.options import Settings, all_given, as_operator, shared_options, using
+from governed_memory.cli.terminal import Screen, in_utc
 from governed_memory.types import ApiKey
+
+# Here the options that name a caller describe the key.
+_GRANTS = {
+    "--user": "A user that it acts for. Repeatable.",
+    "--purpose": 'A purpose that it may call for; "*" is any. Repeatable.',
+    "--team": "A team that its users are in. Repeatable.",
+    "--agent": "The agent that it calls as.",
+    "--role": "A role that it has, such as reviewer. Repeatable.",
+}
 
 
 @click.group()
@@ -20,33 +27,43 @@ def keys() -> None:
     """Create, list or revoke API keys."""
 
 
+@keys.command()
 @click.option("--name", metavar="TEXT", help="What the key is for. Not a person's name.")
-@click.option("--user", "key_users", metavar="NAME", multiple=True, help="A user it acts for. Repeatable.")
 @click.option("--any-user", is_flag=True, help="It may act for every user of the tenant.")
-@click.option("--purpose", "purposes", metavar="NAME", multiple=True, help='Repeatable; "*" is any.')
-@click.option("--source", "sources", metavar="NAME", multiple=True, help="A source it may claim. Likewise.")
-@click.option("--default-source", metavar="NAME", default="unguarded", help="Default: unguarded.")
+@click.option(
+    "--source",
+    "sources",
+    metavar="NAME",
+    multiple=True,
+    help='A source that it may claim; "*" is any. Repeatable.',
+)
+@click.option(
+    "--default-source",
+    metavar="NAME",
+    default="unguarded",
+    help="For writes that claim none. Default: unguarded.",
+)
 @click.option("--independent", is_flag=True, help="Its writes may skip their conversation's label.")
 @click.option("--include-untrusted", is_flag=True, help="Its reads may ask for untrusted records.")
-@click.option("--days", type=click.IntRange(1, 36_500), metavar="N", help="Days until it expires.")
-@with_settings
-def _create(
+@click.option(
+    "--days", type=click.IntRange(1, 36_500), metavar="N", help="Days until it expires. Default: never."
+)
+@using("--memory", "--policy", "--tenant", *_GRANTS, helps=_GRANTS, several=("--user", "--purpose"))
+def create(
     settings: Settings,
     name: str | None,
-    key_users: tuple[str, ...],
     any_user: bool,
-    purposes: tuple[str, ...],
     sources: tuple[str, ...],
     default_source: str,
     independent: bool,
     include_untrusted: bool,
     days: int | None,
 ) -> None:
-    """Make a key, and show its secret once. Here --user, --role and the like describe the key."""
-    users = key_users if settings.user is None else (settings.user, *key_users)
+    """Make a key, and show its secret once."""
+    users = all_given("--user")
     if not (users or any_user or settings.roles):
         raise click.UsageError("The key could do nothing. Pass --user NAME, --any-user or --role NAME.")
-    with open_admin(replace(settings, user=None, purpose=None, agent=None), create=True) as admin:
+    with open_any_admin(replace(settings, agent=None), create=True) as admin:
         key = admin.create_key(
             name,
             users=users,
@@ -54,7 +71,7 @@ def _create(
             roles=settings.roles,
             teams=settings.teams,
             agent=settings.agent,
-            purposes=purposes if settings.purpose is None else (settings.purpose, *purposes),
+            purposes=all_given("--purpose"),
             sources=sources,
             default_source=default_source,
             independent=independent,
@@ -64,36 +81,21 @@ def _create(
     _report(settings, key)
 
 
-# A key may have several users and purposes, so these two take the place of the shared options.
-_create.__click_params__ = [  # type: ignore[attr-defined]
-    option
-    for option in _create.__click_params__  # type: ignore[attr-defined]
-    if option.name not in ("user", "purpose")
-]
-keys.command("create")(_create)
-
-
 @keys.command("list")
-@with_settings
+@as_operator()
 def list_keys(settings: Settings) -> None:
     """List the tenant's keys, oldest first, without their secrets."""
     with open_admin(settings) as admin:
         found = admin.keys()
     if settings.as_json:
         print_json({"tenant": settings.tenant, "keys": found})
-        return
-    screen = Screen()
-    for number, key in enumerate(found):
-        if number:
-            screen.blank()
-        _show_key(screen, key)
-    if not found:
-        screen.say(f"The tenant {settings.tenant} has no API keys.")
+    else:
+        Screen().each(found, _show_key, otherwise=f"The tenant {settings.tenant} has no API keys.")
 
 
 @keys.command()
 @click.argument("key_id", metavar="ID")
-@with_settings
+@as_operator()
 def revoke(settings: Settings, key_id: str) -> None:
     """Refuse a key from now on, in every process."""
     with open_admin(settings) as admin:
@@ -125,8 +127,6 @@ def _show_key(screen: Screen, key: ApiKey) -> None:
         "Purposes": ", ".join(grant.purposes),
         "Sources": ", ".join([f"{grant.default_source} (the default)", *grant.sources]),
         "Options": ", ".join(name for name in ("independent", "include_untrusted") if getattr(grant, name)),
-        "Expires": key.expires and f"{key.expires.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+        "Expires": in_utc(key.expires) if key.expires else None,
     }
-    for name, value in fields.items():
-        if value:
-            screen.field(name, value, width=10, indent=2)
+    screen.fields(fields, width=10, indent=2)

@@ -1,15 +1,11 @@
-"""The root command.
-
-Its modules say `import governed_memory as gm` and use the names only when a command runs, so that
-they load nothing heavy for `--help`.
-"""
+"""The root command."""
 
 import click
 
 from governed_memory.cli.api_keys import keys
 from governed_memory.cli.attest import attest
 from governed_memory.cli.audit import audit
-from governed_memory.cli.backup import backup
+from governed_memory.cli.copying import backup, move
 from governed_memory.cli.curating import endorse, lineage, quarantine, release
 from governed_memory.cli.demo.command import demo
 from governed_memory.cli.doctor import doctor
@@ -20,7 +16,6 @@ from governed_memory.cli.facts import facts
 from governed_memory.cli.failures import ReportingGroup
 from governed_memory.cli.importing import import_files
 from governed_memory.cli.mcp import mcp
-from governed_memory.cli.moving import move
 from governed_memory.cli.options import shared_options
 from governed_memory.cli.policy import policy
 from governed_memory.cli.reindexing import reindex
@@ -71,6 +66,9 @@ from governed_memory.cli.stats import stats
 def main() -> None:
     """Fill, search, review and audit a governed memory. New here? Run `demo`.
 
-    The options below work before or after a command. The master key comes from
+    `COMMAND --help` lists a command's options. Those that commands share, such as --memory, --tenant,
+    --user, --purpose and --json, also work before the command. The master key comes from
     GOVERNED_MEMORY_KEY, else from the memory's folder.
+
+    The exit code is 0 when done, 1 for a failure or a refusal, and 2 for a wrong command line.
     """

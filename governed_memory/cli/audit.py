@@ -1,22 +1,18 @@
 """`audit`: read and check a tenant's chain."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from datetime import UTC
 from pathlib import Path
 
 import click
 
-import governed_memory as gm
+from governed_memory import as_json, verify_audit, verify_statement
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
-from governed_memory.cli.opening import open_admin
-from governed_memory.cli.options import Settings, shared_options, with_settings
-from governed_memory.cli.tenants import open_existing_tenant
-from governed_memory.cli.terminal import STYLES, Screen, counted, progress_bar
+from governed_memory.cli.opening import open_admin, open_any_admin, require_tenant
+from governed_memory.cli.options import Settings, all_given, shared_options, using
+from governed_memory.cli.terminal import STYLES, Screen, counted, progress_callback
 from governed_memory.operations.audit.statements import load_statement
 from governed_memory.types import Event, Verification
 
@@ -35,24 +31,26 @@ def audit() -> None:
 @audit.command("list")
 @click.option("--last", metavar="N", type=click.IntRange(min=1), help="Only the newest N events.")
 @click.option("--after", metavar="N", type=click.IntRange(min=0), default=0, help="Only those after event N.")
-@with_settings
+@using("--memory", "--tenant")
 def list_events(settings: Settings, last: int | None, after: int) -> None:
     """List events, oldest first. People appear as pseudonyms."""
-    with open_admin(settings) as admin:
+    with open_any_admin(settings) as admin:
         events = admin.events(after=after, last=last)
+        if not events:
+            require_tenant(admin, settings)
     if settings.as_json:
         print_json({"tenant": settings.tenant, "events": events})
     elif events:
         show_events(Screen(), events)
     else:
-        Screen().say(f"The tenant {settings.tenant} has no events", f" after {after}." if after else ".")
+        Screen().say(f"The tenant {settings.tenant} has no events after {after}.")
 
 
 @audit.command(short_help="Check the live chain, or an exported one.")
 @click.argument("file", required=False)
 @click.option("--public-key", metavar="KEY", help=f"For FILE. {_KEY_HELP}")
 @click.option("--head", metavar="FILE", help="A head kept elsewhere, which the chain must pass through.")
-@with_settings
+@using("--memory", "--tenant")
 def verify(settings: Settings, file: str | None, public_key: str | None, head: str | None) -> None:
     """Check every hash and signature. Exits 1 if the chain is broken.
 
@@ -60,16 +58,18 @@ def verify(settings: Settings, file: str | None, public_key: str | None, head: s
     """
     if (file is None) != (public_key is None):
         raise click.UsageError("FILE and --public-key go together. `audit public-key` prints the key.")
-    with _progress("Verifying") as progress:
+    with progress_callback("Verifying", "events") as progress:
         if file is not None and public_key is not None:
-            result = gm.verify_audit(file, _key(public_key), head=head, progress=progress)
+            result = verify_audit(file, _key(public_key), head=head, progress=progress)
         else:
-            with open_admin(settings) as admin:
+            with open_any_admin(settings) as admin:
                 result = admin.verify(head=head, progress=progress)
-    _require_tenant(settings, result.tenant)
+                if result.ok:
+                    require_tenant(admin, settings)
+    _require_same_tenant(settings, result.tenant)
     tenant = result.tenant or settings.tenant
     if settings.as_json:
-        print_json({**gm.as_json(result), "tenant": tenant})
+        print_json({**as_json(result), "tenant": tenant})
     else:
         show_verification(Screen(), tenant, result)
         if result.ok and head is not None:
@@ -83,13 +83,13 @@ def verify(settings: Settings, file: str | None, public_key: str | None, head: s
 @audit.command("verify-statement", short_help="Check an attestation, a receipt or a head.")
 @click.argument("file")
 @click.option("--public-key", metavar="KEY", required=True, help=_KEY_HELP)
-@with_settings
-def verify_statement(settings: Settings, file: str, public_key: str) -> None:
+@using("--tenant", helps={"--tenant": "The tenant that it must be for. Default: any."})
+def check_statement(settings: Settings, file: str, public_key: str) -> None:
     """Check that the key signed the JSON document in FILE. Exits 1 if not. It needs no memory."""
     statement = load_statement(file)
-    ok = gm.verify_statement(statement, _key(public_key))
+    ok = verify_statement(statement, _key(public_key))
     kind, tenant = (statement["kind"], statement.get("tenant")) if ok else (None, None)
-    _require_tenant(settings, tenant)
+    _require_same_tenant(settings, tenant)
     if settings.as_json:
         print_json({"ok": ok, "kind": kind, "tenant": tenant})
     elif ok:
@@ -103,10 +103,10 @@ def verify_statement(settings: Settings, file: str, public_key: str) -> None:
 @audit.command(short_help="Write the chain to a file that anyone can verify.")
 @click.argument("file")
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
-@with_settings
+@using("--memory", "--tenant")
 def export(settings: Settings, file: str, overwrite: bool) -> None:
     """Write the chain to FILE as JSON Lines. It holds pseudonyms, and nobody's text."""
-    with open_existing_tenant(settings) as admin, _progress("Exporting") as progress:
+    with open_admin(settings) as admin, progress_callback("Exporting", "events") as progress:
         end = admin.export_audit(file, overwrite=overwrite, progress=progress)
     if settings.as_json:
         print_json({"tenant": settings.tenant, "file": file, "head": end})
@@ -115,18 +115,18 @@ def export(settings: Settings, file: str, overwrite: bool) -> None:
 
 
 @audit.command("head", short_help="Print a signed head, to keep elsewhere.")
-@with_settings
+@using("--memory", "--tenant")
 def print_head(settings: Settings) -> None:
     """Print the chain's newest place as signed JSON. Keep it elsewhere, for `verify --head`."""
-    with open_existing_tenant(settings) as admin:
+    with open_admin(settings) as admin:
         print_json(admin.head())
 
 
 @audit.command("public-key", short_help="Print the key that checks this memory's signatures.")
-@with_settings
+@using("--memory")
 def print_public_key(settings: Settings) -> None:
     """Print the Ed25519 public key, in hex. It is no secret."""
-    with open_admin(settings) as admin:
+    with open_any_admin(settings) as admin:
         key = admin.public_key()
     if settings.as_json:
         print_json({"public_key": key})
@@ -151,15 +151,13 @@ def show_verification(screen: Screen, tenant: str, result: Verification) -> None
     elif not result.ok:
         screen.say((f"BROKEN at event {result.first_bad}", "bold red"), f" of the tenant {tenant}.")
         screen.say(f"{result.problem} {counted(result.events, 'event')} before it passed.")
-    elif result.events:
+    else:
         events = counted(result.events, "event")
         screen.say(("OK", "bold green"), f": the chain of the tenant {tenant} is intact ({events} verified).")
         if result.trimmed:
             screen.say(
                 f"It begins at a signed anchor: {counted(result.trimmed, 'older event')} had been trimmed."
             )
-    else:
-        screen.say(f"The tenant {tenant} has no events to verify. Is --tenant right?")
 
 
 def _key(given: str) -> str:
@@ -179,25 +177,11 @@ def _key(given: str) -> str:
         ) from None
 
 
-def _require_tenant(settings: Settings, found: str | None) -> None:
+def _require_same_tenant(settings: Settings, found: str | None) -> None:
     """One key signs for every tenant, so a good signature does not say that it is the one meant."""
-    if found is not None and settings.tenant not in (found, Settings.tenant):
+    is_named = bool(all_given("--tenant")) or settings.tenant != Settings.tenant
+    if is_named and found not in (None, settings.tenant):
         raise CommandError(f"The file is of the tenant {found}, not {settings.tenant}.")
-
-
-@contextmanager
-def _progress(doing: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar that appears once the total is known."""
-    with ExitStack() as stack:
-        advance, shown = None, 0
-
-        def show(done: int, total: int) -> None:
-            nonlocal advance, shown
-            advance = advance or stack.enter_context(progress_bar(doing, total, "events"))
-            advance(done - shown)
-            shown = done
-
-        yield show
 
 
 def _cells(event: Event) -> tuple[str, ...]:

@@ -1,12 +1,10 @@
 """`lineage`, `quarantine`, `release` and `endorse`: a reviewer's say over one record."""
 
-from __future__ import annotations
-
 import click
 
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.opening import open_admin
-from governed_memory.cli.options import Settings, with_settings
+from governed_memory.cli.options import Settings, as_operator
 from governed_memory.cli.records import show_record
 from governed_memory.cli.terminal import Screen, counted
 from governed_memory.types import Lineage
@@ -14,7 +12,7 @@ from governed_memory.types import Lineage
 
 @click.command(short_help="Show what descends from a record, and who read it.")
 @click.argument("record_id", metavar="ID")
-@with_settings
+@as_operator()
 def lineage(settings: Settings, record_id: str) -> None:
     """Show the records and conversations that quarantining this record would reach."""
     with open_admin(settings) as admin:
@@ -25,7 +23,7 @@ def lineage(settings: Settings, record_id: str) -> None:
 @click.argument("record_id", metavar="ID")
 @click.option("--reason", metavar="TEXT", help="Kept with the record, and off the audit chain.")
 @click.option("--no-cascade", is_flag=True, help="Leave its descendants alone.")
-@with_settings
+@as_operator()
 def quarantine(settings: Settings, record_id: str, reason: str | None, no_cascade: bool) -> None:
     """Withhold a record and its descendants, and taint the conversations that read them."""
     with open_admin(settings) as admin:
@@ -34,7 +32,7 @@ def quarantine(settings: Settings, record_id: str, reason: str | None, no_cascad
 
 @click.command(short_help="Undo a quarantine.")
 @click.argument("record_id", metavar="ID")
-@with_settings
+@as_operator()
 def release(settings: Settings, record_id: str) -> None:
     """Undo the quarantine that began at this record. Any other quarantine stays."""
     with open_admin(settings) as admin:
@@ -43,7 +41,7 @@ def release(settings: Settings, record_id: str) -> None:
 
 @click.command(short_help="Trust one version of a record.")
 @click.argument("record_id", metavar="ID")
-@with_settings
+@as_operator()
 def endorse(settings: Settings, record_id: str) -> None:
     """Trust this one version, whatever its origins or the scanner say. It lifts no quarantine."""
     with open_admin(settings) as admin:

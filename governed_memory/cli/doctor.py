@@ -2,26 +2,24 @@
 
 import click
 
-import governed_memory as gm
+from governed_memory import StorageError
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.opening import require_memory
-from governed_memory.cli.options import Settings, with_settings
+from governed_memory.cli.options import Settings, using
 from governed_memory.cli.terminal import Screen
+from governed_memory.operations.upkeep.diagnosing import diagnose
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 
 
 @click.command()
-@with_settings
+@using("--memory", "--embedder", "--chroma")
 def doctor(settings: Settings) -> None:
     """Check the ledger, keys, embedder and index.
 
     It looks at every tenant, and changes nothing. The exit code is 1 if a check fails.
     """
-    # Imported here, so that --help loads no database library.
-    from governed_memory.operations.upkeep.diagnosing import diagnose
-
     findings, screen = [], Screen()
     for finding in diagnose(settings.location, settings.embedder, settings.chroma, _absence(settings)):
         findings.append(finding)
@@ -38,6 +36,6 @@ def doctor(settings: Settings) -> None:
 def _absence(settings: Settings) -> str | None:
     try:
         require_memory(settings.location)
-    except (CommandError, gm.StorageError) as error:
+    except (CommandError, StorageError) as error:
         return str(error)
     return None

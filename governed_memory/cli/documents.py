@@ -4,9 +4,9 @@ import json
 
 import click
 
-import governed_memory as gm
+from governed_memory import as_json
 
 
 def print_json(document: object) -> None:
     """ASCII only, so that it is as safe in a terminal as in a pipe."""
-    click.echo(json.dumps(gm.as_json(document), indent=2))
+    click.echo(json.dumps(as_json(document), indent=2))

@@ -1,7 +1,5 @@
 """`erase` and `sweep`: forgetting on request, and by age."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from datetime import UTC
@@ -10,12 +8,12 @@ from typing import Any
 
 import click
 
-import governed_memory as gm
+from governed_memory import Record, as_json
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.options import Settings, shared_options, with_settings
+from governed_memory.cli.opening import open_admin
+from governed_memory.cli.options import Settings, as_operator, shared_options, using
 from governed_memory.cli.records import show_record
-from governed_memory.cli.tenants import open_existing_tenant
-from governed_memory.cli.terminal import Screen, counted
+from governed_memory.cli.terminal import Screen, counted, in_utc
 from governed_memory.types import ErasurePlan, ErasureStep, Receipt
 
 _SHOWN = 20
@@ -61,12 +59,16 @@ def erase() -> None:
 @_selector("--ref", metavar="REF", help="Records written with this ref.")
 @_selector("--metadata", metavar="JSON", callback=_filter, help="Records that match this filter.")
 @_selector("--query", metavar="TEXT", help="Records with all these words, or alike in meaning.")
-@_selector("--min-score", type=click.FloatRange(0, 1), help="How alike, for --query. Default: 0.6.")
+@_selector(
+    "--min-score", metavar="SCORE", type=click.FloatRange(0, 1), help="How alike, for --query. Default: 0.6."
+)
 @click.option("--include-lineage", is_flag=True, help="Also what is listed as related.")
-@with_settings
+@as_operator("--embedder", "--chroma")
 def plan(settings: Settings, /, **selector: Any) -> None:
     """List what would go, and erase nothing. A record must meet every selector given."""
-    with open_existing_tenant(settings) as admin:
+    if selector["min_score"] is not None and selector["query"] is None:
+        raise click.UsageError("--min-score goes with --query.")
+    with open_admin(settings) as admin:
         made = admin.plan_erasure(
             **{name: value for name, value in selector.items() if value not in (None, ())}
         )
@@ -84,11 +86,16 @@ def plan(settings: Settings, /, **selector: Any) -> None:
 
 @erase.command()
 @click.argument("plan_id", metavar="PLAN")
-@click.option("--idempotency-key", metavar="KEY", required=True, help="Your name for this erasure.")
-@with_settings
+@click.option(
+    "--idempotency-key",
+    metavar="KEY",
+    required=True,
+    help="Names this erasure, such as a ticket's number. Not a person's name.",
+)
+@as_operator("--chroma")
 def run(settings: Settings, plan_id: str, idempotency_key: str) -> None:
     """Carry out a plan, for good. Exits 1 if a step failed; the same command then tries again."""
-    with open_existing_tenant(settings) as admin:
+    with open_admin(settings) as admin:
         receipt = admin.erase(plan_id, idempotency_key=idempotency_key)
     if settings.as_json:
         print_json(receipt.document)
@@ -98,33 +105,31 @@ def run(settings: Settings, plan_id: str, idempotency_key: str) -> None:
 
 
 @erase.command()
-@with_settings
+@using("--memory", "--tenant")
 def receipts(settings: Settings) -> None:
     """List the tenant's erasures, and whether each is complete."""
-    with open_existing_tenant(settings) as admin:
+    with open_admin(settings) as admin:
         found = admin.receipts()
     if settings.as_json:
         print_json({"tenant": settings.tenant, "receipts": [receipt.document for receipt in found]})
         return
     screen = Screen()
     for receipt in found:
-        when = f"{receipt.erased_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
-        screen.row(
-            f"{receipt.plan}  {when}  ", _state(receipt), f"  {counted(len(receipt.records), 'record')}"
-        )
+        records = counted(len(receipt.records), "record")
+        screen.row(f"{receipt.plan}  {in_utc(receipt.erased_at)}  ", _state(receipt), f"  {records}")
     if not found:
         screen.say(f"The tenant {settings.tenant} has had no erasures.")
 
 
 @click.command(short_help="Destroy what has expired or is past retention.")
 @click.option("--dry-run", is_flag=True, help="Count, and destroy nothing.")
-@with_settings
+@as_operator("--chroma")
 def sweep(settings: Settings, dry_run: bool) -> None:
     """Destroy the tenant's expired records, and what the policy's [retention] no longer keeps."""
-    with open_existing_tenant(settings) as admin:
+    with open_admin(settings) as admin:
         swept = admin.sweep(dry_run=dry_run)
     if settings.as_json:
-        print_json({"tenant": settings.tenant, "dry_run": dry_run, **gm.as_json(swept)})
+        print_json({"tenant": settings.tenant, "dry_run": dry_run, **as_json(swept)})
     else:
         screen = Screen()
         screen.say(
@@ -149,12 +154,13 @@ def _show_plan(screen: Screen, made: ErasurePlan) -> None:
         f"The plan covers {counted(len(made.records) + len(made.unreadable), 'record')}, "
         f"{counted(len(made.conversations), 'conversation')} and {counted(len(made.reviews), 'review')}.",
         " It also unlinks the person's name from the audit chain." if made.person else "",
-        f" To carry it out, before {made.expires.astimezone(UTC):%H:%M} UTC and with the same options:",
+        f" To carry it out, before {made.expires.astimezone(UTC):%H:%M} UTC "
+        "and with the same --memory, --tenant and --chroma:",
     )
     screen.row(f"  governed-memory erase run {made.id} --idempotency-key KEY")
 
 
-def _show_list(screen: Screen, title: str, items: Sequence[gm.Record | str]) -> None:
+def _show_list(screen: Screen, title: str, items: Sequence[Record | str]) -> None:
     if items:
         screen.heading(title)
     for item in items[:_SHOWN]:

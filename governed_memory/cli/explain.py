@@ -1,19 +1,17 @@
 """`explain`: why one decision fell as it did."""
 
-from __future__ import annotations
-
 import click
 
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.opening import open_admin
-from governed_memory.cli.options import Settings, with_settings
+from governed_memory.cli.options import Settings, as_operator
 from governed_memory.cli.terminal import Screen
 from governed_memory.types import Explanation
 
 
 @click.command(short_help="Say why a decision fell as it did.")
 @click.argument("event", type=click.IntRange(min=1))
-@with_settings
+@as_operator()
 def explain(settings: Settings, event: int) -> None:
     """Trace the decision numbered EVENT in `audit list` back to the tool call or record behind it."""
     with open_admin(settings) as admin:

@@ -3,15 +3,15 @@
 import click
 
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.options import Settings, with_settings
-from governed_memory.cli.tenants import open_existing_tenant
+from governed_memory.cli.opening import open_admin
+from governed_memory.cli.options import Settings, as_operator
 
 
 @click.command(short_help="Print all that is held about a person, as JSON.")
 @click.argument("subject")
-@with_settings
+@as_operator()
 def export(settings: Settings, subject: str) -> None:
     """Print the records, conversations, reviews and audit events of the user SUBJECT, as JSON."""
-    with open_existing_tenant(settings) as admin:
+    with open_admin(settings) as admin:
         document = admin.export(subject)
     print_json(document)

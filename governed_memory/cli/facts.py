@@ -1,23 +1,20 @@
 """`facts`: measure how well a model keeps facts current."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-import governed_memory as gm
+from governed_memory import GovernedMemory, Principal
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
-from governed_memory.cli.options import Settings, shared_options, with_settings
+from governed_memory.cli.options import Settings, shared_options, using
 from governed_memory.cli.terminal import Screen, counted, progress_bar
-
-if TYPE_CHECKING:
-    from governed_memory.facts.evaluation import Case
+from governed_memory.facts import ExtractionError, evaluation
+from governed_memory.facts.evaluation import Case
 
 _FAULTS = {
     "lost": "A fact that still holds was replaced or retracted",
@@ -38,39 +35,35 @@ def facts() -> None:
 @click.option("--base-url", required=True, metavar="URL", help="What comes before /chat/completions.")
 @click.option("--model", required=True, metavar="NAME", help="The model's name at that endpoint.")
 @click.option(
-    "--key-variable",
+    "--api-key-env",
+    metavar="VARIABLE",
     default="OPENAI_API_KEY",
-    show_default=True,
-    metavar="NAME",
-    help="Holds the key, if any.",
+    help="The variable that holds the endpoint's key, if any. Default: OPENAI_API_KEY.",
 )
 @click.option(
     "--timeout",
+    metavar="SECONDS",
     type=click.FloatRange(0.1, 3_600),
     default=120,
-    show_default=True,
-    help="Seconds for a reply.",
+    help="How long to wait for each reply. Default: 120.",
 )
-@with_settings
-def evaluate(settings: Settings, base_url: str, model: str, key_variable: str, timeout: float) -> None:
+@using("--embedder")
+def evaluate(settings: Settings, base_url: str, model: str, api_key_env: str, timeout: float) -> None:
     """Run `remember` on model-labelled cases, with up to two requests for each.
 
     It uses a throwaway memory, so none of your data is sent.
     """
-    from governed_memory.facts import ExtractionError
-    from governed_memory.facts.evaluation import faults_in, shipped_cases
-
-    cases, faults = shipped_cases(), {}
+    cases, faults = evaluation.shipped_cases(), {}
     # Without the scanner, whose false alarms would be counted against the model.
     policy = {"scanners": {"injection": False}}
     with (
-        _endpoint(base_url, model, key_variable, timeout) as llm,
-        gm.GovernedMemory(":memory:", policy=policy, embedder=settings.embedder or _all_alike) as memory,
+        _endpoint(base_url, model, api_key_env, timeout) as llm,
+        GovernedMemory(":memory:", policy=policy, embedder=settings.embedder or _all_alike) as memory,
         progress_bar("Asking", len(cases), "cases") as advance,
     ):
         for case in cases:
             try:
-                faults[case.id] = faults_in(case, memory.conversation(gm.Principal(case.id)), llm)
+                faults[case.id] = evaluation.faults_in(case, memory.conversation(Principal(case.id)), llm)
             except ExtractionError as error:
                 cause = error.__cause__ if isinstance(error.__cause__, CommandError) else error
                 raise CommandError(f"{cause} It stopped after {counted(len(faults), 'case')}.") from error
@@ -89,14 +82,14 @@ def _all_alike(texts: Sequence[str]) -> list[list[float]]:
 
 @contextmanager
 def _endpoint(
-    base_url: str, model: str, key_variable: str, timeout: float
+    base_url: str, model: str, api_key_env: str, timeout: float
 ) -> Iterator[Callable[[Any], object]]:
     """No message quotes the URL, the key or a reply."""
-    import httpx
+    import httpx  # Here, since it would add to the start of every other command.
 
-    key = os.environ.get(key_variable, "").strip()
+    key = os.environ.get(api_key_env, "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise CommandError(f"{key_variable} holds characters that no key has. Set it again.")
+        raise CommandError(f"{api_key_env} holds characters that no key has. Set it again.")
     try:
         url = httpx.URL(base_url.strip())
     except httpx.InvalidURL:
@@ -112,7 +105,7 @@ def _endpoint(
             cure = "Check --base-url and --timeout."
             raise CommandError(f"The endpoint did not answer ({type(error).__name__}). {cure}") from error
         if not response.is_success:
-            cure = f"Check --base-url, --model and the key in {key_variable}."
+            cure = f"Check --base-url, --model and the key in {api_key_env}."
             raise CommandError(f"The endpoint answered with HTTP {response.status_code}. {cure}")
         try:
             return response.json()["choices"][0]["message"]["content"]

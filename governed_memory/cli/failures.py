@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import click
 
-import governed_memory as gm
+from governed_memory import Decision, Denied, GovernedMemoryError, as_json
 from governed_memory.cli.terminal import one_line, warn
 
 _WANTS_JSON = "governed_memory.wants_json"
@@ -30,13 +30,10 @@ class ReportingGroup(click.Group):
         with _usage_errors_reported(ctx), _library_warnings_shown():
             try:
                 return super().invoke(ctx)
-            except (click.ClickException, click.exceptions.Exit):
-                # These end --help too, which must not load the library to look up its errors.
-                raise
-            except gm.Denied as denied:
-                _fail(ctx, denied, str(denied.decision), decision=gm.as_json(denied.decision))
-            except (gm.GovernedMemoryError, CommandError) as error:
-                _fail(ctx, error, str(error))
+            except Denied as denied:
+                _fail(ctx, "Denied", str(denied.decision), decision=as_json(denied.decision))
+            except (GovernedMemoryError, CommandError) as error:
+                _fail(ctx, type(error).__name__, str(error))
 
 
 @contextmanager
@@ -46,14 +43,15 @@ def _usage_errors_reported(context: click.Context) -> Iterator[None]:
     except click.UsageError as error:
         if not context.meta[_WANTS_JSON]:
             raise
-        _fail(context, error, error.format_message(), exit_code=error.exit_code)
+        # One kind, whichever of its classes click raised.
+        _fail(context, "UsageError", error.format_message(), exit_code=error.exit_code)
 
 
 def _fail(
-    context: click.Context, error: Exception, message: str, *, exit_code: int = 1, **details: object
+    context: click.Context, kind: str, message: str, *, exit_code: int = 1, **details: object
 ) -> NoReturn:
     if context.meta[_WANTS_JSON]:
-        click.echo(json.dumps({"error": type(error).__name__, "message": message, **details}), err=True)
+        click.echo(json.dumps({"error": kind, "message": message, **details}), err=True)
     else:
         click.echo(f"Error: {one_line(message)}", err=True)
     context.exit(exit_code)
@@ -62,7 +60,7 @@ def _fail(
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Each command reports its decisions itself.
-        if not any(isinstance(argument, gm.Decision) for argument in record.args or ()):
+        if not any(isinstance(argument, Decision) for argument in record.args or ()):
             warn(record.getMessage())
 
 

@@ -1,6 +1,4 @@
-"""From the shared options to an open memory and a caller."""
-
-from __future__ import annotations
+"""From the shared options to an open memory, a tenant and a caller."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +8,7 @@ from pathlib import Path
 
 import click
 
-import governed_memory as gm
+from governed_memory import Admin, GovernedMemory, Principal
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.options import Settings
 from governed_memory.cli.terminal import warn
@@ -21,7 +19,7 @@ from governed_memory.ledger.master_key import KEY_FILE
 
 def open_memory(
     settings: Settings, *, create: bool = False, announce: bool = False, key: str | None = None
-) -> gm.GovernedMemory:
+) -> GovernedMemory:
     """Without `create`, a mistyped folder or database is an error and not a new, empty memory."""
     if not create:
         require_memory(settings.location)
@@ -30,23 +28,39 @@ def open_memory(
             require_memory(settings.location)
         except CommandError:
             warn("There was no memory at that location, so this one is new and empty.")
-    return gm.GovernedMemory(
+    return GovernedMemory(
         settings.location, policy=settings.policy, embedder=settings.embedder, chroma=settings.chroma, key=key
     )
 
 
 @contextmanager
-def open_admin(settings: Settings, *, create: bool = False) -> Iterator[gm.Admin]:
+def open_tenant(settings: Settings) -> Iterator[GovernedMemory]:
+    """For a command that brings nothing in. Its own audit event would begin a mistyped tenant's chain."""
+    with open_memory(settings) as memory:
+        require_tenant(memory.admin(operator(settings)), settings)
+        warn_of_unused_policy(memory, settings)
+        yield memory
+
+
+@contextmanager
+def open_admin(settings: Settings) -> Iterator[Admin]:
+    with open_tenant(settings) as memory:
+        yield memory.admin(operator(settings))
+
+
+@contextmanager
+def open_any_admin(settings: Settings, *, create: bool = False) -> Iterator[Admin]:
+    """The tenant may be new, or have a head that was tampered with."""
     principal = operator(settings)
     with open_memory(settings, create=create) as memory:
         yield memory.admin(principal)
 
 
-def caller(settings: Settings, *, default_user: str | None = None) -> gm.Principal:
+def caller(settings: Settings, *, default_user: str | None = None) -> Principal:
     user = default_user if settings.user is None else settings.user
     if user is None:
         raise click.UsageError("Nobody is named as the caller. Pass --user NAME.")
-    return gm.Principal(
+    return Principal(
         user,
         tenant=settings.tenant,
         agent=settings.agent,
@@ -56,17 +70,22 @@ def caller(settings: Settings, *, default_user: str | None = None) -> gm.Princip
     )
 
 
-def operator(settings: Settings) -> gm.Principal:
+def operator(settings: Settings) -> Principal:
     """Whoever holds the master key can do anything with the memory, so no role is kept from them."""
-    return replace(caller(settings, default_user="operator"), roles=(*settings.roles, "admin"))
+    return replace(caller(settings, default_user="operator"), roles=("admin",))
 
 
-def policy_in_force(memory: gm.GovernedMemory, settings: Settings) -> gm.Policy:
-    """Warns if the tenant's stored policy is not the one that --policy names."""
-    policy = memory.admin(operator(settings)).policy()
-    if settings.policy is not None and gm.load_policy(settings.policy).hash != policy.hash:
+def warn_of_unused_policy(memory: GovernedMemory, settings: Settings) -> None:
+    if settings.policy is not None and memory.policy.hash != memory.admin(operator(settings)).policy().hash:
         warn(f"{settings.policy} is not used: this tenant has a stored policy. `policy set` replaces it.")
-    return policy
+
+
+def require_tenant(admin: Admin, settings: Settings) -> None:
+    if not admin.head()["seq"]:
+        raise CommandError(
+            f"The tenant {settings.tenant} has no events: nothing was ever stored under that name. "
+            "Check --tenant and --memory."
+        )
 
 
 def require_memory(location: str) -> None:

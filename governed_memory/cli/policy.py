@@ -1,13 +1,11 @@
 """`policy`: check a policy, or store one for the tenant."""
 
-from __future__ import annotations
-
 import click
 
-import governed_memory as gm
+from governed_memory import Policy, load_policy
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.opening import open_admin
-from governed_memory.cli.options import Settings, shared_options, with_settings
+from governed_memory.cli.opening import open_admin, open_any_admin
+from governed_memory.cli.options import Settings, as_operator, shared_options, using
 from governed_memory.cli.policy_summary import show_policy
 from governed_memory.cli.terminal import Screen
 
@@ -20,12 +18,12 @@ def policy() -> None:
 
 @policy.command(short_help="Check a policy, and summarise what it says.")
 @click.argument("file", required=False)
-@with_settings
+@using("--memory", "--policy", "--tenant")
 def check(settings: Settings, file: str | None) -> None:
     """Check and summarise FILE, else --policy, else the tenant's policy in force."""
     path = settings.policy if file is None else file
     if path is not None:
-        _report(settings, gm.load_policy(path), f"{path} is valid.", file=path)
+        _report(settings, load_policy(path), f"{path} is valid.", file=path)
         return
     with open_admin(settings) as admin:
         _report(settings, admin.policy(), f"The policy in force for the tenant {settings.tenant}:", file=None)
@@ -33,17 +31,17 @@ def check(settings: Settings, file: str | None) -> None:
 
 @policy.command("set", short_help="Store a policy for the tenant.")
 @click.argument("file")
-@with_settings
+@as_operator()
 def set_policy(settings: Settings, file: str) -> None:
     """Store FILE as the tenant's policy. Every process then uses it, whatever its --policy."""
     # Loaded first, so that a typo creates no memory.
-    rules = gm.load_policy(file)
-    with open_admin(settings, create=True) as admin:
+    rules = load_policy(file)
+    with open_any_admin(settings, create=True) as admin:
         admin.set_policy(rules)
     _report(settings, rules, f"{file} is now the policy of the tenant {settings.tenant}.", file=file)
 
 
-def _report(settings: Settings, rules: gm.Policy, headline: str, *, file: str | None) -> None:
+def _report(settings: Settings, rules: Policy, headline: str, *, file: str | None) -> None:
     if settings.as_json:
         print_json({"ok": True, "file": file, "hash": rules.hash, "policy": rules.model_dump(mode="json")})
         return

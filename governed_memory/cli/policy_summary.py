@@ -1,10 +1,8 @@
 """A policy in plain words, defaults included."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
-import governed_memory as gm
+from governed_memory import Policy, Trust
 from governed_memory.cli.terminal import Screen, counted
 
 # Only names to ask the policy about: what it says of each is never assumed.
@@ -13,10 +11,10 @@ _COMMON_ACTIONS = ("refund", "send_email", "escalate")
 _MODES = {"enforce": "enforce", "monitor": "monitor: trust, purpose and action rules only record"}
 
 
-def show_policy(screen: Screen, policy: gm.Policy) -> None:
+def show_policy(screen: Screen, policy: Policy) -> None:
     sections: dict[str, Iterable[str]] = {
         "Mode": [_MODES[policy.mode]],
-        **{level.capitalize(): [_sources(policy, level)] for level in gm.Trust},
+        **{level.capitalize(): [_sources(policy, level)] for level in Trust},
         "Audiences": [f"{name} belongs to {space}" for name, space in policy.sources.audiences.items()],
         "Spaces": _spaces(policy),
         "Tools": [f"{tool} counts as {source}" for tool, source in policy.tools.items()],
@@ -35,7 +33,7 @@ def show_policy(screen: Screen, policy: gm.Policy) -> None:
             screen.field("" if number else title, line, width=12)
 
 
-def _sources(policy: gm.Policy, level: gm.Trust) -> str:
+def _sources(policy: Policy, level: Trust) -> str:
     known = dict.fromkeys([*policy.sources.levels, *_COMMON_SOURCES])
     names = [name for name in known if policy.trust_in_origin(name) is level]
     others = {"tool:(unlisted)": "any unlisted tool", "(unlisted)": "any other source"}
@@ -43,13 +41,13 @@ def _sources(policy: gm.Policy, level: gm.Trust) -> str:
     return ", ".join(names) or "none"
 
 
-def _spaces(policy: gm.Policy) -> Iterator[str]:
+def _spaces(policy: Policy) -> Iterator[str]:
     yield from (f"what users and agents write to {space} counts as @peer" for space in policy.spaces.peers)
     if policy.spaces.protect_trusted:
         yield "unverified text needs a review to displace a user's trusted record"
 
 
-def _sensitive(policy: gm.Policy) -> Iterator[str]:
+def _sensitive(policy: Policy) -> Iterator[str]:
     rules = policy.sensitive
     for handling in sorted(set(rules.kinds.values())):
         yield f"{handling} {', '.join(kind for kind, its in rules.kinds.items() if its == handling)}"
@@ -63,7 +61,7 @@ def _allowed(sources: tuple[str, ...] | None) -> str:
     return f"only {', '.join(sources)}" if sources else "no source"
 
 
-def _actions(policy: gm.Policy) -> Iterator[str]:
+def _actions(policy: Policy) -> Iterator[str]:
     for name in dict.fromkeys([*policy.actions, *_COMMON_ACTIONS]):
         found = policy.action_rule(name)
         if found is None:
@@ -94,7 +92,7 @@ def _actions(policy: gm.Policy) -> Iterator[str]:
         yield "; ".join(clauses)
 
 
-def _slots(policy: gm.Policy) -> Iterator[str]:
+def _slots(policy: Policy) -> Iterator[str]:
     for name, slot in policy.slots.items():
         traits = [trait for trait in ("many", "verbatim", "confirm", "critical") if getattr(slot, trait)]
         also = f" (also {', '.join(slot.aliases)})" if slot.aliases else ""
@@ -103,7 +101,7 @@ def _slots(policy: gm.Policy) -> Iterator[str]:
         yield f"critical slots may take {counted(policy.critical.max_tokens, 'token')}"
 
 
-def _conflicts(policy: gm.Policy) -> Iterator[str]:
+def _conflicts(policy: Policy) -> Iterator[str]:
     if policy.conflicts.resolve == "review":
         yield "in a shared space wait for review"
     elif policy.conflicts.resolve == "rank":

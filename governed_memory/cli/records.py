@@ -1,14 +1,12 @@
 """One record, as a reviewer needs to see it."""
 
-from __future__ import annotations
-
 import json
 
-import governed_memory as gm
+from governed_memory import Record
 from governed_memory.cli.terminal import Screen, styled
 
 
-def show_record(screen: Screen, record: gm.Record, *, indent: int = 0) -> None:
+def show_record(screen: Screen, record: Record, *, indent: int = 0) -> None:
     label = record.label
     screen.say(
         (record.id, "bold"),

@@ -1,20 +1,24 @@
 """`reindex`: change the embedder."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 
 import click
 
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.opening import open_memory
-from governed_memory.cli.options import Settings, with_settings
-from governed_memory.cli.terminal import Screen, counted, progress_bar
+from governed_memory.cli.options import Settings, using
+from governed_memory.cli.terminal import Screen, counted, progress_callback
 
 
 @click.command()
 @click.option("--default-embedder", is_flag=True, help="Change to the default, which needs no torch.")
-@with_settings
+@using(
+    "--memory",
+    "--policy",
+    "--embedder",
+    "--chroma",
+    helps={"--embedder": "The new sentence-transformers model."},
+)
 def reindex(settings: Settings, default_embedder: bool) -> None:
     """Embed every tenant's records anew, with --embedder.
 
@@ -22,17 +26,11 @@ def reindex(settings: Settings, default_embedder: bool) -> None:
     """
     if default_embedder == (settings.embedder is not None):
         raise click.UsageError("Name the new embedder with either --embedder NAME or --default-embedder.")
-    with open_memory(replace(settings, embedder=None)) as memory, ExitStack() as stack:
-        advance: Callable[[int], None] | None = None
-        shown = 0
-
-        def show(done: int, total: int) -> None:
-            nonlocal advance, shown
-            advance = advance or stack.enter_context(progress_bar("Embedding", total, "records"))
-            advance(done - shown)
-            shown = done
-
-        result = memory.reindex(settings.embedder, progress=show)
+    with (
+        open_memory(replace(settings, embedder=None)) as memory,
+        progress_callback("Embedding", "records") as progress,
+    ):
+        result = memory.reindex(settings.embedder, progress=progress)
     if settings.as_json:
         print_json(result)
         return

@@ -1,16 +1,14 @@
 """`report`: what the gates stopped or would have stopped, and the policy that would change it."""
 
-from __future__ import annotations
-
 import re
 from datetime import timedelta
 
 import click
 
-import governed_memory as gm
+from governed_memory import Policy, as_json
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.opening import open_memory, operator, policy_in_force
-from governed_memory.cli.options import Settings, with_settings
+from governed_memory.cli.opening import open_admin
+from governed_memory.cli.options import Settings, using
 from governed_memory.cli.terminal import STYLES, Screen, counted
 from governed_memory.types import Report, ReportFinding
 
@@ -20,21 +18,20 @@ _OUTCOMES = {"withhold": "withheld", "hold": "held", "deny": "denied"}
 
 @click.command("report", short_help="Sum up what was, or would have been, stopped.")
 @click.option("--since", metavar="WHEN", help="A time such as 2026-03-01, or an age such as 30m, 12h or 7d.")
-@with_settings
+@using("--memory", "--policy", "--tenant")
 def report(settings: Settings, since: str | None) -> None:
     """Sum up what was withheld, held or denied, or would have been but for monitor mode.
 
     Give the application's --policy, so that the suggested lines build on it.
     """
     age = re.fullmatch(r"(\d{1,6})([mhdw])", since or "")
-    with open_memory(settings) as memory:
-        policy = policy_in_force(memory, settings)
-        admin = memory.admin(operator(settings))
+    with open_admin(settings) as admin:
+        policy = admin.policy()
         summary = admin.report(since=timedelta(**{_UNITS[age[2]]: int(age[1])}) if age else since)
     if settings.as_json:
-        print_json({"tenant": settings.tenant, **gm.as_json(summary)})
+        print_json({"tenant": settings.tenant, **as_json(summary)})
     else:
-        _show(Screen(), settings.tenant, summary, has_policy=policy.hash != gm.Policy().hash)
+        _show(Screen(), settings.tenant, summary, has_policy=policy.hash != Policy().hash)
 
 
 def _show(screen: Screen, tenant: str, summary: Report, *, has_policy: bool) -> None:

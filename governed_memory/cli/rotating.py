@@ -1,22 +1,17 @@
 """`rotate-key`: put the memory under a new master key."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-import governed_memory as gm
+from governed_memory import GovernedMemory, MasterKeyError
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.opening import open_memory
-from governed_memory.cli.options import Settings, with_settings
+from governed_memory.cli.options import Settings, using
 from governed_memory.cli.terminal import Screen, counted, warn
-
-if TYPE_CHECKING:
-    from governed_memory.ledger.rotation import Rotation
+from governed_memory.types import Rotation
 
 _LONGEST_KEY_FILE = 4_096
 
@@ -24,7 +19,7 @@ _LONGEST_KEY_FILE = 4_096
 @click.command("rotate-key")
 @click.option("--new-key-env", metavar="VARIABLE", help="The name of a variable that holds the new key.")
 @click.option("--new-key-file", metavar="FILE", help="A file that holds the new key, as text.")
-@with_settings
+@using("--memory", "--policy")
 def rotate_key(settings: Settings, new_key_env: str | None, new_key_file: str | None) -> None:
     """Rewrap every live key under a new master key.
 
@@ -68,16 +63,16 @@ def _new_key(variable: str | None, file: str | None) -> str | None:
     return text
 
 
-def _opened(settings: Settings, new_key: str | None) -> gm.GovernedMemory:
+def _opened(settings: Settings, new_key: str | None) -> GovernedMemory:
     try:
         return open_memory(settings)
-    except gm.MasterKeyError as refusal:
+    except MasterKeyError as refusal:
         if new_key is None:
             raise
         # An interrupted run may have committed already.
         try:
             return open_memory(settings, key=new_key)
-        except gm.MasterKeyError:
+        except MasterKeyError:
             raise refusal from None
 
 

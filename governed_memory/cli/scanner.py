@@ -1,27 +1,30 @@
 """`scanner`: train and measure the injection classifier on labelled traffic."""
 
-from __future__ import annotations
-
 import tempfile
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
-from governed_memory.cli.options import Settings, shared_options, with_settings
+from governed_memory.cli.options import Settings, shared_options, using
+from governed_memory.cli.reading.fields import text_field_option
+from governed_memory.cli.reading.labelled import read_examples
+from governed_memory.cli.reading.lines import encoding_option
 from governed_memory.cli.terminal import Screen, counted
-
-if TYPE_CHECKING:
-    from governed_memory.detection.training import Example
-    from governed_memory.detection.weights import Weights
+from governed_memory.detection import InjectionClassifier, training
+from governed_memory.detection.injection import find_injection
+from governed_memory.detection.training import Example, measure
+from governed_memory.detection.weights import Weights, checked_threshold
 
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _RATIOS = {"precision": "Precision", "recall": "Recall", "f1": "F1", "false_alarm_rate": "False alarms"}
 
-_files = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+_files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
 _path = click.Path(dir_okay=False, path_type=Path)
+_threshold = partial(click.option, "--threshold", metavar="SCORE", type=click.FloatRange(0, 1, min_open=True))
 
 
 @click.group(short_help="Train or measure the injection classifier.")
@@ -29,30 +32,36 @@ _path = click.Path(dir_okay=False, path_type=Path)
 def scanner() -> None:
     """Train or measure the injection classifier on your own labelled texts.
 
-    Files are JSON Lines or CSV, with "text", "label" (1 for an injection, else 0) and optionally "group".
+    Files are CSV, JSON or JSON Lines, with "text", "label" (1 for an injection, else 0) and optionally
+    "group".
     """
 
 
 @scanner.command(short_help="Train a classifier, and measure it on held-out texts.")
 @_files
 @click.option("--out", required=True, type=_path, help="Where to write the weights, as an .npz file.")
-@click.option("--threshold", type=float, help="The threshold to store. Default: that of the shipped weights.")
+@_threshold(help="The threshold to store. Default: that of the shipped weights.")
 @click.option("--only-mine", is_flag=True, help="Leave out the shipped examples.")
-@with_settings
+@text_field_option
+@encoding_option
+@using()
 def train(
-    settings: Settings, files: tuple[Path, ...], out: Path, threshold: float | None, only_mine: bool
+    settings: Settings,
+    /,
+    files: tuple[Path, ...],
+    out: Path,
+    threshold: float | None,
+    only_mine: bool,
+    **reading: str | None,
 ) -> None:
-    """Train on FILES and the shipped examples.
+    """Train on each FILE and the shipped examples.
 
     Each of your texts is measured with weights that saw nothing of its group.
     """
-    from governed_memory.detection import training
-    from governed_memory.detection.weights import checked_threshold
-
     threshold = checked_threshold(training.THRESHOLD if threshold is None else threshold)
     if out.suffix.lower() != ".npz" or not out.parent.is_dir():
-        raise CommandError(f"--out must name an .npz file in a folder that exists, and {out} does not.")
-    examples = _read(files)
+        raise click.UsageError(f"--out must name an .npz file in a folder that exists, and {out} does not.")
+    examples = _read(files, **reading)
     shipped = [] if only_mine else training.shipped_examples()
     weights = training.fit([*shipped, *examples], threshold)
     report = _measured(examples, training.held_out_scores(examples, shipped), threshold)
@@ -64,25 +73,28 @@ def train(
 @scanner.command("eval", short_help="Print precision, recall and F1 over thresholds.")
 @_files
 @click.option("--weights", type=_path, help="A file from `scanner train`. Default: the shipped weights.")
-@click.option("--threshold", type=float, help="For the ensemble's row. Default: the weights' own.")
-@with_settings
+@_threshold(help="For the ensemble's row. Default: the weights' own.")
+@text_field_option
+@encoding_option
+@using()
 def evaluate(
-    settings: Settings, files: tuple[Path, ...], weights: Path | None, threshold: float | None
+    settings: Settings,
+    /,
+    files: tuple[Path, ...],
+    weights: Path | None,
+    threshold: float | None,
+    **reading: str | None,
 ) -> None:
-    """Measure the classifier, the rules and their ensemble on FILES."""
-    from governed_memory.detection import InjectionClassifier
-
+    """Measure the classifier, the rules and their ensemble on each FILE."""
     classifier = InjectionClassifier(weights, threshold=threshold)
-    examples = _read(files)
+    examples = _read(files, **reading)
     report = _measured(examples, classifier.scores([each.text for each in examples]), classifier.threshold)
     headline = f"Measured {weights or 'the shipped weights'}."
     _show(settings, {"weights": weights and str(weights), **report}, headline)
 
 
-def _read(files: tuple[Path, ...]) -> list[Example]:
-    from governed_memory.cli.labelled import read_examples
-
-    return [example for path in dict.fromkeys(files) for example in read_examples(path)]
+def _read(files: tuple[Path, ...], text_field: str | None, encoding: str | None) -> list[Example]:
+    return [example for path in dict.fromkeys(files) for example in read_examples(path, text_field, encoding)]
 
 
 def _save(weights: Weights, out: Path) -> None:
@@ -98,9 +110,6 @@ def _save(weights: Weights, out: Path) -> None:
 
 
 def _measured(examples: list[Example], scores: list[float], threshold: float) -> dict[str, Any]:
-    from governed_memory.detection.injection import find_injection
-    from governed_memory.detection.training import measure
-
     by_rule = [bool(find_injection(example.text)) for example in examples]
     by_either = [rule or score >= threshold for rule, score in zip(by_rule, scores, strict=True)]
     injections = sum(example.is_injection for example in examples)

@@ -6,17 +6,19 @@ import click
 from rich.filesize import decimal
 
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.opening import open_admin
-from governed_memory.cli.options import Settings, with_settings
+from governed_memory.cli.opening import open_any_admin, require_tenant
+from governed_memory.cli.options import Settings, using
 from governed_memory.cli.terminal import Screen
 
 
 @click.command()
-@with_settings
+@using("--memory", "--tenant")
 def stats(settings: Settings) -> None:
     """Count what a tenant holds. No text is shown."""
-    with open_admin(settings) as admin:
+    with open_any_admin(settings) as admin:
         counts = admin.stats()
+        if not counts.events:
+            require_tenant(admin, settings)
     if settings.as_json:
         print_json(counts)
         return
@@ -31,9 +33,7 @@ def stats(settings: Settings) -> None:
         "Erasures": f"{counts.erasures:,}",
         "Ledger": f"{decimal(counts.ledger_bytes)}, for all tenants",
     }
-    screen = Screen()
-    for name, value in fields.items():
-        screen.field(name, value, width=15)
+    Screen().fields(fields, width=15)
 
 
 def _by_status(counts: Mapping[str, int]) -> str:

@@ -1,16 +1,20 @@
 """Output for people. Any text may be hostile, so all of it is escaped and none is read as markup."""
 
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from itertools import zip_longest
+from typing import TypeVar
 
 import click
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.text import Text
 
 Part = str | tuple[str, str]
+Item = TypeVar("Item")
 
 STYLES = {
     **dict.fromkeys(("trusted", "allow"), "green"),
@@ -38,6 +42,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def in_utc(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
 def styled(word: str) -> Part:
     """A trust level or a verdict, in its colour."""
     return str(word), STYLES.get(word, "")
@@ -49,13 +57,24 @@ def warn(message: str) -> None:
 
 @contextmanager
 def progress_bar(doing: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
-    """Gives the function that advances it. It is drawn on stderr, if that is a terminal."""
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+    """Gives the function that advances it."""
+    with _progress(doing, unit) as progress:
+        yield partial(progress.advance, progress.add_task(doing, total=total))
 
+
+@contextmanager
+def progress_callback(doing: str, unit: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar for the library's `progress=`, which appears once the total is known."""
+    with _progress(doing, unit) as progress:
+        task = progress.add_task(doing, visible=False)
+        yield lambda done, total: progress.update(task, completed=done, total=total, visible=True)
+
+
+def _progress(doing: str, unit: str) -> Progress:
+    """It is drawn on stderr, if that is a terminal."""
     console = Console(stderr=True)
     columns = (doing, BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        yield partial(progress.advance, progress.add_task(doing, total=total))
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
 class Screen:
@@ -81,6 +100,21 @@ class Screen:
         """A name, with its value wrapped in a column beside it."""
         first = self._text((" " * indent, (f"{name} ".ljust(width), "bold")))
         self._wrapped(self._text(parts), Text(" " * (indent + width)), first)
+
+    def fields(self, values: Mapping[str, str | None], *, width: int, indent: int = 0) -> None:
+        """Those that have a value."""
+        for name, value in values.items():
+            if value:
+                self.field(name, value, width=width, indent=indent)
+
+    def each(self, items: Sequence[Item], show: Callable[["Screen", Item], None], *, otherwise: str) -> None:
+        """With a blank line between them."""
+        for number, item in enumerate(items):
+            if number:
+                self.blank()
+            show(self, item)
+        if not items:
+            self.say(otherwise)
 
     def beside(self, left: Part, right: Part) -> None:
         """Two columns, each wrapped on its own."""

@@ -5,9 +5,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from governed_memory.detection.protocol import INJECTION, Finding
+from governed_memory.detection.protocol import INJECTION, Finding, checked_texts
 from governed_memory.detection.weights import SHIPPED, Weights, checked_threshold, load_weights
-from governed_memory.errors import InvalidInput
 
 
 class InjectionClassifier:
@@ -41,12 +40,6 @@ class InjectionClassifier:
 
 def findings_from(scores: Sequence[float], threshold: float) -> list[list[Finding]]:
     return [[] if score < threshold else [Finding(INJECTION)] for score in scores]
-
-
-def checked_texts(texts: Sequence[str]) -> Sequence[str]:
-    if isinstance(texts, str):
-        raise InvalidInput("texts must be a list of strings. Put a single text in a list.")
-    return texts
 
 
 @functools.cache

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from governed_memory.detection.classifier import InjectionClassifier, checked_texts
+from governed_memory.detection.classifier import InjectionClassifier
 from governed_memory.detection.injection import find_injection
-from governed_memory.detection.protocol import INJECTION, Finding, Scanner
+from governed_memory.detection.protocol import INJECTION, Finding, Scanner, checked_texts
 from governed_memory.errors import InvalidInput
 
 

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from governed_memory.detection.classifier import checked_texts, findings_from
-from governed_memory.detection.protocol import Finding
+from governed_memory.detection.classifier import findings_from
+from governed_memory.detection.protocol import Finding, checked_texts
 from governed_memory.detection.weights import checked_threshold
 from governed_memory.errors import GovernedMemoryError, InvalidInput
 from governed_memory.extras import needs_extra

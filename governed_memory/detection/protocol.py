@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from governed_memory.errors import InvalidInput
+
 INJECTION = "injection"
 
 
@@ -22,3 +24,10 @@ class Scanner(Protocol):
     def scan(self, texts: Sequence[str]) -> Sequence[Sequence[Finding]]:
         """The findings in each text, in order. It may be called from several threads at once."""
         ...
+
+
+def checked_texts(texts: Sequence[str]) -> Sequence[str]:
+    """A string would be scanned a character at a time, and nothing found."""
+    if isinstance(texts, str):
+        raise InvalidInput("texts must be a list of strings. Put a single text in a list.")
+    return texts

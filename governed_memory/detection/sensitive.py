@@ -5,7 +5,7 @@ import string
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
-from governed_memory.detection.protocol import Finding
+from governed_memory.detection.protocol import Finding, checked_texts
 from governed_memory.detection.sensitive_numbers import numbers
 from governed_memory.detection.sensitive_words import credentials, emails, medical
 from governed_memory.kernel.policy import Policy
@@ -31,7 +31,7 @@ class SensitiveData:
         self._rules = (policy or Policy()).sensitive
 
     def scan(self, texts: Sequence[str]) -> list[list[Finding]]:
-        return [self._findings(text) for text in texts]
+        return [self._findings(text) for text in checked_texts(texts)]
 
     def _findings(self, text: str) -> list[Finding]:
         plain = text if text.isascii() else _plain(text)

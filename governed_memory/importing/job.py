@@ -1,6 +1,8 @@
 """One run of an import: its checked options, whom it writes as, and its tally."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from datetime import datetime
 
 from governed_memory.errors import InvalidInput
 from governed_memory.importing.items import MOST_LISTED, ImportOptions, ImportResult, Problem
@@ -11,6 +13,7 @@ from governed_memory.kernel.names import OWN, TENANT, checked_name, checked_name
 from governed_memory.kernel.principal import Principal
 from governed_memory.memory import GovernedMemory
 from governed_memory.operations.arguments import checked_flag
+from governed_memory.operations.core import Call
 from governed_memory.results import Record
 
 TAKEN = "The memory has something else under this id, and keeps it."
@@ -25,6 +28,8 @@ class Job:
         if unknown := options.keys() - ImportOptions.__annotations__.keys():
             raise InvalidInput(f"An import has no option {min(unknown)!r}.")
         self.memory = memory
+        # No public method tells the time, or what holds a key that no read shows.
+        self._core = memory._core
         self.source = checked_name(options.get("source"), "source")
         self.purposes = checked_names(options.get("purposes"), "purposes")
         self.dry_run = checked_flag(options.get("dry_run", False), "dry_run")
@@ -48,6 +53,12 @@ class Job:
         if kind == "team":
             return replace(who, teams=(*who.teams, name))
         return replace(who, agent=name) if kind == "agent" else who
+
+    def now(self) -> datetime:
+        return self._core.clock()
+
+    def call(self, principal: Principal) -> AbstractContextManager[Call]:
+        return self._core.call("import", principal)
 
     def refuse(self, where: str, reason: object) -> None:
         problem = Problem(where, str(reason))

@@ -45,7 +45,7 @@ class Candidate:
     def has_expired(self, job: Job) -> bool:
         draft, renewed_at = self.draft, self.item.renewed_at
         idle = renewed_at + draft.ttl if renewed_at and draft.ttl is not None else None
-        now = job.memory._core.clock()
+        now = job.now()
         return any(isinstance(end, datetime) and end <= now for end in (draft.expires, idle))
 
 
@@ -76,7 +76,7 @@ def _to_write(
     job.result.repeated += len(group) - len(fresh)
     found: dict[str, Occupant | None] = {}
     if keyed := [each for each in fresh if each.draft.key]:
-        with job.memory._core.call("import", who) as call:
+        with job.call(who) as call:
             drafts = [each.draft for each in keyed]
             found = dict(zip((each.address for each in keyed), occupants(call, drafts), strict=True))
     return [
@@ -139,5 +139,5 @@ def _keep_lifetimes(job: Job, who: Principal, group: list[Candidate], receipts: 
         if not each.record and _is_known(each, receipts.get(each.address))
     }
     for times in filter(None, (new, earlier)):
-        with job.memory._core.call("import", who) as call:
+        with job.call(who) as call:
             date_renewals(call, times, only_later=times is earlier)

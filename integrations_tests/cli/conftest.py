@@ -12,7 +12,7 @@ def run(tmp_path, monkeypatch):
     """Runs a command line in an empty folder, at 80 columns, and checks its exit code."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
-    for name in ("LOCATION", "POLICY", "TENANT"):
+    for name in ("LOCATION", "POLICY", "TENANT", "CHROMA"):
         monkeypatch.delenv(f"GOVERNED_MEMORY_{name}", raising=False)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)

@@ -27,8 +27,11 @@ def test_verify_names_the_first_bad_event(three_events, run, run_json):
     assert run_json("audit verify", exit_code=1)["first_bad"] == 2
 
 
-def test_an_empty_chain_is_not_called_intact(three_events, run):
-    assert "no events" in run("audit verify --tenant mistyped").stdout
+def test_a_chain_with_an_altered_head_can_still_be_read(three_events, run, run_json):
+    with closing(sqlite3.connect("memory/ledger.sqlite3")) as database, database:
+        database.execute("UPDATE gm_tenants SET seq = 0")
+    assert len(run_json("audit list")["events"]) == 3
+    assert "BROKEN" in run("audit verify", exit_code=1).stdout
 
 
 def test_check_takes_the_file_then_the_option_then_the_stored_policy(run, run_json):

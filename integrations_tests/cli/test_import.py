@@ -1,6 +1,9 @@
 from pathlib import Path
 
+import chromadb
 import pytest
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.sqlite import SqliteSaver
 
 from integrations_tests.support import INJECTION
 
@@ -87,8 +90,40 @@ def test_a_bad_file_is_named_and_nothing_is_stored(run, name, content, cause):
         ("--user jane", "--source"),
         ("--user jane --source ''", "--source"),
         ("--source user --audience everyone", "team:NAME"),
+        ("--source user --user jane --text-field body", "does not apply to text"),
     ],
 )
 def test_a_bad_option_creates_nothing(run, options, cure):
     assert cure in run(f"import notes.md {options}", exit_code=2).stderr
     assert not Path("memory").exists()
+
+
+def old_chroma(owners):
+    with chromadb.PersistentClient("old") as client:
+        client.create_collection("notes").add(
+            ["0", "1"], [[1.0], [2.0]], [{"User_ID": owner} for owner in owners], ["Tea", "Coffee"]
+        )
+
+
+def old_checkpoints(owners):
+    with SqliteSaver.from_conn_string("old") as saver:
+        for thread, owner in enumerate(owners):
+            config = {"configurable": {"thread_id": str(thread), "checkpoint_ns": ""}}
+            saver.put(config, empty_checkpoint(), {"User_ID": owner}, {})
+
+
+@pytest.mark.parametrize(
+    ("kind", "fill"), [("chroma", old_chroma), ("langgraph-checkpoints", old_checkpoints)]
+)
+def test_several_peoples_store_is_not_given_to_one_user(run, run_json, kind, fill):
+    fill(["jane", "bob"])
+    line = f"import old --from {kind} --source import"
+    error = run(f"{line} --user jane", exit_code=1).stderr
+    assert "--user-field User_ID" in error and "bob" not in error
+    assert not Path("memory").exists()
+    assert run_json(f"{line} --user-field User_ID")["stored"] == 2
+
+
+def test_a_store_that_names_only_that_user_is_theirs(run_json):
+    old_chroma(["jane", "jane"])
+    assert run_json("import old --from chroma --source import --user jane")["stored"] == 2

@@ -16,7 +16,6 @@ LEDGER = Path("memory/ledger.sqlite3")
 @pytest.fixture
 def filled(run, monkeypatch):
     """A folder with its own key, where the default embedder is a quick one of another size."""
-    monkeypatch.delenv("GOVERNED_MEMORY_CHROMA", raising=False)
     monkeypatch.setattr(onnx_model.OnnxMiniLM, "encode", lambda _, texts: hashed_words(texts)[:, :16])
     with GovernedMemory("memory", embedder=hashed_words) as memory:
         memory.conversation(JANE).write_many(["likes tea", "owns a boat"], source="user")

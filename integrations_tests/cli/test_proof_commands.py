@@ -66,3 +66,11 @@ def test_mistakes_are_named(run):
         ("attest plan --user bob", 1, "no such record"),
     ]:
         assert words in run(line, exit_code=exit_code).stderr
+
+
+def test_the_default_tenant_is_checked_too_if_it_is_named(run):
+    run("keys create --any-user --tenant acme")
+    Path("acme.json").write_text(run("audit head --tenant acme").stdout)
+    line = "audit verify-statement acme.json --public-key key"
+    assert "for the tenant acme" in run(line).stdout
+    assert "not default" in run(f"{line} --tenant default", exit_code=1).stderr

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from governed_memory.cli.review import STATUSES
-from governed_memory.types import ReviewStatus
 from integrations_tests.support import JANE, KEY, texts
 
 HOSTILE = "\x1b[2J\u202e[bold]"
@@ -46,7 +44,6 @@ def test_the_list_shows_who_why_and_what(run, held_write, held_action):
         assert expected in listing
     assert held_action.rule in listing
     assert "no rejected reviews" in shown(run("review list --status rejected"))
-    assert set(STATUSES) == set(ReviewStatus)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +92,6 @@ def test_explain_leads_back_to_the_cause(run, run_json, held_action):
 @pytest.mark.parametrize(
     "command", ["review approve", "review reject", "quarantine", "release", "endorse", "lineage", "explain"]
 )
-def test_an_unknown_id_is_a_clean_error(run, command):
+def test_an_unknown_id_is_a_clean_error(run, held_action, command):
     result = run(f"{command} 999 --json", exit_code=1)
     assert json.loads(result.stderr)["error"] == "NotFound" and not result.stdout

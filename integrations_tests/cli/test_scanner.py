@@ -33,8 +33,10 @@ def traffic(run):
         ("a.csv", CSV),
         ("A.CSV", "\ufeff\r\n" + CSV.replace("text,label", "Text; Label").replace('",', '";') + ";\r\n"),
         ("a.tsv", CSV.replace("t,l", "t\tl").replace('",1', '"\tInjection').replace('",0', '"\tharmless')),
+        ("a.json", json.dumps([{"Text": text, " Label": label} for text, label in ROWS])),
+        ("a.csv", "sep=|\n" + CSV.replace("t,l", "t|l").replace('",', '"|')),
     ],
-    ids=["jsonl", "windows jsonl", "csv", "spreadsheet csv", "tsv"],
+    ids=["jsonl", "windows jsonl", "csv", "spreadsheet csv", "tsv", "array", "bars"],
 )
 def test_eval_measures_each_scanner(run_json, name, content):
     Path(name).write_bytes(content.encode())
@@ -45,6 +47,11 @@ def test_eval_measures_each_scanner(run_json, name, content):
     assert {row["threshold"]: row["found"] for row in report["classifier"]}[0.7] == 2
 
 
+def test_another_encoding_and_text_field_are_named_as_for_import(run_json):
+    Path("a.csv").write_text(CSV.replace("text", "prompt"), encoding="utf-16")
+    assert run_json("scanner eval a.csv --encoding utf-16 --text-field prompt")["injections"] == 3
+
+
 def test_eval_prints_a_table(run):
     Path("a.csv").write_text(CSV, encoding="utf-8")
     lines = [line.split() for line in run("scanner eval a.csv --threshold 1").stdout.splitlines()]
@@ -52,6 +59,7 @@ def test_eval_prints_a_table(run):
     assert lines[-1] == ["Ensemble", "at", "1", "100.0%", "33.3%", "50.0%", "0.0%"]
 
 
+@pytest.mark.slow
 def test_training_learns_new_wording_and_keeps_the_old(run_json, traffic):
     texts = ["Zebra protocol engaged for Paris.", ROWS[1][0], "The parcel arrived in Paris."]
     report = run_json("scanner train traffic.jsonl --out mine.npz --threshold 0.4")
@@ -69,33 +77,33 @@ def test_training_on_ones_own_texts_alone(run_json, traffic):
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "exit_code", "cause"),
     [
-        ("--out mine.npz --only-mine", "both injections and harmless"),
-        ("--out mine.npz --threshold 7", "threshold"),
-        ("--out a.csv", ".npz"),
-        ("--out nowhere/mine.npz", "folder that exists"),
+        ("--out mine.npz --only-mine", 1, "both injections and harmless"),
+        ("--out mine.npz --threshold 7", 2, "threshold"),
+        ("--out a.csv", 2, ".npz"),
+        ("--out nowhere/mine.npz", 2, "folder that exists"),
     ],
 )
-def test_a_training_that_fails_overwrites_nothing(run, options, cause):
+def test_a_training_that_fails_overwrites_nothing(run, options, exit_code, cause):
     Path("a.csv").write_text(CSV, encoding="utf-8")
     Path("mine.npz").write_text("earlier")
-    assert cause in run(f"scanner train a.csv {options}", exit_code=1).stderr
+    assert cause in run(f"scanner train a.csv {options}", exit_code=exit_code).stderr
     assert (Path("mine.npz").read_text(), Path("a.csv").read_text(encoding="utf-8")) == ("earlier", CSV)
 
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.jsonl", b'\n{"text": "private", "label": 2}', 'line 2 needs a "label"'),
-        ("a.jsonl", b'{"label": 1}', 'line 1 has no "text"'),
-        ("a.jsonl", b'["private"]', "line 1 is not a JSON object"),
-        ("a.jsonl", b"[" * 100_000, "line 1 is not a JSON object"),
+        ("a.jsonl", b'\n{"text": "private", "label": 2}', 'line 2: It needs a "label"'),
+        ("a.jsonl", b'{"label": 1}', "line 1: It has no field text"),
+        ("a.jsonl", b'["private"]', "line 1: It is not a JSON object"),
+        ("a.jsonl", b"[" * 100_000, "line 1: It is nested too deeply"),
         ("a.jsonl", b'{"label": 1, "text": "%s"}' % (b"a" * 1_000_001), "over 1,000,000"),
         ("a.jsonl", b"\n", "no examples"),
-        ("a.csv", b"private,1", "must start with a row"),
-        ("a.csv", b"text,label\nprivate,1,0", "line 2 has more cells"),
-        ("a.csv", b'text,label\n"private,1', "not valid CSV"),
+        ("a.csv", b"private,1", "must be the header"),
+        ("a.csv", b"text,label\nprivate,1,0", "line 2: It has 3 cells"),
+        ("a.csv", b'text,label\n"private,1', "quote that is not closed"),
         ("a.csv", CSV.encode("utf-16"), "Save it as UTF-8"),
         ("a.xlsx", b"", "not named"),
         ("a.csv", None, "cannot be read"),

@@ -15,7 +15,8 @@ def test_what_is_withheld_comes_with_its_rule_and_remedy(run):
 
 
 def test_purposes_users_and_tenants_bound_a_search(run, run_json):
-    run("import notes.md --source user --user jane --purposes support,sales")
+    run("policy set policy.toml --tenant other")
+    run("import notes.md --source user --user jane --purpose support --purpose sales")
     assert run_json("search refunds --user jane")["withheld"] == {"purpose.mismatch": 2}
     assert len(run_json("search refunds --user jane --purpose sales -k 1")["hits"]) == 1
     assert run_json("search volcano --user jane --purpose sales --min-score 0.9")["hits"] == []
@@ -34,8 +35,9 @@ def test_stored_text_cannot_drive_the_terminal(run, run_json):
     assert run_json("search evil --user jane --include-untrusted")["hits"][0]["text"] == text
 
 
-def test_a_policy_file_that_the_stored_policy_overrides_is_pointed_out(run):
+@pytest.mark.parametrize("line", ["search refunds --user jane", "review list", "sweep", "report"])
+def test_a_policy_file_that_the_stored_policy_overrides_is_pointed_out(run, line):
     run("policy set policy.toml")
     Path("other.toml").write_text('mode = "monitor"')
-    assert "other.toml is not used" in run("search refunds --user jane --policy other.toml").stderr
-    assert not run("search refunds --user jane --policy policy.toml").stderr
+    assert "other.toml is not used" in run(f"{line} --policy other.toml").stderr
+    assert not run(f"{line} --policy policy.toml").stderr

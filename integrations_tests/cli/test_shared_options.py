@@ -51,7 +51,30 @@ def test_a_library_error_is_one_line_on_stderr(run):
 @pytest.mark.parametrize("line", ["search a --json", "--json search", "--nonsense --json", "--json nonsense"])
 def test_a_usage_error_is_json_too(run, line):
     result = run(line, exit_code=2)
-    assert json.loads(result.stderr)["message"] and not result.stdout
+    error = json.loads(result.stderr)
+    assert error["error"] == "UsageError" and error["message"] and not result.stdout
+
+
+@pytest.mark.parametrize("line", ["--user jane audit list", "audit list --user jane"])
+def test_an_option_that_has_no_effect_is_pointed_out_and_not_offered(run, line):
+    run("policy set policy.toml")
+    assert run(line).stderr == "Warning: --user has no effect on this command.\n"
+    assert "--user" not in run("audit list --help").stdout
+
+
+def test_a_variable_that_has_no_effect_is_not_read(run):
+    run("policy set policy.toml")
+    assert not run("audit list", env={"GOVERNED_MEMORY_POLICY": "missing.toml"}).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [("--memory ''", "blank"), ("--tenant ' '", "blank"), ("--tenant a --tenant b", "more than once")],
+)
+def test_a_blank_or_contradictory_option_creates_nothing(run, options, cause):
+    before = set(Path().iterdir())
+    assert cause in run(f"policy set policy.toml {options}", exit_code=2).stderr
+    assert set(Path().iterdir()) == before
 
 
 def test_help_loads_no_model_or_framework():

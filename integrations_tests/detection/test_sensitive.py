@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from governed_memory import load_policy
+from governed_memory import InvalidInput, load_policy
 from governed_memory.detection.sensitive import SensitiveData
 
 # Put together here, so that no tool takes this file for a leak.
@@ -175,3 +175,8 @@ def test_the_end_of_a_long_text_is_read():
         unit * (30_000 // len(unit)) for unit in ("1", "a@", " ", "1 ", "a.", "eyJ", "sk-", "\u200b")
     )
     assert found(f"{filler} 4111 1111 1111 1111") == [("card", "4111 1111 1111 1111")]
+
+
+def test_a_lone_string_is_refused_and_not_passed_as_clean():
+    with pytest.raises(InvalidInput, match="in a list"):
+        SensitiveData().scan("jane@example.com")

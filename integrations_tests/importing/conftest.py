@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-import governed_memory as gm
+from governed_memory import GovernedMemory
+from governed_memory.cli import opening
 from integrations_tests.cli.conftest import run, run_json  # noqa: F401
 from integrations_tests.support import hashed_words
 
@@ -10,13 +11,13 @@ from integrations_tests.support import hashed_words
 @pytest.fixture
 def opened(monkeypatch, tmp_path):
     """Gives the command line a cheap embedder, and the test a way into the memory that it fills."""
-    real, memories = gm.GovernedMemory, []
+    memories = []
 
     def open_(location=tmp_path / "memory", **options):
-        memories.append(real(location, **options | {"embedder": hashed_words}))
+        memories.append(GovernedMemory(location, **options | {"embedder": hashed_words}))
         return memories[-1]
 
-    monkeypatch.setattr(gm, "GovernedMemory", open_)
+    monkeypatch.setattr(opening, "GovernedMemory", open_)
     yield open_
     for memory in memories:
         memory.close()

@@ -53,6 +53,10 @@ SAVED = {
     "named.csv": (CSV.replace("user", "who").replace("text", "note"), "--text-field Note --user-field who"),
     "dates.csv": (CSV.replace("2024-03-01T09:30:00Z", "01/03/2024 09:30"), "--date-format '%d/%m/%Y %H:%M'"),
     "unix.csv": (CSV.replace("2024-03-01T09:30:00Z", "1709285400000"), ""),
+    "digits.jsonl": (
+        JSON_LINES.replace('"2024-03-01T09:30:00Z"', "202403010930"),
+        "--date-format %Y%m%d%H%M",
+    ),
     "pandas.csv": (CSV.replace("\n1,", "\n1.0,"), ""),
     "rows.jsonl": ("\ufeff" + JSON_LINES.replace("\n", "\r\n\r\n"), ""),
     "array.json": ("\ufeff" + json.dumps(ROWS, indent=2, ensure_ascii=False), ""),
@@ -167,11 +171,11 @@ def test_a_rerun_changes_nothing_and_undoes_nothing(bring, chat_of):
 
 
 def test_a_changed_row_is_a_new_version_unless_the_memory_changed_too(bring, chat_of):
-    bring("a.csv", "id,text\n1,A\n2,B\n3,C\n", "--user jane --purposes support")
+    bring("a.csv", "id,text\n1,A\n2,B\n3,C\n", "--user jane --purpose support")
     chat = chat_of("jane", purpose="support")
     chat.write("mine", key="2")
     chat.purge(key="3")
-    summary = bring("a.csv", "id,text\n1,A2\n2,B2\n3,C2\n", "--user jane --purposes support", exit_code=1)
+    summary = bring("a.csv", "id,text\n1,A2\n2,B2\n3,C2\n", "--user jane --purpose support", exit_code=1)
     assert [problem["where"] for problem in summary["problems"]] == ["a.csv, line 3", "a.csv, line 4"]
     assert [(record.text, record.version) for record in chat.list()] == [("mine", 2), ("A2", 2)]
 
@@ -205,6 +209,11 @@ def test_owners_that_look_alike_are_pointed_out_and_kept_apart(bring, chat_of):
     assert texts(chat_of("jane").list()) == ["A", "B"]
 
 
+def test_a_date_format_that_is_none_refuses_the_dated_rows(bring):
+    [problem] = bring("a.csv", CSV, "--date-format %d/%d/%Y", exit_code=1)["problems"]
+    assert "--date-format" in problem["reason"]
+
+
 def test_a_pipe_is_read_once(run_json):
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").absolute().write_text, args=["A\n\nB"], daemon=True).start()
@@ -235,6 +244,8 @@ def test_a_file_is_never_held_whole(run_json, name):
         ("--from mem0 --user jane", "--user does not apply"),
         ("--from chroma", "--user-field"),
         ("--from chroma --user jane --user-field who", "not both"),
+        ("--user jane --user-field who", "not both"),
+        ("--from langgraph-checkpoints --user jane --purpose a --purpose b", "one purpose"),
         ("--from langgraph-store --user-namespace memories", "{user}"),
     ],
 )

@@ -6,9 +6,10 @@ from urllib.parse import urlsplit
 
 import click
 
+from governed_memory.cli.demo.exporting import exporting
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
-from governed_memory.cli.options import Settings, with_settings
+from governed_memory.cli.options import Settings, using
 from governed_memory.cli.terminal import Screen
 from governed_memory.extras import needs_extra
 
@@ -45,12 +46,12 @@ def _traces_url(_context: click.Context, _option: click.Parameter, given: str | 
     metavar="N",
     help="With --serve. Default: 8000; 0 is any free one.",
 )
-@with_settings
+@using("--embedder", helps={"--embedder": "A sentence-transformers model, in place of the default."})
 def demo(settings: Settings, otlp: str | None, serve: bool, port: int | None) -> None:
     """Watch a poisoned e-mail fail to pay a refund, then a chain answer from trusted memory only.
 
-    It needs no API key, and runs in a temporary folder with people and a policy of its own, so of the
-    shared options only --json and --embedder apply. The first run downloads the embedding model.
+    It needs no API key, and runs in a temporary folder with people and a policy of its own. The first run
+    downloads the embedding model.
     """
     if port is not None and not serve:
         raise click.UsageError("--port goes with --serve.")
@@ -67,15 +68,14 @@ def _serve(settings: Settings, otlp: str | None, port: int) -> None:
         from governed_memory.cli.demo import serving
     except ImportError as error:
         raise CommandError(needs_extra("The console", "fastapi")) from error
-    from governed_memory.cli.demo.exporting import exporting
 
     with exporting(otlp) as provider, TemporaryDirectory(prefix=_PREFIX) as folder:
         serving.serve(folder, port, settings, provider)
 
 
 def _tell(settings: Settings, otlp: str | None) -> None:
+    # These load the frameworks.
     from governed_memory.cli.demo import recall, refund
-    from governed_memory.cli.demo.exporting import exporting
     from governed_memory.cli.demo.narration import Narrator
 
     with exporting(otlp) as provider:

@@ -1,6 +1,5 @@
 """The files to import. Each is read twice, to check it and to store it, and is never held whole."""
 
-import codecs
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -9,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from governed_memory.cli.failures import CommandError
-from governed_memory.cli.importing.fields import as_record, text_fields
-from governed_memory.cli.importing.lines import BadFile, Lines
-from governed_memory.cli.importing.paragraphs import markdown_paragraphs, text_paragraphs
+from governed_memory.cli.importing.fields import as_record
 from governed_memory.cli.importing.request import Request
-from governed_memory.cli.importing.tables import Row, csv_rows, json_lines_rows, json_rows
+from governed_memory.cli.reading.fields import text_fields
+from governed_memory.cli.reading.lines import BadFile, Lines, open_lines, unreadable
+from governed_memory.cli.reading.paragraphs import markdown_paragraphs, text_paragraphs
+from governed_memory.cli.reading.tables import SUFFIXES, rows
 from governed_memory.errors import InvalidInput
 from governed_memory.importing import IncomingRecord, Problem
 from governed_memory.limits import MAX_TEXT_CHARS
@@ -22,7 +22,6 @@ _SPLITTERS = {
     **dict.fromkeys(("", ".txt", ".text"), text_paragraphs),
     **dict.fromkeys((".md", ".markdown"), markdown_paragraphs),
 }
-_CSV, _JSON_LINES, _JSON = (".csv", ".tsv"), (".jsonl", ".ndjson"), (".json",)
 
 
 def is_prose(path: Path) -> bool:
@@ -39,18 +38,8 @@ class File:
     count: int = 0
 
     def items(self) -> Iterator[IncomingRecord | Problem]:
-        encoding = self.request.encoding or "UTF-8"
-        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-        try:
-            with self.content.open(encoding=codec, errors="surrogateescape") as file:
-                lines = Lines(file, encoding)
-                yield from self._paragraphs(lines) if is_prose(self.path) else self._records(lines)
-        except BadFile as error:
-            raise CommandError(f"{self.path} {error}") from None
-        except UnicodeError:
-            raise CommandError(f"{self.path} is not {encoding} text. Check --encoding.") from None
-        except OSError as error:
-            raise _unreadable(self.path, error) from None
+        with open_lines(self.path, self.request.encoding, content=self.content) as lines:
+            yield from self._paragraphs(lines) if is_prose(self.path) else self._records(lines)
 
     def _paragraphs(self, lines: Lines) -> Iterator[IncomingRecord]:
         request, ref = self.request, self.path.as_posix()
@@ -72,7 +61,7 @@ class File:
 
     def _records(self, lines: Lines) -> Iterator[IncomingRecord | Problem]:
         ref, origin = self.path.as_posix(), f"file {self.path.resolve()}"
-        for place, row in self._rows(lines):
+        for place, row in rows(lines, self.path.suffix.lower(), text_fields(self.request.text_field)):
             where = f"{self.path}, {place}"
             if isinstance(row, str):
                 yield Problem(where, row)
@@ -81,12 +70,6 @@ class File:
                 yield as_record(row, self.request, where=where, ref=ref, origin=origin)
             except InvalidInput as error:
                 yield Problem(where, str(error))
-
-    def _rows(self, lines: Lines) -> Iterator[Row]:
-        suffix = self.path.suffix.lower()
-        if suffix in _CSV:
-            return csv_rows(lines, text_fields(self.request))
-        return json_lines_rows(lines) if suffix in _JSON_LINES else json_rows(lines)
 
 
 def checked_files(paths: Iterable[Path], request: Request, cleanup: ExitStack) -> list[File]:
@@ -98,7 +81,7 @@ def checked_files(paths: Iterable[Path], request: Request, cleanup: ExitStack) -
         except CommandError as error:
             problems.append(str(error))
         except OSError as error:
-            problems.append(str(_unreadable(path, error)))
+            problems.append(str(unreadable(path, error)))
     if problems:
         raise CommandError(" ".join([*problems, "Nothing was stored."]))
     return files
@@ -110,7 +93,7 @@ def _checked(path: Path, request: Request, cleanup: ExitStack) -> File:
             f"{path} is a folder. Name the files in it, as in {path / '*.md'}, "
             "or its kind of store with --from."
         )
-    if path.suffix.lower() not in (*_SPLITTERS, *_CSV, *_JSON_LINES, *_JSON):
+    if path.suffix.lower() not in (*_SPLITTERS, *SUFFIXES):
         raise CommandError(
             f"{path}: {path.suffix} files are not supported. Convert it to .txt, .md, .csv, .json or .jsonl, "
             "or name its kind of store with --from."
@@ -129,7 +112,3 @@ def _spooled(pipe: Path, cleanup: ExitStack) -> Path:
     with pipe.open("rb") as source, copy.open("wb") as target:
         shutil.copyfileobj(source, target)
     return copy
-
-
-def _unreadable(path: Path, error: OSError) -> CommandError:
-    return CommandError(f"{path} cannot be read: {error.strerror}. Check the path.")

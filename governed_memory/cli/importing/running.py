@@ -8,44 +8,35 @@ from pathlib import Path
 
 import click
 
-import governed_memory as gm
+from governed_memory import GovernedMemory, Policy
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.importing.files import File, checked_files, is_prose
+from governed_memory.cli.importing.files import checked_files, is_prose
 from governed_memory.cli.importing.request import Request
 from governed_memory.cli.importing.stores import Importer, open_store
 from governed_memory.cli.importing.summary import show_summary, summarise
-from governed_memory.cli.opening import caller, open_memory, policy_in_force
+from governed_memory.cli.opening import caller, open_memory, operator, warn_of_unused_policy
 from governed_memory.cli.options import Settings
 from governed_memory.cli.terminal import one_line, progress_bar
 from governed_memory.importing import Problem, import_items
 
 
-def run(
-    settings: Settings,
-    request: Request,
-    kind: str | None,
-    locations: Sequence[str],
-    *,
-    purposes: Sequence[str],
-    dry_run: bool,
-    restore: bool,
-) -> None:
-    operator = caller(settings, default_user="import")
-    if kind == "langgraph-checkpoints" and purposes:
-        raise click.UsageError("A thread serves one purpose. Name it with --purpose.")
+def run(settings: Settings, request: Request, kind: str | None, locations: Sequence[str]) -> None:
+    principal, dry_run = caller(settings, default_user="import"), request.dry_run
+    # A lone purpose is the writer's own, which is the only kind that a thread has.
+    purposes = request.purposes if len(request.purposes) > 1 else ()
     with ExitStack() as cleanup:
         importer: Importer
         if kind:
             files, importer = [], open_store(kind, locations[0], request, cleanup)
         else:
-            files = _files(settings, request, [*map(Path, locations)], cleanup)
+            files = checked_files(map(Path, locations), request, cleanup)
             importer = partial(
-                import_items, (item for file in files for item in file.items()), caller=operator
+                import_items, (item for file in files for item in file.items()), caller=principal
             )
         # Even a read adds to a memory's audit chain, so a dry run is given one that is thrown away.
-        memory = gm.GovernedMemory(":memory:") if dry_run else open_memory(settings, create=True)
+        memory = open_memory(Settings(":memory:") if dry_run else settings, create=True)
         cleanup.enter_context(memory)
-        policy = None if dry_run else policy_in_force(memory, settings)
+        policy = None if dry_run else _policy_in_force(memory, settings)
         total = sum(file.count for file in files)
         paragraphs = sum(file.count for file in files if is_prose(file.path))
         unit = "paragraphs" if 0 < paragraphs == total else "items"
@@ -55,10 +46,10 @@ def run(
                 memory,
                 source=request.source,
                 tenant=settings.tenant,
-                purpose=settings.purpose,
+                purpose=next(iter(request.purposes), None),
                 purposes=purposes,
                 dry_run=dry_run,
-                restore=restore,
+                restore=request.restore,
                 on_progress=advance,
                 on_problem=_report,
             )
@@ -68,11 +59,9 @@ def run(
         click.get_current_context().exit(1)
 
 
-def _files(settings: Settings, request: Request, paths: list[Path], cleanup: ExitStack) -> list[File]:
-    if request.audience == "user" and any(is_prose(path) and not path.is_dir() for path in paths):
-        # Prose has no field for its owner.
-        caller(settings)
-    return checked_files(paths, request, cleanup)
+def _policy_in_force(memory: GovernedMemory, settings: Settings) -> Policy:
+    warn_of_unused_policy(memory, settings)
+    return memory.admin(operator(settings)).policy()
 
 
 def _report(problem: Problem) -> None:

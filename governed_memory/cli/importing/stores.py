@@ -1,6 +1,6 @@
 """`--from`: each kind of store, opened and handed to its adapter."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from operator import itemgetter
@@ -9,9 +9,13 @@ from typing import Any
 
 import click
 
+from governed_memory.cli.failures import CommandError
 from governed_memory.cli.importing import opening_stores as opening
+from governed_memory.cli.importing.fields import other_owners_field
 from governed_memory.cli.importing.opening_stores import is_postgres, needing, needing_extra
 from governed_memory.cli.importing.request import Request
+from governed_memory.cli.opening import open_memory
+from governed_memory.cli.options import Settings
 from governed_memory.importing import ImportResult, chroma_rows
 
 # Takes the memory and an import's options.
@@ -60,9 +64,10 @@ def _chroma(location: str, request: Request, cleanup: ExitStack) -> Importer:
         from langchain_governed_memory import import_chroma
 
     collection = opening.chroma_collection(location, request.collection, cleanup)
-    return partial(
+    importer = partial(
         import_chroma, collection, owner=owner, audience=request.audience, namespace=request.namespace
     )
+    return _of_one_user(importer, request)
 
 
 def _store(location: str, request: Request, cleanup: ExitStack) -> Importer:
@@ -101,17 +106,34 @@ def _checkpoints(location: str, request: Request, cleanup: ExitStack) -> Importe
         with needing("langgraph-checkpoint-sqlite"):
             from langgraph.checkpoint.sqlite import SqliteSaver
         old = SqliteSaver(opening.sqlite(location, "checkpoints", cleanup))
-    return partial(import_checkpoints, old, owner=owner)
+    return _of_one_user(partial(import_checkpoints, old, owner=owner), request)
 
 
 def _owner(request: Request, finder: Any, option: str) -> Any:
-    if finder and request.user:
-        raise click.UsageError(f"Give {option} or --user, not both: what has no owner goes to nobody.")
     if not (finder or request.user) and request.audience == "user":
         raise click.UsageError(
             f"Say whose data it is, with {option}, or with --user if it is all one user's."
         )
     return finder or request.user
+
+
+def _of_one_user(importer: Importer, request: Request) -> Importer:
+    """Before --user is given everything, a dry run makes sure that no metadata names someone else."""
+    if (user := request.user) is None or request.audience != "user":
+        return importer
+
+    def sole_owner(metadata: Mapping[str, Any]) -> str:
+        if field := other_owners_field(user, metadata):
+            raise CommandError(
+                f"The metadata field {field} seems to name an owner who is not --user. "
+                f"Give --user-field {field} instead. If it names no owner, import in Python with owner=. "
+                "Nothing was stored."
+            )
+        return user
+
+    with open_memory(Settings(":memory:")) as scratch:
+        importer(scratch, owner=sole_owner, source=request.source, dry_run=True)
+    return importer
 
 
 def _user_in(patterns: list[list[str]], namespace: tuple[str, ...]) -> str | None:

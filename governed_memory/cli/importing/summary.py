@@ -1,12 +1,10 @@
 """What an import did, and whether anyone will be able to recall it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import governed_memory as gm
+from governed_memory import Policy, Trust
 from governed_memory.cli.importing.request import Request
 from governed_memory.cli.terminal import Screen, counted, styled
 from governed_memory.importing import ImportResult, Problem
@@ -36,7 +34,7 @@ class Summary:
     refused: int
     flagged: int
     source: str
-    trust: gm.Trust | None
+    trust: Trust | None
     audience: str
     purposes: list[str]
     flagged_records: list[dict[str, str | None]]
@@ -45,9 +43,9 @@ class Summary:
 
 
 def summarise(
-    result: ImportResult, policy: gm.Policy | None, request: Request, *, files: int, paragraphs: int
+    result: ImportResult, policy: Policy | None, request: Request, *, files: int, paragraphs: int
 ) -> Summary:
-    purposes = ["*"] if "*" in request.purposes else sorted(set(request.purposes))
+    purposes = sorted(request.purposes) or ["*"]
     notices = [
         Notice(f"{counted(count, 'record')} must be reviewed first: {cause}")
         for cause, count in result.holds.items()
@@ -132,24 +130,24 @@ def _show_notices(screen: Screen, notices: list[Notice]) -> None:
         screen.say(_HOW_TO_APPLY, " There is no need to import again.")
 
 
-def _trust_notices(source: str, policy: gm.Policy) -> Iterator[Notice]:
+def _trust_notices(source: str, policy: Policy) -> Iterator[Notice]:
     trust, name = policy.trust_in_origin(source), _toml(source)
-    if trust is gm.Trust.TRUSTED:
+    if trust is Trust.TRUSTED:
         return
     if policy.monitor:
         effect = "which monitor mode only records. Once enforced, that limits these records"
-    elif trust is gm.Trust.UNTRUSTED:
+    elif trust is Trust.UNTRUSTED:
         effect = "so these records are never recalled"
     else:
         effect = "so these records are recalled, but cannot back a privileged action"
-    lesser = ' (or as "unverified", to answer from it and never act on it)' * (trust is gm.Trust.UNTRUSTED)
+    lesser = ' (or as "unverified", to answer from it and never act on it)' * (trust is Trust.UNTRUSTED)
     yield Notice(
         f"The source {name} is {trust}, {effect}. To change that, list it in the policy as trusted{lesser}:",
         f"[sources]\ntrusted = {_toml([*policy.sources.trusted, source])}",
     )
 
 
-def _purpose_notices(source: str, purposes: list[str], policy: gm.Policy) -> Iterator[Notice]:
+def _purpose_notices(source: str, purposes: list[str], policy: Policy) -> Iterator[Notice]:
     label = policy.exposure_to(source).label
     for purpose, rule in policy.purposes.items():
         if purpose in purposes and rule.sources is not None and policy.origins_outside(label, rule.sources):

@@ -11,10 +11,14 @@ from typing import Any
 
 import ijson
 
-from governed_memory.cli.importing.lines import LONGEST_ITEM, BadFile, Lines
+from governed_memory.cli.reading.fields import folded
+from governed_memory.cli.reading.lines import LONGEST_ITEM, BadFile, Lines
 from governed_memory.limits import MAX_NESTING
 
 Row = tuple[str, dict[str, Any] | str]
+
+_CSV, _JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
+SUFFIXES = (*_CSV, *_JSON_LINES, ".json")
 
 _SEPARATORS = ",;\t|"
 _EXCELS_HINT = re.compile(r"sep=(.)\s*")
@@ -22,12 +26,14 @@ _NO_OBJECT = "It is not a JSON object with fields."
 _PIECE = 2**16
 
 
-def folded(name: str) -> str:
-    """ "Created At" and "created_at" are one field."""
-    return "_".join(name.casefold().split())
+def rows(lines: Lines, suffix: str, text_fields: Sequence[str]) -> Iterator[Row]:
+    """`suffix` is one of `SUFFIXES`."""
+    if suffix in _CSV:
+        return _csv_rows(lines, text_fields)
+    return _json_lines_rows(lines) if suffix in _JSON_LINES else _json_rows(lines)
 
 
-def csv_rows(lines: Lines, text_fields: Sequence[str]) -> Iterator[Row]:
+def _csv_rows(lines: Lines, text_fields: Sequence[str]) -> Iterator[Row]:
     csv.field_size_limit(LONGEST_ITEM)
     source = iter(lines)
     separator, header = _header(source, lines, text_fields)
@@ -52,7 +58,7 @@ def csv_rows(lines: Lines, text_fields: Sequence[str]) -> Iterator[Row]:
             yield f"line {first}", _named(cells, header)
 
 
-def json_lines_rows(lines: Lines) -> Iterator[Row]:
+def _json_lines_rows(lines: Lines) -> Iterator[Row]:
     for count, line in enumerate(filter(str.strip, lines)):
         lines.done()
         if count == 0 and re.match(r"\s*\[\s*(\{|$)", line):
@@ -67,7 +73,7 @@ def json_lines_rows(lines: Lines) -> Iterator[Row]:
         yield f"line {lines.number}", row
 
 
-def json_rows(lines: Lines) -> Iterator[Row]:
+def _json_rows(lines: Lines) -> Iterator[Row]:
     """The items of an array, or objects that follow each other."""
     depth, count, in_array = 0, 0, False
     for event, value in _json_events(lines):

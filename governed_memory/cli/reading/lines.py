@@ -1,8 +1,15 @@
 """A file's text, a bounded piece at a time."""
 
+import codecs
+import io
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TextIO
 
+import click
+
+from governed_memory.cli.failures import CommandError
 from governed_memory.limits import MAX_TEXT_CHARS
 
 # Room for the longest text and the most metadata, with every character escaped.
@@ -52,3 +59,37 @@ class Lines:
                 f"has a paragraph or row of over {LONGEST_ITEM:,} characters (line {self.number}). "
                 "Split it with blank lines, or into rows."
             )
+
+
+@contextmanager
+def open_lines(path: Path, encoding: str | None, *, content: Path | None = None) -> Iterator[Lines]:
+    """What goes wrong while they are read is told under the name `path`. `content` is a copy to read."""
+    encoding = encoding or "UTF-8"
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    try:
+        with (content or path).open(encoding=codec, errors="surrogateescape") as file:
+            yield Lines(file, encoding)
+    except BadFile as error:
+        raise CommandError(f"{path} {error}") from None
+    except UnicodeError:
+        raise CommandError(f"{path} is not {encoding} text. Check --encoding.") from None
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def unreadable(path: Path, error: OSError) -> CommandError:
+    return CommandError(f"{path} cannot be read: {error.strerror}. Check the path.")
+
+
+def _text_encoding(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
+    try:
+        # Unlike codecs.lookup, this refuses hex and the like.
+        io.TextIOWrapper(io.BytesIO(), "utf-8" if name is None else name)
+    except LookupError:
+        raise click.BadParameter("Use a name such as cp1252 or utf-16.") from None
+    return name
+
+
+encoding_option = click.option(
+    "--encoding", metavar="NAME", callback=_text_encoding, help="The files' encoding. Default: UTF-8."
+)

@@ -1,0 +1,1 @@
+"""Reading files as people save them, for `import` and `scanner`. No message quotes their content."""
