@@ -19,12 +19,12 @@ from langgraph.store.base import (
 from governed_memory import Conversation, GovernedMemory, Rule
 from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory.runs import connect
-from langgraph_governed_memory.namespaces import writable_namespace
-from langgraph_governed_memory.store_checks import checked_ops, checking_first
-from langgraph_governed_memory.store_layout import Address, Audiences, Layout
-from langgraph_governed_memory.store_options import checked_ttl_config, indexed_fields, lifetime
-from langgraph_governed_memory.store_reads import Reads
-from langgraph_governed_memory.values import KIND, readable, searchable
+from langgraph_governed_memory.items.checks import checked_ops, checking_first
+from langgraph_governed_memory.items.layout import Address, Audiences, Layout
+from langgraph_governed_memory.items.namespaces import writable_namespace
+from langgraph_governed_memory.items.options import checked_ttl_config, indexed_fields, lifetime
+from langgraph_governed_memory.items.reading import Reads
+from langgraph_governed_memory.items.values import KIND, readable, searchable
 
 
 # Not AsyncBatchedBaseStore: its queue runs every caller's operations in the context of the store's creator.

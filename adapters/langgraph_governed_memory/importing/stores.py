@@ -17,10 +17,10 @@ from governed_memory.importing import (
     read_time,
 )
 from langgraph_governed_memory.importing.tables import Row, dialect, paged, require_other_thread
-from langgraph_governed_memory.namespaces import Namespace, checked_key, writable_namespace
-from langgraph_governed_memory.store_layout import Audiences, Layout
-from langgraph_governed_memory.store_options import indexed_fields, lifetime
-from langgraph_governed_memory.values import KIND, checked_value, readable, searchable
+from langgraph_governed_memory.items.layout import Audiences, Layout
+from langgraph_governed_memory.items.namespaces import Namespace, checked_key, writable_namespace
+from langgraph_governed_memory.items.options import indexed_fields, lifetime
+from langgraph_governed_memory.items.values import KIND, checked_value, readable, searchable
 
 _PAGE = 1_000
 

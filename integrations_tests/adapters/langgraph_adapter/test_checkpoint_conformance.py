@@ -1,7 +1,7 @@
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 
 from integrations_tests.support import JANE
-from langgraph_governed_memory.checkpointer import GovernedCheckpointer
+from langgraph_governed_memory import GovernedCheckpointer
 
 
 async def test_all_81_conformance_tests_pass(memory):

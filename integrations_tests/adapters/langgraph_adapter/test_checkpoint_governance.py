@@ -11,7 +11,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from governed_memory import Conflict, Denied, IdentityError, InvalidInput, Principal, Rule
 from integrations_tests.support import BOB, JANE
-from langgraph_governed_memory.checkpointer import GovernedCheckpointer
+from langgraph_governed_memory import GovernedCheckpointer
 
 
 @pytest.fixture

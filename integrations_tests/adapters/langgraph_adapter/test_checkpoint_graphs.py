@@ -17,7 +17,7 @@ from langgraph.types import Command, Send, interrupt
 
 from governed_memory import Denied, InvalidInput, Principal
 from integrations_tests.support import BOB, JANE
-from langgraph_governed_memory.checkpointer import GovernedCheckpointer
+from langgraph_governed_memory import GovernedCheckpointer
 
 DURABILITIES = ["sync", "async", "exit"]
 

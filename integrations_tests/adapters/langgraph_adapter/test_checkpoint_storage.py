@@ -25,7 +25,7 @@ from sqlalchemy import Engine, event
 
 from governed_memory import FormatError, GovernedMemory, TamperedError
 from integrations_tests.support import JANE, KEY, hashed_words
-from langgraph_governed_memory.checkpointer import GovernedCheckpointer
+from langgraph_governed_memory import GovernedCheckpointer
 
 THREAD = {"configurable": {"thread_id": "t", "principal": JANE}}
 

@@ -222,6 +222,7 @@ class TestOnSqlite:
         assert paid == [4200]
 
 
+@pytest.mark.slow
 def test_after_a_restart_in_a_new_process(location, open_memory, paid, story):
     program = f"import {__name__} as test; test.first_process({location!r}, {story!r})"
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -257,6 +258,7 @@ def test_a_held_refund_waits_through_a_restart_for_its_reviewer(open_memory, pai
     assert memory.admin(DANA).verify().ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", ["threads", "asyncio"])
 async def test_fifty_users_at_once_and_nothing_crosses(open_memory, paid, style):
     memory = open_memory()

@@ -18,7 +18,7 @@ from langgraph.store.base.batch import AsyncBatchedBaseStore
 
 from governed_memory import InvalidInput
 from integrations_tests.support import JANE, hashed_words
-from langgraph_governed_memory.store import GovernedStore
+from langgraph_governed_memory import GovernedStore
 
 NOTES = ("notes",)
 

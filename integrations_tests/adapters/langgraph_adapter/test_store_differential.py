@@ -11,7 +11,7 @@ from langgraph.store.postgres import PostgresStore
 from langgraph.store.sqlite import SqliteStore
 
 from integrations_tests.support import JANE
-from langgraph_governed_memory.store import GovernedStore
+from langgraph_governed_memory import GovernedStore
 
 LABELS = ["a", "ab", "A", "a_", "%", "é"]
 KEYS = ["k", "K", "k.1", "6f1c1f0e-8f0b-4f0e-9a51-0c2d6f6e7a11"]

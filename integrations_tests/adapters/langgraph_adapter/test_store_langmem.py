@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from governed_memory import IdentityError, Trust
 from integrations_tests.scripted import ScriptedModel, calls
 from integrations_tests.support import BOB, JANE, texts
-from langgraph_governed_memory.store import GovernedStore
+from langgraph_governed_memory import GovernedStore
 
 MEMORIES = ("memories", "{user_id}")
 

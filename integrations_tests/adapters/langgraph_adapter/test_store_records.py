@@ -4,8 +4,8 @@ import pytest
 
 from integrations_tests.support import JANE, texts
 from langchain_governed_memory import GovernedVectorStore
-from langgraph_governed_memory.store import GovernedStore
-from langgraph_governed_memory.values import readable
+from langgraph_governed_memory import GovernedStore
+from langgraph_governed_memory.items.values import readable
 
 MEMORIES = ("memories", "jane")
 

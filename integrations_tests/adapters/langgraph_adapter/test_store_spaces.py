@@ -12,7 +12,7 @@ from langgraph.graph import START, StateGraph
 from governed_memory import Denied, IdentityError, Principal, Trust
 from integrations_tests.support import BOB, JANE
 from langchain_governed_memory import principal_from
-from langgraph_governed_memory.store import GovernedStore
+from langgraph_governed_memory import GovernedStore
 
 NOTES, TEAM = ("notes",), ("team", "cx")
 OUTSIDER = replace(JANE, user="olga", teams=[])

@@ -8,9 +8,9 @@ from typing import Any
 from langgraph.store.base import GetOp, Item, ListNamespacesOp, SearchItem, SearchOp
 
 from governed_memory import Conversation, Record
-from langgraph_governed_memory.namespaces import Namespace, meets, nameable_part, starts_with
-from langgraph_governed_memory.store_layout import OWN, Address, Layout, may_be_record_id
-from langgraph_governed_memory.values import value_of
+from langgraph_governed_memory.items.layout import OWN, Address, Layout, may_be_record_id
+from langgraph_governed_memory.items.namespaces import Namespace, meets, nameable_part, starts_with
+from langgraph_governed_memory.items.values import value_of
 
 _Scored = tuple[Record, float | None]
 

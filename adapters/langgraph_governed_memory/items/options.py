@@ -8,7 +8,7 @@ from langchain_core.embeddings import Embeddings
 from langgraph.store.base import IndexConfig, TTLConfig
 
 from governed_memory import GovernedMemory, InvalidInput
-from langgraph_governed_memory.values import WHOLE_VALUE
+from langgraph_governed_memory.items.values import WHOLE_VALUE
 
 _MOST_MINUTES = 1_000 * 365 * 24 * 60
 

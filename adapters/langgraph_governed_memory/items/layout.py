@@ -5,7 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from governed_memory import InvalidInput, Principal, Record
-from langgraph_governed_memory.namespaces import Namespace, checked_namespace, nameable_part, starts_with
+from langgraph_governed_memory.items.namespaces import (
+    Namespace,
+    checked_namespace,
+    nameable_part,
+    starts_with,
+)
 
 Audiences = str | Mapping[Any, str] | Callable[[Namespace], str | None]
 Address = tuple[Namespace, str]

@@ -8,14 +8,14 @@ from typing import Any, TypeVar, cast
 from langgraph.store.base import GetOp, ListNamespacesOp, Op, PutOp, SearchOp
 
 from governed_memory import InvalidInput
-from langgraph_governed_memory.namespaces import (
+from langgraph_governed_memory.items.namespaces import (
     checked_condition,
     checked_key,
     checked_namespace,
     writable_namespace,
 )
-from langgraph_governed_memory.store_options import checked_fields, lifetime
-from langgraph_governed_memory.values import checked_value
+from langgraph_governed_memory.items.options import checked_fields, lifetime
+from langgraph_governed_memory.items.values import checked_value
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
