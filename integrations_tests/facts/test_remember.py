@@ -1,15 +1,13 @@
 import json
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
 
 import pytest
 
-from governed_memory import Denied, GovernedMemory, InvalidInput, as_json
+from governed_memory import Denied, InvalidInput, as_json
 from governed_memory.facts import ExtractionError, aremember, remember
 from integrations_tests.facts.scripting import Model, current, event, member, outcomes, state, tell
-from integrations_tests.support import BOB, DANA, INJECTION, JANE, hashed_words, texts
-from integrations_tests.test_docs import ROOT, blocks
+from integrations_tests.support import BOB, DANA, INJECTION, JANE, texts
 
 INITECH, GLOBEX = state("employer", "Works at Initech"), state("employer", "Works at Globex")
 JIRA, SLACK = member("tool", "Uses Jira"), member("tool", "Uses Slack")
@@ -256,11 +254,3 @@ class TestOnOneBackend:
     async def test_the_async_twin(self, chat):
         (change,) = await aremember(chat, "hi", llm=Model(INITECH), source="user", instructions="Work only")
         assert change.record.label.origins == {"user"}
-
-
-def test_the_manuals_samples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("governed_memory.GovernedMemory", partial(GovernedMemory, embedder=hashed_words))
-    names = {}
-    exec("\n".join(blocks(ROOT / "docs/facts.md", "python")), names)
-    assert names["answer"].stopped_at == "sensitive"

@@ -29,7 +29,6 @@ from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 from langgraph.types import Command, interrupt
 
 from governed_memory import Denied, InvalidInput, Principal, Trust
-from integrations_tests.test_docs import ROOT, blocks
 from langgraph_governed_memory import GovernedCheckpointer, GovernedStore, import_checkpoints, import_store
 from langgraph_governed_memory.importing import tables
 
@@ -272,13 +271,6 @@ def test_an_encrypted_saver_is_read_with_its_cipher_and_a_damaged_thread_is_repo
         result = import_checkpoints(old, memory, **BY_METADATA)
         assert [(each.where, "damaged" in each.reason) for each in result.problems] == [("thread t0", True)]
         assert_resumes_alike(old_app, memory)
-
-
-def test_the_sample_in_the_manual_runs(opened, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(*blocks(ROOT / "docs/importing.md", "python"), names)
-    assert names["result"].stored == 1
 
 
 def test_a_pickled_thread_is_reported_and_not_loaded(memory):

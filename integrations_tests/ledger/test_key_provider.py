@@ -1,4 +1,3 @@
-import re
 import secrets
 from pathlib import Path
 
@@ -84,13 +83,3 @@ def test_a_key_file_put_in_an_empty_folder_is_the_key(tmp_path):
     GovernedMemory(tmp_path, key=KEY).close()
     with pytest.raises(MasterKeyError, match="no master key"):
         GovernedMemory(tmp_path)
-
-
-def test_the_documented_samples_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/keys.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    names = {"kms": FakeKms()}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    names["memory"].close()
-    GovernedMemory("memory", key=names["master_key"]).close()
-    assert names["rotation"].keys > 0

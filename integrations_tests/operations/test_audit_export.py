@@ -1,9 +1,6 @@
 import json
-import re
-import sys
 import tracemalloc
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from cryptography.exceptions import InvalidSignature
@@ -17,9 +14,8 @@ from governed_memory import (
     verify_statement,
 )
 from governed_memory.operations.audit import statements
+from integrations_tests.docs.manual import ROOT, blocks
 from integrations_tests.support import DANA, JANE
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.fixture
@@ -42,14 +38,15 @@ def file(tmp_path, chat, admin):
 
 
 @pytest.fixture
-def documented_verifier(monkeypatch, key):
-    (source,) = re.findall(r"```py\n(.*?)```", (DOCS / "audit.md").read_text(encoding="utf-8"), re.DOTALL)
+def documented_verifier(key):
+    (source,) = [each for each in blocks(ROOT / "docs/audit.md", "python") if "def verify_lines" in each]
     assert "governed_memory" not in source
+    exec(source, names := {})
 
     def passes(path):
-        monkeypatch.setattr(sys, "argv", ["verify", str(path), key])
         try:
-            exec(source, {})
+            with path.open(encoding="utf-8-sig") as lines:
+                names["verify_lines"](lines, key)
         except (AssertionError, InvalidSignature):
             return False
         return True
@@ -231,13 +228,3 @@ def test_each_call_needs_the_auditors_role(memory, tmp_path):
     for call in (stranger.head, stranger.public_key, lambda: stranger.export_audit(tmp_path / "chain")):
         with pytest.raises(Denied):
             call()
-
-
-@pytest.mark.parametrize("page", ["audit.md", "monitor-mode.md"])
-def test_the_pages_sample_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (sample,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
-    names = {}
-    exec(sample, names)
-    with names["memory"] as memory:
-        assert memory.admin(replace(DANA, tenant="default")).verify().events > 1

@@ -4,7 +4,6 @@ import json
 import re
 import unicodedata
 import uuid
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -75,16 +74,6 @@ def test_a_bad_budget_is_named(chat, bad):
 def test_the_default_count_errs_high():
     samples = {"we met": 2, "Hello, 2026": 9, "我住在北京": 15, "🙂": 4}
     assert {text: estimate_tokens(text) for text in samples} == samples
-
-
-@pytest.mark.parametrize("name", ["history.md", "context.md"])
-def test_the_docs_samples_run_with_the_default_embedder(name, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / name).read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    names["memory"].close()
-    assert (tmp_path / "memory").is_dir()
 
 
 MARKUP = [

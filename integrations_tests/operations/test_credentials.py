@@ -227,13 +227,6 @@ def test_guesses_are_limited_and_lock_out_only_that_key_at_that_address(monkeypa
     assert len(throttle._windows) == 50
 
 
-def test_the_sample_in_the_docs_runs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/api-keys.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
-    assert names["key"].secret
-
-
 def test_a_call_is_audited_with_the_key_that_it_came_with(memory, admin):
     grant = Grant(id="key_1", tenant="acme", any_user=True)
     memory.conversation(memory.admit(grant, user="jane")).list()

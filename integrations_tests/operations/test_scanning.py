@@ -5,7 +5,6 @@ from governed_memory import Conflict, Denied, GovernedMemory, InvalidInput, Poli
 from governed_memory.detection.ensemble import InjectionEnsemble
 from governed_memory.detection.protocol import Finding
 from integrations_tests.support import BOB, DANA, INJECTION, JANE, hashed_words, texts
-from integrations_tests.test_docs import ROOT, blocks
 
 CARD, EMAIL = "4111 1111 1111 1111", "help@example.com"
 
@@ -231,14 +230,6 @@ def test_a_stored_policy_keeps_its_own_kinds(chat, admin):
 def test_a_mistake_in_the_section_is_named(rules, message):
     with pytest.raises(PolicyError, match=message):
         load_policy({"sensitive": rules})
-
-
-def test_the_manuals_samples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "manual"}
-    exec("\n".join(blocks(ROOT / "docs/scanners.md", "python")), names)
-    names["memory"].close()
-    assert names["record"].text.startswith("Paid with [card redacted]")
 
 
 def test_the_section_changes_no_earlier_hash():

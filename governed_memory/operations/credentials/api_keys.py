@@ -38,7 +38,7 @@ class KeyOptions(TypedDict, total=False):
 
 
 class AdmitOptions(TypedDict, total=False):
-    """What a request asks for; docs/api-keys.md describes each."""
+    """What a request asks for; docs/writing-an-adapter.md describes each."""
 
     user: str | None
     purpose: str | None

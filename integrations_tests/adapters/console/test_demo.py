@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 
 from governed_memory.cli import main
 from governed_memory.cli.demo import desk, serving
-from integrations_tests.test_docs import ROOT, blocks
+from integrations_tests.docs.manual import ROOT, blocks
 
 
 def test_a_rejected_refund_finishes_the_run_unpaid(open_memory, stranger):
