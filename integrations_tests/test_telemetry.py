@@ -96,6 +96,31 @@ def test_failures_mark_the_span_and_only_a_denial_is_a_decision(chat, traced, au
     assert decisions == expected
 
 
+def test_records_are_counted_as_the_conventions_define(chat, traced):
+    def counted(call):
+        said = traced(call)[0].attributes
+        return said.get("gen_ai.memory.record.count"), said.get("gen_ai.memory.record.id")
+
+    def refused():
+        with pytest.raises(Denied):
+            chat.write_many(["a", "b"], audience="tenant")
+
+    chat.write("tea", key="drink")
+    chat.write("milk", key="drink")
+    assert counted(lambda: chat.rollback(key="drink", version=1)) == (1, chat.get(key="drink").id)
+    assert counted(lambda: chat.get(key="absent")) == (0, None)
+    assert counted(lambda: chat.delete_many([{"key": "drink"}, {"key": "absent"}])) == (2, None)
+    assert counted(refused) == counted(lambda: chat.authorize("refund")) == (None, None)
+
+
+def test_a_write_that_lapses_a_review_is_not_shown_as_denied(memory, chat, traced):
+    chat.write("tea", key="drink")
+    memory.conversation(JANE).write("poison", key="drink", source="email")
+    span, decisions = traced(lambda: chat.write("milk", key="drink"))
+    assert decisions == {"allow permitted": 1, "deny review.lapsed": 1}
+    assert span.attributes["governed_memory.verdict"] == "allow"
+
+
 async def test_spans_nest_under_the_applications_and_events_name_its_trace(chat, admin, spans):
     with spans.provider.get_tracer("app").start_as_current_span("request") as request:
         chat.write("tea")

@@ -10,6 +10,7 @@ from fastapi_governed_memory.oidc import OIDC
 from fastapi_governed_memory.responses import error_response, http_error_response, json_response
 from fastapi_governed_memory.routing import PROBLEMS
 from governed_memory import GovernedMemory, GovernedMemoryError, InvalidInput, Principal, SignInThrottle
+from governed_memory.adapting import checked_memory
 
 
 def create_app(
@@ -40,18 +41,20 @@ def create_app(
         exception_handlers={HTTPException: http_error_response},
     )
     throttle = throttle or SignInThrottle()
-    app.state.sign_in = SignIn(memory, oidc, throttle)
+    app.state.sign_in = SignIn(checked_memory(memory), oidc, throttle)
     app.state.max_body_bytes = max_body_bytes
     # include_router would build every route again, on the event loop, during the first request.
     app.router.routes += [*conversation_routes.router.routes, *admin_routes.router.routes]
     if console:
         app.mount("/console", create_console(memory, throttle=throttle))
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["health"])
     async def healthz() -> Response:
         """The process answers."""
         return json_response({"ok": True})
 
+    @app.head("/readyz", include_in_schema=False)
     @app.get("/readyz", tags=["health"], responses={503: PROBLEMS[503]})
     def readyz() -> Response:
         """The ledger answers too."""

@@ -1,6 +1,5 @@
 """Who is calling: the credential says it, and the headers choose within what that grants."""
 
-from collections.abc import Sequence
 from contextvars import Context
 from dataclasses import dataclass
 from typing import Unpack
@@ -63,15 +62,16 @@ class SignIn:
     throttle: SignInThrottle
 
     def caller(self, request: Request) -> Caller:
-        secret = _bearer(request.headers.getlist("authorization"))
+        if (secret := bearer_in(request)) is None:
+            raise IdentityError("Send one header Authorization: Bearer KEY, with an API key or a token.")
         # An API key has no dots.
-        check = self.oidc.authenticate if self.oidc and "." in secret else self.memory.authenticate
+        check = self.oidc._authenticate if self.oidc and "." in secret else self.memory.authenticate
         grant = self.throttle.attempt(request.client.host if request.client else "", secret, check)
         return Caller(self.memory, grant, request.headers)
 
 
-def _bearer(values: Sequence[str]) -> str:
-    match [word for value in values for word in value.split()]:
+def bearer_in(request: Request) -> str | None:
+    match " ".join(request.headers.getlist("authorization")).split():
         case [scheme, secret] if scheme.lower() == "bearer":
             return secret
-    raise IdentityError("Send one header Authorization: Bearer KEY, with an API key or a token.")
+    return None

@@ -27,7 +27,7 @@ class ConversationMiddleware:
             worker thread.
     """
 
-    def __init__(self, app: ASGIApp, conversation: Finder) -> None:
+    def __init__(self, app: ASGIApp, *, conversation: Finder) -> None:
         self._app, self._find = app, conversation
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -20,18 +20,33 @@ _REST_SECONDS = 10
 class _Keys(jwt.PyJWKClient):
     """After a failed fetch it rests, or requests that queue for a dead issuer would take every thread."""
 
-    _rests_until = float("-inf")
+    def __init__(self, url: str, algorithms: Sequence[str]) -> None:
+        super().__init__(url, timeout=_FETCH_SECONDS)
+        self._rsa_algorithm = next((name for name in algorithms if name.startswith(("RS", "PS"))), "RS256")
+        self._rests_until = float("-inf")
 
     def fetch_data(self) -> Any:
         if time.monotonic() < self._rests_until:
             raise GovernedMemoryError("The issuer's keys could not be fetched a moment ago.")
         try:
-            return super().fetch_data()
+            document = super().fetch_data()
         except (jwt.PyJWTError, OSError, ValueError) as error:
             self._rests_until = time.monotonic() + _REST_SECONDS
             raise GovernedMemoryError(
                 f"The issuer's keys cannot be fetched from its JWKS URL: {error}"
             ) from error
+        return {"keys": [self._completed(key) for key in document["keys"] if isinstance(key, dict)]}
+
+    @staticmethod
+    def match_kid(signing_keys: list[jwt.PyJWK], kid: str | None) -> jwt.PyJWK | None:
+        """OpenID Connect asks a token for a `kid` only if the issuer has several keys."""
+        if kid is None:
+            return signing_keys[0] if len(signing_keys) == 1 else None
+        return jwt.PyJWKClient.match_kid(signing_keys, kid)
+
+    def _completed(self, key: dict[str, Any]) -> dict[str, Any]:
+        """Both are optional. PyJWT drops a key with no `kid`, and takes RSA with no `alg` for RS256."""
+        return {"kid": "unnamed", "alg": self._rsa_algorithm if key.get("kty") == "RSA" else None} | key
 
 
 class OIDC:
@@ -40,7 +55,8 @@ class OIDC:
     Args:
         jwks_url: The issuer's public keys. It is the only address that is ever fetched.
         claims: Which claims give the user, the tenant and the roles.
-        algorithms: A token's own header never adds to these.
+        algorithms: A token's own header never adds to these. An RSA key that states none has the first
+            that suits it.
     """
 
     def __init__(
@@ -61,9 +77,9 @@ class OIDC:
             raise InvalidInput("The JWKS URL must be https://, or whoever is on the way could forge tokens.")
         self._issuer, self._audience, self._claims = issuer, audience, claims
         self._algorithms = list(algorithms)
-        self._keys = _Keys(jwks_url, timeout=_FETCH_SECONDS)
+        self._keys = _Keys(jwks_url, self._algorithms)
 
-    def authenticate(self, token: str) -> Grant:
+    def _authenticate(self, token: str) -> Grant:
         """Raises `IdentityError` for a token that does not verify. It may wait for the issuer's keys."""
         try:
             claims = jwt.decode(

@@ -36,6 +36,8 @@ def from_json(model: type[Model], content: bytes) -> Model:
 
 
 def from_query(model: type[Model], query: QueryParams) -> Model:
+    if len(query) < len(query.multi_items()):
+        raise InvalidInput("The URL has a parameter twice. Send each once.")
     try:
         return model.model_validate(dict(query))
     except ValidationError as error:

@@ -13,7 +13,7 @@ from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from fastapi_governed_memory.callers import Caller, SignIn
+from fastapi_governed_memory.callers import Caller, SignIn, bearer_in
 from fastapi_governed_memory.parsing import from_json, from_query, read_body
 from fastapi_governed_memory.responses import error_response, json_response
 from fastapi_governed_memory.wire import CONVERSATION, PURPOSE, USER, Body, Problem
@@ -64,7 +64,7 @@ class _GovernedRoute(APIRoute):
                 wanted = {name: value for name, value in arguments.items() if name in models}
                 return json_response(self.endpoint(**wanted))
             except GovernedMemoryError as error:
-                return error_response(error)
+                return error_response(error, has_token=bearer_in(request) is not None)
 
         async def handle(request: Request) -> Response:
             try:

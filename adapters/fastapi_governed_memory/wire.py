@@ -1,10 +1,13 @@
-"""What travels over HTTP, for the server and the client alike. The library checks the values."""
+"""What travels over HTTP, for the server and the client alike. The library checks the values.
+
+The fields are listed by hand, so that a new option of the library reaches no remote caller unconsidered.
+"""
 
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Any, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 
 from governed_memory import Decision, Record, Results, Rule
 from governed_memory.types import ReviewStatus
@@ -15,6 +18,13 @@ Names = str | Strings
 
 USER, PURPOSE, CONVERSATION = "X-Memory-User", "X-Memory-Purpose", "X-Memory-Conversation"
 MOST_EVENTS = 1_000
+
+_DURATION = TypeAdapter(timedelta)
+
+
+def _time_or_duration(given: str) -> str | timedelta:
+    """Pydantic alone would take the time of day "12:30" for twelve and a half hours."""
+    return _DURATION.validate_python(given) if given.startswith("P") else given
 
 
 class Body(BaseModel):
@@ -40,13 +50,14 @@ class Write(Body):
     sensitivity: Names | None = None
     parents: Names | None = None
     independent: bool | None = None
+    reinforce: bool | None = None
     hold: bool | None = None
     metadata: dict[str, Any] | None = None
     kind: str | None = None
     confidence: float | None = None
     at: str | None = Field(None, description="An ISO 8601 time.")
-    expires: timedelta | str | None = Field(
-        None, union_mode="left_to_right", description="An ISO 8601 time, or a duration such as P30D."
+    expires: Annotated[str, AfterValidator(_time_or_duration)] | None = Field(
+        None, description="An ISO 8601 time, or a duration such as P30D."
     )
     ttl: timedelta | None = None
     index: bool | str | None = None

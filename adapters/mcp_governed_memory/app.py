@@ -1,5 +1,6 @@
 """Streamable HTTP, behind API keys."""
 
+import logging
 from collections.abc import Mapping, Sequence
 
 import anyio
@@ -10,14 +11,24 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from governed_memory import Denied, GovernedMemory, IdentityError, SignInThrottle, Throttled
+from governed_memory import (
+    Denied,
+    GovernedMemory,
+    GovernedMemoryError,
+    IdentityError,
+    SignInThrottle,
+    Throttled,
+)
+from governed_memory.adapting import checked_memory
 from mcp_governed_memory.seat import Seat
 from mcp_governed_memory.server import Context, server_for
+
+logger = logging.getLogger("governed_memory")
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _MAX_BODY_BYTES = 4 * 2**20
 _SEAT = "governed_memory.seat"
-_CHALLENGE = {"WWW-Authenticate": "Bearer"}
+_CHALLENGE = 'Bearer realm="governed-memory"'
 
 
 def create_app(
@@ -29,6 +40,7 @@ def create_app(
         allowed_hosts: The names, besides loopback's, that clients reach it by.
         throttle: Limits failed sign-ins. Pass another server's to share its counts.
     """
+    checked_memory(memory)
     names = [*_LOOPBACK, *([allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts)]
     hosts = [name + port for name in names for port in ("", ":*")]
     origins = [f"{scheme}://{host}" for host in hosts for scheme in ("http", "https")]
@@ -74,24 +86,29 @@ class _SignIn:
         await self._app(scope, receive, send)
 
     def _seat(self, request: Request) -> Seat | Response:
-        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            return _refusal(401, "Send an API key, as the header Authorization: Bearer KEY.", _CHALLENGE)
+        words = " ".join(request.headers.getlist("authorization")).split()
+        if len(words) != 2 or words[0].lower() != "bearer":
+            advice = "Send an API key, as one header Authorization: Bearer KEY."
+            return _refusal(401, advice, {"WWW-Authenticate": _CHALLENGE})
         address = request.client.host if request.client else ""
         try:
-            grant = self._throttle.attempt(address, secret.strip(), self._memory.authenticate)
+            grant = self._throttle.attempt(address, words[1], self._memory.authenticate)
             principal = self._memory.admit(grant)
         except Throttled as error:
             return _refusal(429, str(error), {"Retry-After": str(error.retry_after)})
         except IdentityError as error:
-            return _refusal(401, str(error), _CHALLENGE)
+            return _refusal(401, str(error), {"WWW-Authenticate": f'{_CHALLENGE}, error="invalid_token"'})
         except Denied as denied:
             refused = f"Denied by the rule {denied.decision.rule}. {denied.decision.reason}"
             return _refusal(403, f"{refused} MCP needs a key with one user and at most one purpose.")
+        except GovernedMemoryError as error:
+            # Its message may name the server's files or its database.
+            logger.error("A sign-in failed with %s: %s", type(error).__name__, error)
+            return _refusal(503, "The memory cannot answer. The server's log says why.")
         # Protocol 2026-07-28 has no sessions, and an older client gets a new one by reconnecting.
         return Seat(self._memory, principal, f"mcp:{grant.id}", grant.default_source, is_remote=True)
 
 
 def _refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    error = {"code": types.INVALID_REQUEST, "message": message}
+    error = {"code": types.INTERNAL_ERROR if status == 503 else types.INVALID_REQUEST, "message": message}
     return JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, status, headers)

@@ -25,6 +25,7 @@ from governed_memory import (
     Principal,
     Verdict,
 )
+from governed_memory.adapting import checked_memory
 from mcp_governed_memory.seat import Seat
 from mcp_governed_memory.tools import TOOLS, Tool
 
@@ -54,6 +55,7 @@ def create_server(
         source: What the model's writes count as, and what `check_action` assumes that it has seen.
         conversation: The id of a conversation to carry on. The default is a new one.
     """
+    checked_memory(memory)
     if not isinstance(principal, Principal):
         raise IdentityError('An MCP server needs a Principal, such as Principal("jane").')
     if not isinstance(source, str) or not source.strip():
@@ -73,7 +75,10 @@ def run_stdio(server: Server[Any]) -> None:
             with redirect_stdout(sys.stderr):
                 await server.run(incoming, outgoing, server.create_initialization_options())
 
-    anyio.run(serve)
+    try:
+        anyio.run(serve)
+    except* ConnectionError:
+        logger.info("The MCP client left without closing its connection.")
 
 
 def server_for(seat_of: Callable[[Context], Seat]) -> Server[Any]:

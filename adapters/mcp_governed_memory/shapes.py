@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from governed_memory import Decision, Record
 
@@ -23,6 +23,12 @@ class Remember(Arguments):
 class Recall(Arguments):
     query: str = Field(description="A question, or a few words.")
     k: int = Field(5, ge=1, le=50, description="How many memories to return.")
+
+    @field_validator("k", mode="before")
+    @classmethod
+    def _whole(cls, k: object) -> object:
+        """In JSON Schema 5.0 is an integer, and some models' APIs have no other kind of number."""
+        return int(k) if isinstance(k, float) and k.is_integer() else k
 
 
 class Address(Arguments):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from governed_memory.cli.failures import CommandError
+from governed_memory.cli.options import all_given
 from governed_memory.cli.terminal import warn
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def serve_until_stopped(app: ASGIApp, listener: socket.socket, *, proxy_headers:
         click.echo("Stopped.", err=True)
 
 
-def refuse_a_caller(**options: object) -> None:
-    """Ignored, they would seem to limit who is served."""
-    if named := [f"--{name}" for name, value in options.items() if value]:
-        raise click.UsageError(f"Over HTTP the credential decides that. Leave out {', '.join(named)}.")
+def warn_if_given(*options: str, because: str) -> None:
+    """Ignored in silence, they would seem to limit who is served."""
+    for option in filter(all_given, options):
+        warn(f"{option} has no effect: {because}.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ipaddress
 import socket
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +10,20 @@ import click
 import governed_memory as gm
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
+from governed_memory.cli.listening import listening, serve_until_stopped, url_of, warn_if_given
 from governed_memory.cli.opening import open_memory
-from governed_memory.cli.options import Settings, with_settings
-from governed_memory.cli.terminal import Screen, warn
+from governed_memory.cli.options import Settings, using
+from governed_memory.cli.terminal import Screen
 from governed_memory.extras import needs_extra
 
 if TYPE_CHECKING:
     from fastapi_governed_memory import OIDC
+
+_FOR_TOKENS = {
+    "--tenant": 'The tenant of all tokens. Default: $GOVERNED_MEMORY_TENANT, else "default".',
+    "--agent": "The agent of all tokens.",
+    "--purpose": "The purpose of all tokens.",
+}
 
 
 @click.command()
@@ -32,7 +38,7 @@ if TYPE_CHECKING:
 @click.option("--oidc-tenant-claim", "tenant_claim", metavar="CLAIM", help="Default: all are in --tenant.")
 @click.option("--oidc-roles-claim", "roles_claim", metavar="CLAIM", help="Default: none has a role.")
 @click.option("--oidc-teams-claim", "teams_claim", metavar="CLAIM", help="Default: none is in a team.")
-@with_settings
+@using("--memory", "--policy", "--embedder", "--chroma", *_FOR_TOKENS, helps=_FOR_TOKENS)
 def serve(
     settings: Settings,
     /,
@@ -44,32 +50,30 @@ def serve(
 ) -> None:
     """Serve the REST API and the review console, to holders of API keys."""
     try:
-        import uvicorn
+        import uvicorn  # noqa: F401
 
         from fastapi_governed_memory import create_app
     except ImportError as error:
         raise CommandError(needs_extra("`serve`", "fastapi")) from error
     issuer = _oidc(settings, {name: value for name, value in oidc.items() if value is not None})
     limit: dict[str, Any] = {"max_body_bytes": max_body_bytes} if max_body_bytes else {}
-    with _listening(host, port) as listener, open_memory(settings, create=True, announce=True) as memory:
+    with listening(host, port) as listener, open_memory(settings, create=True, announce=True) as memory:
         app = create_app(memory, oidc=issuer, console=not no_console, **limit)
         _announce(settings, listener, has_console=not no_console)
-        # No access log: a URL holds whatever its sender typed. The audit chain is the record of calls.
-        config = uvicorn.Config(app, access_log=False, log_level="warning", server_header=False, ws="none")
-        try:
-            uvicorn.Server(config).run([listener])
-        except KeyboardInterrupt:
-            click.echo("Stopped.", err=True)
+        serve_until_stopped(app, listener, proxy_headers=True)
 
 
 def _oidc(settings: Settings, given: dict[str, Any]) -> OIDC | None:
     from fastapi_governed_memory import OIDC
 
     if not given:
+        warn_if_given(*_FOR_TOKENS, because="it is for OIDC tokens, and every API key is served")
         return None
     issuer = {name: given.pop(name, "") for name in ("issuer", "audience", "jwks_url")}
     if not all(issuer.values()):
         raise click.UsageError("OIDC needs all of --oidc-issuer, --oidc-audience and --oidc-jwks.")
+    if "tenant_claim" in given:
+        warn_if_given("--tenant", because="each token names its own, and all are served")
     claims = gm.ClaimMapping(
         tenant=None if "tenant_claim" in given else settings.tenant,
         agent=settings.agent,
@@ -79,27 +83,8 @@ def _oidc(settings: Settings, given: dict[str, Any]) -> OIDC | None:
     return OIDC(**issuer, claims=claims)
 
 
-def _listening(host: str, port: int) -> socket.socket:
-    if not host.strip():
-        raise click.UsageError("--host is blank. For every interface, pass 0.0.0.0.")
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except OSError as error:
-        raise CommandError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Try --host or --port."
-        ) from error
-    # Connections inherit it. asyncio would not set it on this socket's, and each answer would wait 40 ms.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
 def _announce(settings: Settings, listener: socket.socket, *, has_console: bool) -> None:
-    address, port = listener.getsockname()[:2]
-    if not ipaddress.ip_address(address).is_loopback:
-        warn(f"{address} is not loopback, and keys and text travel unencrypted. Put a TLS proxy in front.")
-    url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+    url = url_of(listener)
     places = {
         "url": url,
         "openapi": f"{url}/openapi.json",

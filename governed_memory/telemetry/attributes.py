@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from governed_memory.kernel.decisions import Decision, Verdict
+from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.results import Hit, Record
 
 Event = Mapping[str, Any]
@@ -87,17 +87,30 @@ def of_outcome(operation: str, events: Sequence[Event]) -> Attributes:
     telling = min(
         events,
         key=lambda event: (
+            # Another caller's review that lapses on the way says nothing of this call.
+            event["operation"] == "lapse",
             event["verdict"] == Verdict.ALLOW,
             "would" not in event,
             event["operation"] != operation,
         ),
     )
-    records = [id for event in events for id in event.get("records", ())]
-    return {
-        **_of_event(telling),
-        "gen_ai.memory.record.count": len(records),
-        **({"gen_ai.memory.record.id": records[0]} if len(records) == 1 else {}),
-    }
+    attributes, records = _of_event(telling), _records_of(operation, events)
+    if records or is_retrieval(operation):
+        attributes["gen_ai.memory.record.count"] = len(records)
+    if len(records) == 1 and records[0]:
+        attributes["gen_ai.memory.record.id"] = records[0]
+    return attributes
+
+
+def _records_of(operation: str, events: Sequence[Event]) -> list[str | None]:
+    """The conventions count what a read returned, and what a change attempted. None is one that is absent."""
+    # A rollback's first event is its read of the old version.
+    own = events[-1:] if operation == "rollback" else events
+    return [
+        id
+        for event in own
+        for id in event.get("records", [None] if event["rule"] == Rule.RECORD_ABSENT else [])
+    ]
 
 
 def documents_in(result: Sequence[object]) -> list[tuple[Record, float | None]]:

@@ -36,8 +36,9 @@ def of_documents(documents: Sequence[tuple[Record, float | None]], *, retrieved:
 
 
 def of_exception(error: Exception) -> Attributes:
+    kind = type(error)
     return {
-        "exception.type": type(error).__name__,
+        "exception.type": f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins."),
         "exception.message": _cut(str(error)),
         "exception.stacktrace": "".join(traceback.format_exception(error))[-_MOST_TRACEBACK:],
     }

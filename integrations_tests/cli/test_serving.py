@@ -37,8 +37,6 @@ def test_a_key_is_shown_once_listed_and_revoked(run, run_json):
 def test_mistakes_create_nothing(run, tmp_path):
     assert "--any-user" in run("keys create", exit_code=2).stderr
     assert "--oidc-jwks" in run("serve --oidc-issuer https://login.test", exit_code=2).stderr
-    for option in ("--user", "--role", "--team", "--agent", "--purpose"):
-        assert f"Leave out {option}" in run(f"serve --port 0 {option} a", exit_code=2).stderr
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "in use" in run(f"serve --port {taken.getsockname()[1]}", exit_code=1).stderr
     assert not (tmp_path / "memory").exists()
@@ -104,7 +102,19 @@ def test_named_claims_give_the_user_the_tenant_the_roles_and_the_teams(answers):
     )
     assert [each.status_code for each in answered] == [200, 200, 200, 401]
     assert stored_for(Principal("bob", tenant="globex", teams=["cx"])) == ["user", "team:cx"]
-    assert "--tenant is not used" in warnings
+    assert "--tenant has no effect" in warnings
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [("serve --no-console", "--tenant --agent --purpose --user --team --role"), ("mcp", "--tenant")],
+)
+def test_an_option_that_seems_to_limit_who_is_served_earns_a_warning(run, monkeypatch, command, options):
+    monkeypatch.setattr(uvicorn.Server, "run", lambda *_: None)
+    line = f"{command} --memory :memory: --port 0"
+    assert "no effect" not in run(line).stderr
+    warnings = run(f"{line} {options.replace(' ', ' a ')} a").stderr
+    assert set(re.findall(r"(--\w+) has no effect", warnings)) == set(options.split())
 
 
 @pytest.mark.parametrize(("address", "warns"), [("127.0.0.1", False), ("::1", False), ("0.0.0.0", True)])

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from governed_memory import InvalidInput
 from integrations_tests.support import JANE, hashed_words
 
 MARK = "zqmark"
@@ -61,6 +62,14 @@ def test_the_switch_adds_the_query_the_records_and_the_exception(memory, spans, 
     use_everything(memory)
     marks = {rest.split('"')[0].split("\\")[0] for rest in exported(spans).split(f"{MARK}-")[1:]}
     assert marks == {"text", "query", "exception"}
+
+
+def test_an_exception_is_named_as_the_sdk_names_it(chat, spans, capture_content):
+    capture_content()
+    with pytest.raises(InvalidInput):
+        chat.write(" ")
+    (event,) = last(spans, "upsert_memory").events
+    assert event.attributes["exception.type"] == "governed_memory.errors.InvalidInput"
 
 
 def test_a_search_shows_only_what_it_returned(memory, chat, spans, capture_content):

@@ -9,7 +9,7 @@ from fastapi_governed_memory.client.admin import RemoteAdmin
 from fastapi_governed_memory.client.channel import Channel
 from fastapi_governed_memory.client.conversation import RemoteConversation
 from fastapi_governed_memory.wire import CONVERSATION, PURPOSE, USER
-from governed_memory import IdentityError
+from governed_memory import IdentityError, InvalidInput
 
 __all__ = ["Client", "RemoteAdmin", "RemoteConversation"]
 
@@ -26,8 +26,10 @@ class Client:
     """
 
     def __init__(self, url: str, key: str, *, http: httpx.Client | None = None) -> None:
-        # As pasted, or read from a file. An error about a bad header would quote the secret.
-        key = key.strip().removeprefix("\ufeff") if isinstance(key, str) else ""
+        url, key = _as_pasted(url), _as_pasted(key)
+        if not _is_http(url):
+            raise InvalidInput("url must be the server's address, such as http://127.0.0.1:8000.")
+        # httpx's error about a bad header would quote the secret.
         if not (key and key.isascii() and key.isprintable()):
             raise IdentityError("key must be an API key's secret or a token, on one line.")
         self._http, self._owns_http = http or httpx.Client(timeout=_TIMEOUT_SECONDS), http is None
@@ -52,3 +54,14 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _as_pasted(text: object) -> str:
+    return text.removeprefix("\ufeff").strip() if isinstance(text, str) else ""
+
+
+def _is_http(url: str) -> bool:
+    try:
+        return httpx.URL(url).scheme in ("http", "https")
+    except httpx.InvalidURL:
+        return False

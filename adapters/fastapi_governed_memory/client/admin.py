@@ -1,25 +1,13 @@
 """`Admin`, over HTTP."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict, Unpack
+from collections.abc import Mapping
+from typing import Any
 
-from fastapi_governed_memory.client.channel import Channel, escaped
+from fastapi_governed_memory.client.channel import Channel, escaped, like
 from fastapi_governed_memory.wire import MOST_EVENTS
-from governed_memory import Policy, Record, Review, load_policy
+from governed_memory import Admin, Policy, Record, Review, load_policy
 from governed_memory.types import ErasurePlan, Event, Explanation, Lineage, Receipt, Verification
-
-
-class _Selector(TypedDict, total=False):
-    subject: str | None
-    ids: Iterable[str] | None
-    key: str | None
-    source: str | None
-    ref: str | None
-    metadata: Mapping[str, Any] | None
-    query: str | None
-    min_score: float
-    include_lineage: bool
 
 
 class RemoteAdmin:
@@ -53,7 +41,8 @@ class RemoteAdmin:
     def endorse(self, record_id: str) -> Record:
         return self._channel.post(Record, f"/records/{escaped(record_id)}/endorse")
 
-    def plan_erasure(self, **selector: Unpack[_Selector]) -> ErasurePlan:
+    @like(Admin.plan_erasure)
+    def plan_erasure(self, **selector: object) -> ErasurePlan:
         return self._channel.post(ErasurePlan, "/erasures/plan", **selector)
 
     def erase(self, plan_id: str, *, idempotency_key: str) -> Receipt:

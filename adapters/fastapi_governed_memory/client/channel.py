@@ -1,11 +1,12 @@
 """One call over HTTP, and its result or error as the library's."""
 
+import inspect
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
-from functools import cache
-from typing import Any, Self, TypeVar
+from functools import cache, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -16,6 +17,7 @@ import governed_memory
 from fastapi_governed_memory.wire import Problem
 from governed_memory import Denied, GovernedMemoryError, InvalidInput, StorageError, Throttled
 
+P = ParamSpec("P")
 Result = TypeVar("Result")
 
 
@@ -52,6 +54,23 @@ class Channel:
         raise _error(_decoded(Problem, response), response)
 
 
+def like(
+    method: Callable[Concatenate[Any, P], Result],
+) -> Callable[[Callable[..., Result]], Callable[Concatenate[Any, P], Result]]:
+    """Gives a remote method the library's signature. Its body gets by name what was given, but for None."""
+    signature = inspect.signature(method)
+
+    def decorate(send: Callable[..., Result]) -> Callable[Concatenate[Any, P], Result]:
+        @wraps(method, assigned=("__name__", "__doc__"))
+        def remote(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Result:
+            _, *given = signature.bind(self, *args, **kwargs).arguments.items()
+            return send(self, **{name: value for name, value in given if value is not None})
+
+        return remote
+
+    return decorate
+
+
 def escaped(name: object, argument: str = "An id") -> str:
     """For a header or a segment of a path."""
     if not isinstance(name, str) or not name.strip():
@@ -60,7 +79,12 @@ def escaped(name: object, argument: str = "An id") -> str:
 
 
 def _encoded(body: Mapping[str, object]) -> bytes:
-    return json.dumps(body, default=_plain).encode()
+    try:
+        return json.dumps(body, default=_plain).encode()
+    except InvalidInput:
+        raise
+    except (TypeError, ValueError, RecursionError):
+        raise InvalidInput("A value is not JSON: it has a key that is not a string, or no end.") from None
 
 
 def _plain(value: object) -> object:

@@ -1,40 +1,14 @@
 """`Conversation`, over HTTP."""
 
 import builtins
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import date
-from typing import Any, TypedDict, Unpack
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Unpack
 
-from fastapi_governed_memory.client.channel import Channel
+from fastapi_governed_memory.client.channel import Channel, like
 from fastapi_governed_memory.wire import Found, Page
-from governed_memory import Decision, Denied, Hit, InvalidInput, Record, Results
+from governed_memory import Conversation, Decision, Denied, Hit, InvalidInput, Record, Results
 from governed_memory.adapting import async_twin
 from governed_memory.types import RatedLabel, WriteOptions
-
-Names = str | Sequence[str]
-
-
-class _ReadOptions(TypedDict, total=False):
-    filter: Mapping[str, Any] | None
-    namespace: Names | None
-    audience: Names | None
-    offset: int
-    include_untrusted: bool
-    renew: bool
-
-
-class _SearchOptions(_ReadOptions, total=False):
-    min_score: float | None
-    diversity: float
-    fetch_k: int
-    as_of: date | str | None
-    include_history: bool
-
-
-class _Key(TypedDict, total=False):
-    key: str | None
-    namespace: Names | None
-    audience: str | None
 
 
 class RemoteConversation:
@@ -62,51 +36,29 @@ class RemoteConversation:
         batch = [shared | {name: value for name, value in own.items() if value is not None} for own in owns]
         return self._channel.post(builtins.list[Record], "/records/batch", items=batch)
 
-    def search(self, query: str, k: int = 5, **options: Unpack[_SearchOptions]) -> Results[Hit]:
-        return self._channel.post(Page[Hit], "/records/search", query=query, k=k, **options).as_results()
+    @like(Conversation.search)
+    def search(self, **given: object) -> Results[Hit]:
+        return self._channel.post(Page[Hit], "/records/search", **given).as_results()
 
-    def get(
-        self,
-        id: str | None = None,
-        *,
-        include_untrusted: bool = False,
-        renew: bool = False,
-        **key: Unpack[_Key],
-    ) -> Record | None:
-        return self._channel.post(
-            Found, "/records/get", id=id, include_untrusted=include_untrusted, renew=renew, **key
-        ).record
+    @like(Conversation.get)
+    def get(self, **given: object) -> Record | None:
+        return self._channel.post(Found, "/records/get", **given).record
 
-    def list(
-        self, *, limit: int | None = None, newest_first: bool = False, **options: Unpack[_ReadOptions]
-    ) -> Results[Record]:
-        return self._channel.post(
-            Page[Record], "/records/list", limit=limit, newest_first=newest_first, **options
-        ).as_results()
+    @like(Conversation.list)
+    def list(self, **given: object) -> Results[Record]:
+        return self._channel.post(Page[Record], "/records/list", **given).as_results()
 
-    def history(
-        self, id: str | None = None, *, include_untrusted: bool = False, **key: Unpack[_Key]
-    ) -> Results[Record]:
-        return self._channel.post(
-            Page[Record], "/records/history", id=id, include_untrusted=include_untrusted, **key
-        ).as_results()
+    @like(Conversation.history)
+    def history(self, **given: object) -> Results[Record]:
+        return self._channel.post(Page[Record], "/records/history", **given).as_results()
 
-    def delete(
-        self, id: str | None = None, *, source: str | None = None, hold: bool = False, **key: Unpack[_Key]
-    ) -> Decision:
-        return self._channel.post(Decision, "/records/delete", id=id, source=source, hold=hold, **key)
+    @like(Conversation.delete)
+    def delete(self, **given: object) -> Decision:
+        return self._channel.post(Decision, "/records/delete", **given)
 
-    def observe(
-        self,
-        source: str | None = None,
-        *,
-        ref: str | None = None,
-        tool: str | None = None,
-        text: str | None = None,
-    ) -> RatedLabel:
-        return self._channel.post(
-            RatedLabel, "/conversation/observe", source=source, ref=ref, tool=tool, text=text
-        )
+    @like(Conversation.observe)
+    def observe(self, **given: object) -> RatedLabel:
+        return self._channel.post(RatedLabel, "/conversation/observe", **given)
 
     def authorize(self, action: str, arguments: Mapping[str, Any] | None = None) -> Decision:
         try:

@@ -19,6 +19,7 @@ from fastapi_governed_memory.console.pages import audit, erasure, policy, record
 from fastapi_governed_memory.console.rendering import render
 from fastapi_governed_memory.console.sessions import Sessions, sign_out
 from fastapi_governed_memory.console.visits import Visit
+from fastapi_governed_memory.responses import headers_of
 from governed_memory import (
     Conflict,
     Denied,
@@ -29,6 +30,7 @@ from governed_memory import (
     SignInThrottle,
     TamperedError,
 )
+from governed_memory.adapting import checked_memory
 
 logger = logging.getLogger("governed_memory")
 
@@ -64,7 +66,7 @@ def create_console(memory: GovernedMemory, *, throttle: SignInThrottle | None = 
     Args:
         throttle: Counts failed sign-ins. Pass the one that the rest of the server uses, to share its limit.
     """
-    sessions = Sessions(memory, throttle or SignInThrottle())
+    sessions = Sessions(checked_memory(memory), throttle or SignInThrottle())
     pages: list[tuple[str, str, _Page]] = [
         ("GET", "/", _home),
         ("POST", "/sign-out", sign_out),
@@ -151,7 +153,7 @@ def _http_problem(request: Request, error: Exception) -> Response:
     heading = HTTPStatus(error.status_code).phrase.capitalize()
     detail = "The console has no such page." if error.status_code in (404, 405) else error.detail
     response = render(request, "problem", error.status_code, heading=heading, error=detail)
-    response.headers.update(error.headers or {})
+    response.headers.update(headers_of(error, request))
     return response
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from fastapi_governed_memory.console import graph
 from governed_memory import Principal, StorageError, verify_statement
-from integrations_tests.support import DANA, JANE
+from integrations_tests.support import DANA, JANE, texts
 
 HOSTILE = "\"'></title></svg></textarea><x-evil onx=1>{{7*7}}\u202e\x1b\u200b\U000e0041"
 
@@ -148,6 +148,24 @@ def test_an_erasure_is_confirmed_harmless_to_repeat_and_signed(dana, chat, admin
     assert not memory.conversation(JANE).list()
 
 
+@pytest.mark.parametrize("selector", [{"key": "order"}, {"metadata": '\ufeff {"order": 4821}\r\n'}])
+def test_an_erasure_by_key_or_metadata_takes_only_what_matches(dana, chat, memory, selector):
+    chat.write("Other order", metadata={"order": 1})
+    doomed, reader = (
+        chat.write("This order", key="order", metadata={"order": 4821}),
+        memory.conversation(JANE),
+    )
+    reader.get(doomed.id)
+    reader.write("Derived")
+    assert {*selector} <= {given.get("name") for _, given in Elements(dana.get("/erasure").text).found}
+    plan = dana.post("/erasure", **selector)
+    assert "This order" in plan.text and "Other order" not in plan.text
+    again = {given["name"]: given["value"] for _, given in Elements(plan.text).found if "value" in given}
+    assert selector.items() <= again.items()
+    dana.post(plan_in(plan), sure="yes")
+    assert texts(memory.conversation(JANE).list()) == ["Other order", "Derived"]
+
+
 def test_a_stale_plan_or_a_reviewers_sensitive_one_erases_nothing(dana, sign_in, chat, admin):
     chat.write("Likes tea", source="user")
     stale = plan_in(dana.post("/erasure", subject="jane"))
@@ -192,6 +210,11 @@ def test_bad_forms_name_their_cause_and_change_nothing(dana, admin, chat):
         (dana.post(f"/records/{record.id}/quarantine", alone="no"), 400, "alone must be"),
         (dana.post("/erasure"), 400, "subject"),
         (dana.post("/erasure", subject="*"), 400, "wildcard"),
+        *(
+            (dana.post("/erasure", subject="jane", metadata=typed), 400, "metadata must be a JSON object")
+            for typed in ("order=1", "null", "[" * 5000)
+        ),
+        (dana.post("/erasure", subject="jane", metadata="{}"), 400, "metadata"),
         (dana.post("/policy"), 400, "no policy"),
         (dana.post("/policy", toml="= ="), 400, "not valid TOML"),
         (dana.post("/policy", toml="a = " + "[" * 5000), 400, "TOML"),

@@ -1,5 +1,6 @@
 """The client gives what the library gives."""
 
+import inspect
 import re
 from datetime import timedelta
 from functools import partial
@@ -8,9 +9,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from fastapi_governed_memory import Client
+from fastapi_governed_memory import Client, RemoteAdmin, RemoteConversation, wire
 from governed_memory import (
+    Admin,
     Conflict,
+    Conversation,
     Denied,
     GovernedMemory,
     IdentityError,
@@ -22,6 +25,7 @@ from governed_memory import (
     Throttled,
     verify_statement,
 )
+from governed_memory.types import WriteOptions
 from integrations_tests.support import JANE, hashed_words, texts
 
 
@@ -53,6 +57,60 @@ def test_reads_and_writes_give_the_librarys_results(remote, memory, chat, clock)
 
     batch = remote.write_many(["A", {"text": "B", "source": "email"}], source="user", subjects=iter(["bob"]))
     assert [(record.source, record.subjects) for record in batch] == [("user", ("bob",)), ("email", ("bob",))]
+
+
+def test_a_keyed_write_may_reinforce(remote):
+    first = remote.write("Tea", key="drink")
+    assert remote.write("Tea", key="drink", reinforce=True).id == first.id
+
+
+@pytest.mark.parametrize(
+    ("body", "method", "local_only"),
+    [
+        (wire.Write, Conversation.write, {"vector", "identifiers", "created_at", "updated_at"}),
+        (wire.Search, Conversation.search, {"vector"}),
+        (wire.Get, Conversation.get, set()),
+        (wire.Listing, Conversation.list, set()),
+        (wire.History, Conversation.history, set()),
+        (wire.Delete, Conversation.delete, set()),
+        (wire.Observe, Conversation.observe, set()),
+        (wire.Authorize, Conversation.authorize, set()),
+        (wire.Queue, Admin.reviews, set()),
+        (wire.Quarantine, Admin.quarantine, {"record_id"}),
+        (wire.PlanErasure, Admin.plan_erasure, set()),
+        (wire.Erase, Admin.erase, set()),
+        (wire.Export, Admin.export, set()),
+        (wire.Events, Admin.events, set()),
+        (wire.SetPolicy, Admin.set_policy, set()),
+    ],
+)
+def test_each_of_the_librarys_options_travels_or_is_kept_back_by_name(body, method, local_only):
+    options = set(inspect.signature(method).parameters) - {"self"}
+    if "options" in options:
+        options = options - {"options"} | WriteOptions.__optional_keys__
+    assert set(body.model_fields) == options - local_only
+
+
+@pytest.mark.parametrize(("remote", "local"), [(RemoteConversation, Conversation), (RemoteAdmin, Admin)])
+def test_the_clients_methods_take_what_the_librarys_take(remote, local):
+    def taken(method):
+        return [
+            (each.name, each.kind, each.default) for each in inspect.signature(method).parameters.values()
+        ]
+
+    # The library's `verify` also reads files.
+    names = {name for name, _ in inspect.getmembers(remote, inspect.isfunction)} - {"__init__", "verify"}
+    assert {name: taken(getattr(remote, name)) for name in names} == {
+        name: taken(getattr(local, name)) for name in names
+    }
+
+
+def test_a_url_may_be_pasted_and_a_bad_one_is_named(http, admin):
+    secret = admin.create_key(roles=["admin"]).secret
+    assert Client(f"\ufeff{http.base_url}/\r\n", secret, http=http).admin().policy() == Policy()
+    for url in ("memory.test:8000", "http://memory.test:port", "", None):
+        with pytest.raises(InvalidInput, match="http://"):
+            Client(url, secret, http=http)
 
 
 async def test_taint_carries_across_requests_to_a_review(client, remote, memory):
@@ -103,8 +161,13 @@ def test_errors_are_the_librarys(client, remote, http):
         remote.write("Coffee", key="drink", if_version=0)
     with pytest.raises(InvalidInput, match="empty"):
         remote.write(" ")
-    with pytest.raises(InvalidInput, match="not JSON"):
-        remote.write("Tea", metadata={"a": object()})
+    circular = {}
+    circular["a"] = circular
+    for metadata in ({"a": object()}, {(1, 2): "a"}, circular):
+        with pytest.raises(InvalidInput, match="not JSON"):
+            remote.write("Tea", metadata=metadata)
+    with pytest.raises(InvalidInput, match="vector"):
+        remote.search("tea", vector=[1.0])
     for id in ("rev_0", "..", "a/b?c"):
         with pytest.raises(NotFound):
             client.admin().review(id)

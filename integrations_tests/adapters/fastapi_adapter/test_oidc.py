@@ -1,39 +1,17 @@
 """Tokens of an issuer on loopback."""
 
 import json
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import jwt
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import ec
 from fastapi.testclient import TestClient
 
 from fastapi_governed_memory import OIDC, create_app
 from governed_memory import ClaimMapping, InvalidInput, Principal
+from integrations_tests.adapters.fastapi_adapter.issuer import ISSUER, JWKS, KEYS, running_issuer, token
 from integrations_tests.support import texts
 
-ISSUER = "https://login.test"
 CLAIMS = ClaimMapping(tenant_claim="org", roles_claim="realm.roles")
-KEYS = {"ES256": ec.generate_private_key(ec.SECP256R1()), "RS256": rsa.generate_private_key(65537, 2048)}
-JWKS = {
-    "keys": [
-        jwt.get_algorithm_by_name(name).to_jwk(key.public_key(), as_dict=True) | {"kid": name}
-        for name, key in KEYS.items()
-    ]
-}
-
-
-class Issuer(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.fetches += 1
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(self.server.document.encode())
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture
@@ -43,31 +21,22 @@ def location(tmp_path):
 
 @pytest.fixture
 def issuer():
-    with HTTPServer(("127.0.0.1", 0), Issuer) as server:
-        server.fetches, server.document = 0, json.dumps(JWKS)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    with running_issuer() as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
-def http(memory, issuer):
-    jwks_url = f"http://127.0.0.1:{issuer.server_port}/jwks"
-    oidc = OIDC(issuer=ISSUER, audience="memory", jwks_url=jwks_url, claims=CLAIMS)
-    return TestClient(create_app(memory, oidc=oidc, console=False))
+def accepting(memory, issuer):
+    def start(**options):
+        oidc = OIDC(issuer=ISSUER, audience="memory", jwks_url=issuer.url, claims=CLAIMS, **options)
+        return TestClient(create_app(memory, oidc=oidc, console=False))
+
+    return start
 
 
-def token(algorithm="ES256", key=None, kid=None, **changes):
-    claims = {
-        "iss": ISSUER,
-        "aud": "memory",
-        "exp": time.time() + 600,
-        "sub": "jane",
-        "org": "acme",
-    } | changes
-    claims = {name: value for name, value in claims.items() if value is not None}
-    signed = jwt.encode(claims, key or KEYS.get(algorithm), algorithm, {"kid": kid or algorithm})
-    return {"Authorization": f"Bearer {signed}"}
+@pytest.fixture
+def http(accepting):
+    return accepting()
 
 
 @pytest.mark.parametrize("algorithm", KEYS)
@@ -99,6 +68,7 @@ def test_a_token_stands_for_its_one_user_and_its_roles(http, memory, bearer, iss
         {"key": ec.generate_private_key(ec.SECP256R1())},
         {"kid": "unknown"},
         {"kid": "RS256"},
+        {"kid": ""},
         {"algorithm": "none", "kid": "ES256"},
         {"algorithm": "HS256", "kid": "RS256", "key": JWKS["keys"][1]["n"]},
         {"algorithm": "PS256", "kid": "RS256", "key": KEYS["RS256"]},
@@ -110,8 +80,28 @@ def test_a_faulty_token_is_refused(http, issuer, fault):
     assert issuer.fetches == 1
 
 
-def test_a_broken_issuer_is_asked_once_and_keys_still_work(http, issuer, bearer):
-    issuer.document = "<html>"
+@pytest.mark.parametrize("algorithm", ["PS256", "RS512"])
+@pytest.mark.parametrize(("stated", "status"), [({}, 200), ({"alg": "RS256"}, 401)])
+def test_an_rsa_key_has_the_chosen_algorithm_unless_it_states_one(
+    accepting, issuer, algorithm, stated, status
+):
+    issuer.document = json.dumps({"keys": [JWKS["keys"][1] | stated]})
+    http, signed = accepting(algorithms=["ES256", algorithm]), token(algorithm, KEYS["RS256"], "RS256")
+    assert [http.post("/v1/records/list", headers=signed).status_code for _ in "12"] == [status] * 2
+
+
+@pytest.mark.parametrize("left_out", ["nothing", "kid"])
+def test_an_issuer_with_one_key_need_not_name_it(http, issuer, left_out):
+    only = {name: value for name, value in JWKS["keys"][0].items() if name != left_out}
+    issuer.document = json.dumps({"keys": [only]})
+    assert [http.post("/v1/records/list", headers=token(kid="")).status_code for _ in "12"] == [200, 200]
+    for faulty in (token(kid="unknown"), token(kid="", key=ec.generate_private_key(ec.SECP256R1()))):
+        assert http.post("/v1/records/list", headers=faulty).status_code == 401
+
+
+@pytest.mark.parametrize("document", ["<html>", "{}", '{"keys": 1}', '{"keys": [1]}'])
+def test_a_broken_issuer_is_asked_once_and_keys_still_work(http, issuer, bearer, document):
+    issuer.document = document
     assert [http.post("/v1/records/list", headers=token()).status_code for _ in "12"] == [503, 503]
     assert http.post("/v1/records/list", headers=bearer(users=["jane"])).status_code == 200
     assert issuer.fetches == 1

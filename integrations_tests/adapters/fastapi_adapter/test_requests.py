@@ -8,6 +8,8 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
 from fastapi_governed_memory import ConversationMiddleware, create_app
+from fastapi_governed_memory.console import create_console
+from governed_memory import InvalidInput
 from integrations_tests.support import BOB, JANE, hashed_words, texts
 
 TEXT = "my diagnosis is private"
@@ -41,6 +43,8 @@ def jane(bearer):
         (f'{{"text": ["{TEXT}"]}}', 422, "text: Input should be a valid string"),
         (f'{{"text": "{TEXT}", "hold": "false"}}', 422, "hold: Input should be a valid boolean"),
         (f'{{"text": "x", "expires": "{TEXT}"}}', 422, "expires is not a valid time"),
+        (f'{{"text": "{TEXT}", "expires": "12:30"}}', 422, "expires is not a valid time"),
+        (f'{{"text": "x", "expires": "P {TEXT}"}}', 422, "expires"),
         (f'{{"text": "{TEXT}", "metadata": {{"a": NaN}}}}', 422, "NaN"),
         (f'{{"text": "{TEXT}", "source": ""}}', 422, "non-empty"),
     ],
@@ -136,10 +140,42 @@ def test_a_string_is_never_taken_for_a_file_on_the_server(http, bearer, tmp_path
     assert response.status_code == 422 and "should be an object" in response.text
 
 
+@pytest.mark.parametrize(
+    ("sent", "error"), [("", ""), ("Basic amFuZQ==", ""), ("bearer old", ', error="invalid_token"')]
+)
+def test_a_challenge_says_whether_a_token_was_refused(http, sent, error):
+    response = http.get("/v1/policy", headers={"Authorization": sent})
+    assert response.headers["WWW-Authenticate"] == f'Bearer realm="governed-memory"{error}'
+
+
+def test_a_wrong_method_is_told_all_the_right_ones(memory):
+    outer = FastAPI()
+    outer.mount("/memory", create_app(memory))
+    for path, methods in [
+        ("v1/policy", "GET, PUT"),
+        ("v1/erasures", "GET, POST"),
+        ("console/policy", "GET, HEAD, POST"),
+        ("healthz", "GET, HEAD"),
+    ]:
+        response = TestClient(outer).delete(f"/memory/{path}")
+        assert (response.status_code, response.headers["Allow"]) == (405, methods)
+
+
+def test_a_monitor_may_probe_with_head(http, memory):
+    assert [http.head(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
+    memory.close()
+    assert http.head("/readyz").status_code == 503
+
+
+def test_a_parameter_given_twice_is_refused(http, bearer):
+    response = http.get("/v1/reviews?status=open&status=approved", headers=bearer(roles=["reviewer"]))
+    assert response.status_code == 422 and "twice" in response.text
+
+
 def test_a_guesser_is_throttled_and_locks_nobody_out(http, jane):
     guesses = [http.get("/v1/policy", headers={"Authorization": f"Bearer gm_key_{n}_0"}) for n in range(11)]
     assert [guess.status_code for guess in guesses] == [401] * 10 + [429]
-    assert guesses[0].headers["WWW-Authenticate"] == "Bearer" and int(guesses[-1].headers["Retry-After"]) > 0
+    assert int(guesses[-1].headers["Retry-After"]) > 0
     assert http.post("/v1/records/list", headers=jane).status_code == 200
 
 
@@ -208,3 +244,9 @@ def test_values_at_the_ends_of_their_range_get_no_500(memory, bearer):
     assert [each for each in requests if http.post(f"/v1/{each[0]}", json=each[1]).status_code >= 500] == []
     for policy in ({"reviews": {"approval_minutes": 10**30}}, {"sensitive": {"a": deep}}, {"a": 1}):
         assert http.put("/v1/policy", json={"policy": policy}).status_code == 422
+
+
+@pytest.mark.parametrize("create", [create_app, create_console])
+def test_a_location_in_the_memorys_place_is_refused_at_once(create):
+    with pytest.raises(InvalidInput, match="must be a GovernedMemory"):
+        create("./memory")

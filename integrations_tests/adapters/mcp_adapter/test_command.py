@@ -4,7 +4,11 @@ import asyncio
 import json
 import os
 import re
+import signal
+import socket
+import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -21,6 +25,7 @@ from integrations_tests.support import DANA
 ROOT = Path(__file__).parents[3]
 COMMAND = ["-m", "governed_memory.cli"]
 FACT = "She drinks green tea"
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
 NOISY_SERVER = """
 import logging
 from governed_memory import GovernedMemory
@@ -86,10 +91,9 @@ async def test_both_generations_of_client_work_over_http(tmp_path):
 
 @pytest.mark.slow
 async def test_stdout_holds_only_the_protocol_and_stderr_no_text():
-    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
     messages = [
         {"text": FACT},
-        {"id": 1, "method": "initialize", "params": hello},
+        {"id": 1, "method": "initialize", "params": HELLO},
         {"method": "notifications/initialized"},
         {"text": FACT},
         {"id": 2, "method": "tools/call", "params": {"name": "remember", "arguments": {"text": FACT}}},
@@ -107,6 +111,40 @@ async def test_stdout_holds_only_the_protocol_and_stderr_no_text():
     assert answers[1]["result"]["structuredContent"]["status"] == "active"
     assert (rest, server.returncode) == (b"", 0)
     assert b"embedding" in logged and b"green tea" not in logged
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ending", "code"), [("unread", 0), ("unanswered", 0), ("Ctrl-C", -signal.SIGINT)])
+def test_stdio_ends_quietly_when_its_client_dies_or_at_ctrl_c(ending, code):
+    hello = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}) + "\n"
+    # Node gives its children sockets, which break in both ways.
+    client, wire = socket.socketpair()
+    with client, wire:
+        server = subprocess.Popen(
+            [sys.executable, *COMMAND, "mcp", "--memory", ":memory:", "--user", "jane"],
+            stdin=wire,
+            stdout=wire,
+            stderr=subprocess.PIPE,
+            # A test run in the background ignores it, and its children would too.
+            preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
+        )
+        wire.close()
+        client.sendall(hello.encode())
+        if ending != "unanswered":
+            assert client.recv(1) == b"{"
+        server.send_signal(signal.SIGINT) if ending == "Ctrl-C" else client.close()
+        try:
+            assert (server.communicate(timeout=60)[1], server.returncode) == (b"", code)
+        finally:
+            server.kill()
+
+
+def test_a_busy_port_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = CliRunner().invoke(
+            main, ["mcp", "--memory", ":memory:", "--port", str(taken.getsockname()[1])]
+        )
+    assert result.exit_code == 1 and "in use" in result.stderr and "--port" in result.stderr
 
 
 @pytest.mark.parametrize(

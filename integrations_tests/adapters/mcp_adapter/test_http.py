@@ -8,10 +8,11 @@ import httpx2
 import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.types import INTERNAL_ERROR
 
-from governed_memory import SignInThrottle
+from governed_memory import InvalidInput, SignInThrottle
 from integrations_tests.support import DANA, JANE
-from mcp_governed_memory import create_app
+from mcp_governed_memory import create_app, create_server
 
 FACT = "She drinks green tea"
 URL = "http://127.0.0.1/mcp"
@@ -127,3 +128,39 @@ async def test_no_text_or_secret_is_logged_even_at_debug(memory, key, caplog, ve
             response = await http.post(URL, json=body, headers={"mcp-protocol-version": version})
             assert response.status_code < 500
     assert caplog.records and "green tea" not in caplog.text and key.secret not in caplog.text
+
+
+@pytest.mark.parametrize(("sent", "error"), [("", ""), ("Bearer old", ', error="invalid_token"')])
+async def test_a_challenge_says_whether_a_key_was_refused(memory, sent, error):
+    async with serving(memory) as http:
+        response = await http.post(URL, json=REMEMBER, headers={"authorization": sent})
+    assert response.headers["www-authenticate"] == f'Bearer realm="governed-memory"{error}'
+
+
+async def test_two_keys_name_nobody(memory, chat, admin, key):
+    keys = (key, admin.create_key(users=["bob"]))
+    async with serving(memory) as http:
+        headers = [("authorization", f"Bearer {each.secret}") for each in keys]
+        assert (await http.post(URL, json=REMEMBER, headers=headers)).status_code == 401
+    assert chat.list() == []
+
+
+async def test_a_failing_ledger_is_logged_and_not_described(memory, key, caplog):
+    async with serving(memory, key) as http:
+        memory.close()
+        response = await http.post(URL, json=REMEMBER)
+    assert (response.status_code, response.json()["error"]["code"]) == (503, INTERNAL_ERROR)
+    assert "closed" in caplog.text and "closed" not in response.text
+
+
+async def test_an_integer_is_what_the_schema_calls_one(memory, chat, key):
+    chat.write_many(["Green tea", "Black tea"])
+    assert len((await call(memory, key, "recall", query="tea", k=1.0)).structured_content["memories"]) == 1
+    for k in (1.5, True, "1"):
+        assert (await call(memory, key, "recall", query="tea", k=k)).is_error
+
+
+@pytest.mark.parametrize("create", [create_app, lambda memory: create_server(memory, JANE)])
+def test_a_location_in_the_memorys_place_is_refused_at_once(create):
+    with pytest.raises(InvalidInput, match="must be a GovernedMemory"):
+        create("./memory")

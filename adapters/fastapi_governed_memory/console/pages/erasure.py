@@ -1,6 +1,8 @@
 """From a plan to its receipt."""
 
 import json
+from contextlib import suppress
+from typing import Any
 
 from starlette.responses import Response
 
@@ -8,19 +10,19 @@ from fastapi_governed_memory.console.visits import Visit
 from governed_memory import InvalidInput, NotFound
 from governed_memory.types import Receipt
 
+_SELECTORS = ("subject", "ids", "key", "source", "ref", "metadata", "query")
+
 
 def start(visit: Visit) -> Response:
     return visit.page("erasure", receipts=visit.admin.receipts()[::-1], offset=visit.number("offset"))
 
 
 def plan(visit: Visit) -> Response:
-    subject, source, ref, query = map(visit.name, ("subject", "source", "ref", "query"))
-    ids = visit.field("ids").replace(",", " ").split() or None
-    wide = visit.is_ticked("include_lineage")
-    planned = visit.admin.plan_erasure(
-        subject=subject, ids=ids, source=source, ref=ref, query=query, include_lineage=wide
-    )
-    return visit.page("plan", plan=planned)
+    selector: dict[str, Any] = {name: visit.name(name) for name in _SELECTORS}
+    selector["ids"] = visit.field("ids").replace(",", " ").split() or None
+    selector["metadata"] = selector["metadata"] and _filter(selector["metadata"])
+    planned = visit.admin.plan_erasure(**selector, include_lineage=visit.is_ticked("include_lineage"))
+    return visit.page("plan", plan=planned, selectors=_SELECTORS)
 
 
 def erase(visit: Visit) -> Response:
@@ -39,6 +41,14 @@ def download(visit: Visit) -> Response:
     found = _receipt(visit)
     headers = {"Content-Disposition": f'attachment; filename="receipt-{found.plan}.json"'}
     return Response(json.dumps(found.document, indent=2) + "\n", 200, headers, "application/json")
+
+
+def _filter(typed: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        # Above all not null, which would be no filter, and so widen the plan.
+        if isinstance(parsed := json.loads(typed.removeprefix("\ufeff")), dict):
+            return parsed
+    raise InvalidInput('metadata must be a JSON object, such as {"order": 4821}.')
 
 
 def _receipt(visit: Visit) -> Receipt:
