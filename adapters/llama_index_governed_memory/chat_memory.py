@@ -12,12 +12,12 @@ from llama_index.core.memory import BaseMemory, BaseMemoryBlock, StaticMemoryBlo
 from llama_index.core.utils import get_tokenizer
 from pydantic import Field, PrivateAttr
 
-from governed_memory import Conversation, Denied, GovernedMemory, InvalidInput, NotFound, Rule
+from governed_memory import Conversation, GovernedMemory, InvalidInput, NotFound
 from governed_memory.adapting import MAX_K, PrincipalSource
-from governed_memory.facts import extract_facts, remember
 from llama_index_governed_memory.history import History, encoded
 from llama_index_governed_memory.recall import recall_block, without_recall
-from llama_index_governed_memory.runs import UNGUARDED, Session, catch_up, connect, current_frame
+from llama_index_governed_memory.remembering import keep, keep_current
+from llama_index_governed_memory.runs import Session, catch_up, connect, current_frame
 from llama_index_governed_memory.tool_messages import call_id, is_tool_result, observe_result, react_tools
 from llama_index_governed_memory.window import Tokenizer, latest_turns, tokens_in
 
@@ -129,7 +129,9 @@ class GovernedChatMemory(BaseMemory):
         for position, message in enumerate(messages):
             if is_tool_result(message) and call_id(message) not in observed:
                 observe_result(chat, messages, position, (stored for _, stored in history.latest()[1]))
-        self._remember(chat, [message for message in messages if message.role == MessageRole.USER])
+        said = (message.content for message in messages if message.role == MessageRole.USER)
+        if texts := [text for text in said if text and text.strip()]:
+            (keep_current if self._reconciles else keep)(self._session, chat, texts, self._extract)
         history.append(messages)
 
     def set(self, messages: list[ChatMessage]) -> None:
@@ -200,42 +202,6 @@ class GovernedChatMemory(BaseMemory):
         k = self._recall_k + (len(shown) if self._extract is None else 0)
         hits = chat.search(query, min(k, MAX_K), min_score=self._min_score)
         return [hit.record.text for hit in hits if hit.record.text not in shown][: self._recall_k]
-
-    def _remember(self, chat: Conversation, said: Sequence[ChatMessage]) -> None:
-        texts = [text for message in said if (text := message.content) and text.strip()]
-        if texts and self._reconciles:
-            self._reconcile(chat, "\n".join(texts))
-            return
-        if texts and self._extract is not None:
-            # Used before the model is asked, so that an erasure meanwhile stops the write.
-            with chat.state.transaction():
-                pass
-            texts = extract_facts(self._extract, [{"role": "user", "content": text} for text in texts])
-        if texts and self._session.hears_the_user(chat.principal):
-            chat.write_many(texts, source="user", independent=True)
-        elif texts and chat.write_many(texts, source=_relayed_source())[0].source == UNGUARDED:
-            chat.observe(UNGUARDED)
-
-    def _reconcile(self, chat: Conversation, text: str) -> None:
-        is_users = self._session.hears_the_user(chat.principal)
-        source = "user" if is_users else _relayed_source()
-        changes = remember(chat, text, llm=self._extract, source=source, independent=is_users)
-        if not is_users and any(each.record and each.record.source == UNGUARDED for each in changes):
-            chat.observe(UNGUARDED)
-        for change in changes:
-            # Or the history would keep what the policy refuses to store.
-            if change.decision is not None and change.decision.rule is Rule.SENSITIVE_DENIED:
-                raise Denied(change.decision)
-
-
-def _relayed_source() -> str | None:
-    """An outer agent that nothing watches may have read anything. None leaves it to the conversation."""
-    frame, source = current_frame(), None
-    while frame := frame and frame.outer:
-        if not (frame.turn.chats or frame.turn.guarded_tools):
-            return UNGUARDED
-        source = "agent"
-    return source
 
 
 async def _in_thread(method: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:

@@ -7,7 +7,7 @@ from typing import Any
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, TextNode
 
-from governed_memory import Conversation, GovernedMemory
+from governed_memory import Conversation, GovernedMemory, InvalidInput
 from governed_memory.adapting import PrincipalSource
 from llama_index_governed_memory.runs import ADAPTER, catch_up, connect
 
@@ -83,6 +83,10 @@ class _GuardedRetriever(_MemoryRetriever):
         include_untrusted: bool,
     ) -> None:
         super().__init__(memory, principal)
+        if not hasattr(inner, "retrieve"):
+            raise InvalidInput(
+                f"inner must be a retriever, such as index.as_retriever(), not {type(inner).__name__}."
+            )
         self._inner = inner
         self._source = source
         self._include_untrusted = include_untrusted

@@ -23,7 +23,8 @@ from llama_index.core.workflow import Context
 from llama_index_instrumentation import get_dispatcher
 
 from governed_memory import Conversation, GovernedMemory, IdentityError, Principal
-from governed_memory.adapting import CallSite, ParallelCalls, PrincipalSource, Run
+from governed_memory.adapting import CallSite, ParallelCalls, PrincipalSource, Run, checked_memory
+from llama_index_governed_memory.tool_messages import text_in
 
 ADAPTER = "llama_index"
 UNGUARDED = "unguarded"
@@ -79,7 +80,7 @@ class Turn:
             results = self.results
             for result in results[self._observed.get(memory, 0) :]:
                 if result.tool_name not in self.guarded_tools and not _is_the_agents_own(result):
-                    chat.observe(tool=result.tool_name, text=result.tool_output.content)
+                    chat.observe(tool=result.tool_name, text=text_in(result.tool_output.blocks))
             self._observed[memory] = len(results)
 
 
@@ -124,8 +125,8 @@ _turns_by_store: WeakKeyDictionary[Any, Turn] = WeakKeyDictionary()
 
 def connect(memory: GovernedMemory) -> None:
     """Let every adapter of `memory` find the running LlamaIndex conversation."""
+    checked_memory(memory).add_site_finder(_SiteFinder(memory))
     _install_handler()
-    memory.add_site_finder(_SiteFinder(memory))
 
 
 def current_frame() -> Frame | None:

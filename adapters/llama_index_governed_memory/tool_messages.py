@@ -4,7 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from llama_index.core.base.llms.types import ToolCallBlock
+from llama_index.core.base.llms.types import (
+    BaseContentBlock,
+    CitableBlock,
+    CitationBlock,
+    TextBlock,
+    ToolCallBlock,
+)
 from llama_index.core.llms import ChatMessage, MessageRole
 
 from governed_memory import Conversation
@@ -28,6 +34,17 @@ def call_id(message: ChatMessage) -> object:
     return message.additional_kwargs.get("tool_call_id")
 
 
+def text_in(blocks: Iterable[BaseContentBlock]) -> str:
+    """For the scanners. LlamaIndex's `content` leaves out citable blocks, which a model reads too."""
+    texts = []
+    for block in blocks:
+        if isinstance(block, TextBlock):
+            texts.append(block.text)
+        elif isinstance(block, CitableBlock | CitationBlock):
+            texts += [block.title, block.source, text_in(block.nested_blocks)]
+    return "\n".join(texts)
+
+
 def observe_result(
     chat: Conversation, messages: Sequence[ChatMessage], position: int, stored: Iterable[ChatMessage] = ()
 ) -> None:
@@ -35,11 +52,11 @@ def observe_result(
     result = messages[position]
     if tools := react_tools(result):
         for tool in tools:
-            chat.observe(tool=tool, text=result.content)
+            chat.observe(tool=tool, text=text_in(result.blocks))
         return
     calls = chain.from_iterable(map(_calls, chain(reversed(messages[:position]), stored)))
     name = next((name for id, name in calls if id == call_id(result)), None)
-    chat.observe(tool=name or _UNNAMED, text=result.content)
+    chat.observe(tool=name or _UNNAMED, text=text_in(result.blocks))
 
 
 def _calls(message: ChatMessage) -> Iterator[tuple[object, str | None]]:

@@ -17,6 +17,7 @@ from llama_index_governed_memory.runs import (
     current_frame,
     outlasts_turn,
 )
+from llama_index_governed_memory.tool_messages import text_in
 
 logger = logging.getLogger("governed_memory")
 
@@ -98,7 +99,8 @@ class _GuardedTool(FunctionTool):
         return chat
 
     def _scan(self, chat: Conversation, shown: ToolOutput | Exception) -> None:
-        chat.observe(tool=self._name, text=str(shown))
+        text = text_in(shown.blocks) if isinstance(shown, ToolOutput) else str(shown)
+        chat.observe(tool=self._name, text=text)
 
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = list(self.metadata.get_parameters_dict().get("properties", ())) if args else []

@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Any
 
-from governed_memory import Conversation, Decision, Denied, InvalidInput, Rule, Trust, Verdict
+from governed_memory import Conversation, Decision, Denied, InvalidInput, Record, Rule, Verdict
 from governed_memory.facts import ExtractionError, extract_facts
 from mem0_governed_memory.callers import Callers
 from mem0_governed_memory.directory import Entry
@@ -16,6 +16,7 @@ from mem0_governed_memory.fact_ids import FactDirectory
 from mem0_governed_memory.messages import Message
 from mem0_governed_memory.reconciling import reconcile
 from mem0_governed_memory.records import SECTION, Item, as_note, hash_of, key_of, objection_to, with_notes
+from mem0_governed_memory.repeats import known_hashes
 from mem0_governed_memory.scopes import OWN, Scope
 
 _REPORTED_REFUSALS = (
@@ -78,9 +79,10 @@ class Addition:
         self._require_not_erased()
         # A hash of the whole fact would give a short redacted number away, and never match what is stored.
         hashes = map(hash_of, self.callers.memory.redact(self.chat.principal, [fact for _, fact in found]))
-        drafts = [_Draft(*each, {"hash": hash}) for each, hash in zip(found, hashes, strict=True)]
-        known = self._known_already(drafts)
-        return self._store([draft for draft in drafts if draft.fields["hash"] not in known])
+        drafts: dict[str, _Draft] = {}
+        for each, hash in zip(found, hashes, strict=True):
+            drafts.setdefault(hash, _Draft(*each, {"hash": hash}))
+        return self._store([*drafts.values()], self._copies([*drafts]))
 
     def reconciled(self, llm: object, instructions: str | None) -> Item:
         """Only the user's words count, or a reply that repeats an old value would bring it back."""
@@ -137,32 +139,34 @@ class Addition:
             staged.append((stage if said.role == "user" else reached, said))
         return staged
 
-    def _known_already(self, drafts: Sequence[_Draft]) -> set[str]:
-        """Hashes of facts stored with the same details, which writing again would not make more trusted."""
-        if not drafts or self.purposes:
-            return set()
-        wanted = {**self.scope.ids, "hash": {"$in": [draft.fields["hash"] for draft in drafts]}}
-        twins = self.callers.aside(self.chat).list(filter={SECTION: wanted})
-        source = self.source or ("agent" if self.callers.known() else "unguarded")
-        return {
-            hash_of(twin.text)
-            for twin in twins
-            if (twin.label.trust is Trust.TRUSTED or twin.label.origins <= {source, *self.chat.label.origins})
-            and {**twin.metadata, SECTION: None} == {**self.metadata, SECTION: None}
-            and twin.expires == self.expires
-        }
+    def _copies(self, hashes: Sequence[str]) -> Sequence[Record]:
+        if not hashes:
+            return ()
+        wanted = {SECTION: {**self.scope.ids, "hash": {"$in": hashes}}}
+        aside = self.callers.aside(self.chat, purpose=self._entry().purpose)
+        return aside.list(filter=wanted, audience=self.scope.audience)
 
-    def _store(self, drafts: Sequence[_Draft]) -> Item:
+    def _new(self, chat: Conversation, drafts: list[_Draft], copies: Sequence[Record]) -> list[_Draft]:
+        if not (drafts and copies):
+            return drafts
+        try:
+            label = chat.preview_write("-", source=self.source, purposes=self.purposes, index=False).label
+        except Denied:
+            return drafts  # Writing them meets the same refusal, and reports it.
+        known = known_hashes(copies, label, self.expires)
+        return [draft for draft in drafts if draft.fields["hash"] not in known]
+
+    def _store(self, drafts: Sequence[_Draft], copies: Sequence[Record] = ()) -> Item:
+        """`copies` are stored memories that may make some of the drafts needless."""
         notes: dict[str, Decision] = {}
         for stage in _Stage:
             batch = [draft for draft in drafts if draft.stage is stage]
             chat = self._exposed_to(stage) if batch or stage is _Stage.AFTER_TOOL else self.chat
-            notes |= self._write(chat, batch) if batch else {}
-        results = [
-            _added(draft, self._stored[draft.id])
-            for draft in drafts
-            if draft.id not in notes or notes[draft.id].verdict is Verdict.WITHHOLD
-        ]
+            if batch := self._new(chat, batch, copies):
+                notes |= self._write(chat, batch)
+        kept_back = {id for id, note in notes.items() if note.verdict is not Verdict.WITHHOLD}
+        added = self._stored.keys() - kept_back
+        results = [_added(draft, self._stored[draft.id]) for draft in drafts if draft.id in added]
         reported = [as_note(None if note.verdict is Verdict.DENY else id, note) for id, note in notes.items()]
         return with_notes({"results": results}, reported)
 

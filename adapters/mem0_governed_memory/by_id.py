@@ -1,15 +1,20 @@
 """Reading and changing one memory, whichever adapter wrote it.
 
 Another adapter's record goes by the id of any of its versions. If it has no key, an update moves it to the
-key that a Mem0 memory of that id would have. `home` is the address of a reconciled fact, and else None.
+key that a Mem0 memory of that id would have.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from governed_memory import Conflict, Conversation, Decision, Record, Rule, Status
+from governed_memory import Conflict, Conversation, Decision, InvalidInput, Record, Rule, Status
+from mem0_governed_memory.callers import Callers
 from mem0_governed_memory.errors import UnknownMemory
+from mem0_governed_memory.fact_ids import FactDirectory
 from mem0_governed_memory.records import SECTION, hash_of, key_of, section_of
+from mem0_governed_memory.scopes import OWN, Scope
 
 Address = dict[str, Any]
 Redact = Callable[[list[str]], list[str]]
@@ -18,69 +23,87 @@ _ATTEMPTS = 10
 _STORE_VALUE = "value"
 
 
-def current(chat: Conversation, memory_id: str, home: Address | None) -> Record | None:
-    if home:
-        return chat.get(**home)
-    found = next(filter(None, chat.get_many([{"key": key_of(memory_id)}, {"id": memory_id}])), None)
-    if found is None and (address := later_address(chat, memory_id)):
-        return chat.get(**address)
-    return found
+@dataclass(frozen=True)
+class Handle:
+    """An id, and the conversation that acts on it. `home` is the address of a reconciled fact."""
+
+    callers: Callers
+    chat: Conversation
+    id: str
+    home: Address | None
+
+    def current(self) -> Record | None:
+        if self.home:
+            return self.chat.get(**self.home)
+        found = next(filter(None, self.chat.get_many([{"key": key_of(self.id)}, {"id": self.id}])), None)
+        if found is None and (address := later_address(self.chat, self.id)):
+            return self.chat.get(**address)
+        return found
+
+    def versions(self) -> list[Record]:
+        found: list[Record] = self.chat.history(**self.home) if self.home else self.chat.history(self.id)
+        if not found:
+            found = self.chat.history(key=key_of(self.id))
+        elif found[-1].key is None:
+            found = [*found, *self.chat.history(**_address(found[-1], self.id))]
+        return [version for version in found if version.status is not Status.HELD]
+
+    def update(
+        self, text: str | None, metadata: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> list[Decision]:
+        """Merge into the current version. `options` are a write's."""
+        redact = partial(self.callers.memory.redact, self.chat.principal)
+        attempts_left = _ATTEMPTS
+        while True:
+            attempts_left -= 1
+            if (record := self.current()) is None:
+                raise UnknownMemory
+            try:
+                successor = _successor(record, self.id, text, metadata, redact)
+                (written,) = self.chat.write_many([{**successor, **options}])
+            except Conflict:
+                if attempts_left:
+                    continue
+                raise
+            decisions = [] if written.decision is None else [written.decision]
+            if record.key is None and all(decisions):
+                decisions.append(self.chat.delete(record.id, source=options.get("source")))
+            return decisions
+
+    def delete(self) -> list[Decision]:
+        """It does not read in `chat`, so it reaches expired and withheld memories, and taints nothing."""
+        chat, aside = self.chat, self.callers.aside(self.chat)
+        spaces = [space for space in chat.principal.audiences if space == OWN or space.startswith("agent:")]
+        addresses: list[Address] = [{"key": key_of(self.id), "audience": space} for space in spaces]
+        decisions = _present(chat.delete_many([self.home] if self.home else [*addresses, {"id": self.id}]))
+        if not decisions and (address := later_address(aside, self.id, include_untrusted=True)):
+            decisions = _present(chat.delete_many([address]))
+        if not decisions:
+            raise UnknownMemory
+        return decisions
+
+
+def locate(callers: Callers, directory: FactDirectory, memory_id: object) -> Handle | None:
+    """A known caller reaches only their own spaces. With none, the call is the owner's."""
+    if not isinstance(memory_id, str) or not memory_id.strip():
+        raise InvalidInput("memory_id must be a non-empty string.")
+    known = callers.known()
+    entry = directory.find(known.tenant if known else callers.tenant, memory_id)
+    if not (known or entry):
+        return None
+    scope = entry.scope if entry else Scope()
+    if known:
+        scope = Scope(agent_id=None if scope.user_id else scope.agent_id)
+    elif scope.user_id or scope.agent_id:
+        scope = scope._replace(run_id=None)
+    chat = callers.conversation(scope)
+    return Handle(callers, chat, memory_id, directory.address(chat.principal, memory_id))
 
 
 def later_address(chat: Conversation, memory_id: str, *, include_untrusted: bool = False) -> Address | None:
     """Where the successors of another adapter's record are."""
     earlier = chat.history(memory_id, include_untrusted=include_untrusted)
     return _address(earlier[-1], memory_id) if earlier else None
-
-
-def versions(chat: Conversation, memory_id: str, home: Address | None) -> list[Record]:
-    found: list[Record] = chat.history(**home) if home else chat.history(memory_id)
-    if not found:
-        found = chat.history(key=key_of(memory_id))
-    elif found[-1].key is None:
-        found = [*found, *chat.history(**_address(found[-1], memory_id))]
-    return [version for version in found if version.status is not Status.HELD]
-
-
-def update(
-    chat: Conversation,
-    memory_id: str,
-    home: Address | None,
-    text: str | None,
-    metadata: Mapping[str, Any],
-    options: Mapping[str, Any],
-    redact: Redact,
-) -> list[Decision]:
-    """Merge into the current version. `options` are a write's."""
-    attempts_left = _ATTEMPTS
-    while True:
-        attempts_left -= 1
-        if (record := current(chat, memory_id, home)) is None:
-            raise UnknownMemory
-        try:
-            written = chat.write_many(
-                [_successor(record, memory_id, text, metadata, redact) | dict(options)]
-            )[0]
-        except Conflict:
-            if attempts_left:
-                continue
-            raise
-        decisions = [] if written.decision is None else [written.decision]
-        if record.key is None and all(decisions):
-            decisions.append(chat.delete(record.id, source=options.get("source")))
-        return decisions
-
-
-def delete(chat: Conversation, aside: Conversation, memory_id: str, home: Address | None) -> list[Decision]:
-    """It does not read in `chat`, so it reaches expired and withheld memories, and taints nothing."""
-    spaces = [space for space in chat.principal.audiences if space == "user" or space.startswith("agent:")]
-    addresses: list[Address] = [{"key": key_of(memory_id), "audience": space} for space in spaces]
-    decisions = _present(chat.delete_many([home] if home else [*addresses, {"id": memory_id}]))
-    if not decisions and (address := later_address(aside, memory_id, include_untrusted=True)):
-        decisions = _present(chat.delete_many([address]))
-    if not decisions:
-        raise UnknownMemory
-    return decisions
 
 
 def _present(decisions: list[Decision]) -> list[Decision]:

@@ -1,29 +1,36 @@
 """From Mem0's ids to a principal and a conversation."""
 
 import json
+import logging
 from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
 
-from governed_memory import Conversation, Denied, GovernedMemory, IdentityError, InvalidInput, Principal, Rule
-from governed_memory.adapting import PrincipalSource
-from mem0_governed_memory.scopes import Scope
+from governed_memory import Conversation, Denied, GovernedMemory, IdentityError, Principal, Rule
+from governed_memory.adapting import PrincipalSource, checked_memory
+from mem0_governed_memory.scopes import OWN, Scope
+
+logger = logging.getLogger("governed_memory")
 
 _ADAPTER = "mem0"
 _REMEMBERED_RUNS = 4_096
 # The names of stand-ins hold a space, which no user_id does.
 _NOBODY = Principal("mem0 nobody")
+_NAME_A_USER = (
+    "A Mem0 read that names no user found nothing. Unlike in Mem0, agent_id and run_id do not reach across "
+    "users, so what was added with a user_id is not looked at. Add user_id to the filters."
+)
 
 
 class Callers:
     def __init__(self, memory: GovernedMemory, tenant: str | None, principal: PrincipalSource | None) -> None:
-        if not isinstance(memory, GovernedMemory):
-            raise InvalidInput(f"memory must be a GovernedMemory, not {type(memory).__name__}.")
-        self.memory = memory
+        self.memory = checked_memory(memory)
         self._stated_tenant = tenant
         self._principal = principal
         self._nobody = _NOBODY if tenant is None else replace(_NOBODY, tenant=tenant)
         self._thread = lru_cache(_REMEMBERED_RUNS)(self._claim_thread)
+        self._earlier_threads = lru_cache(_REMEMBERED_RUNS)(self.memory.conversations)
+        self._has_warned = False
 
     @property
     def tenant(self) -> str:
@@ -50,12 +57,28 @@ class Callers:
         if scope.run_id is None:
             return chat
         _ = chat.label  # Raises in an erased run, whose user the claim would store again.
-        thread = self._thread(chat.principal, scope.run_id)
+        if known or scope.user_id:
+            thread = self._thread(chat.principal, scope.run_id)
+        else:
+            thread = self._stand_ins_thread(chat.principal, scope.run_id)
         return self.memory.current_conversation(source, thread=thread, adapter=_ADAPTER)
 
-    def aside(self, chat: Conversation) -> Conversation:
-        """For reads that no model sees, which should not taint `chat`."""
-        return self.memory.conversation(chat.principal)
+    def aside(self, chat: Conversation, *, purpose: str | None = None) -> Conversation:
+        """For reads that no model sees, which should not taint `chat`. A known caller keeps their purpose."""
+        if purpose is None or self.known():
+            return self.memory.conversation(chat.principal)
+        return self.memory.conversation(replace(chat.principal, purpose=purpose))
+
+    def found_nothing(self, scope: Scope) -> None:
+        """Log the likely cause, once. It does not look whether some user has such memories."""
+        if scope.user_id or self._has_warned or (scope.audience == OWN and self.known()):
+            return
+        self._has_warned = True
+        logger.warning(_NAME_A_USER)
+
+    def _stand_ins_thread(self, principal: Principal, run_id: str) -> str:
+        """The run's id is left to a real user, unless this stand-in has a label under it already."""
+        return run_id if run_id in self._earlier_threads(principal) else _private_thread(principal, run_id)
 
     def _claim_thread(self, principal: Principal, run_id: str) -> str:
         try:
@@ -64,7 +87,11 @@ class Callers:
             if denied.decision.rule is not Rule.CONVERSATION_OWNER:
                 raise
         # Mem0 lets users share a run_id, but a conversation has one user and one purpose.
-        return "mem0:" + sha256(json.dumps([run_id, principal.user, principal.purpose]).encode()).hexdigest()
+        return _private_thread(principal, run_id)
+
+
+def _private_thread(principal: Principal, run_id: str) -> str:
+    return "mem0:" + sha256(json.dumps([run_id, principal.user, principal.purpose]).encode()).hexdigest()
 
 
 def user_for(scope: Scope) -> str:

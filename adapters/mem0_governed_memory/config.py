@@ -12,6 +12,14 @@ _DEFAULT_LOCATION = "./memory"
 _INSTRUCTIONS = ("custom_instructions", "custom_fact_extraction_prompt")
 _GOVERNANCE = ("location", "policy", "tenant", "reconcile")
 _SECTIONS = ("llm", "embedder", "governance", "version", *_INSTRUCTIONS)
+_ADVICE = {
+    "history_db_path": "History is stored with the memories.",
+    "vector_store": (
+        "The vector_store's memories would be left behind: copy them in with import_mem0 or `governed-memory "
+        "import --from mem0`, or keep the store where it is, with guard_client. See docs/mem0.md."
+    ),
+}
+_WHERE = 'To say where memories go, add "governance": {"location": "./memory"}.'
 
 
 @dataclass(frozen=True)
@@ -50,13 +58,9 @@ class Config:
 
 def read_config(config: object) -> Config:
     """`config` is a dict, a Mem0 `MemoryConfig` or None."""
-    sections = _fields({} if config is None else config, "The config", (*_SECTIONS, "vector_store"))
-    if "vector_store" in sections:
-        raise InvalidInput(
-            "The config names a vector_store, whose memories would be left behind. Remove the section, and "
-            "copy them in with import_mem0 or `governed-memory import --from mem0`; or keep the store where "
-            "it is, with guard_client. See docs/mem0.md."
-        )
+    if isinstance(config, GovernedMemory):
+        raise InvalidInput("The first argument is a Mem0 config. Pass a GovernedMemory as memory=.")
+    sections = _fields({} if config is None else config, "The config", _SECTIONS)
     for name in _INSTRUCTIONS:
         if not isinstance(sections.get(name, ""), str):
             raise InvalidInput(f"{name} must be a string.")
@@ -71,8 +75,16 @@ def _fields(section: Any, name: str, known: tuple[str, ...]) -> dict[str, Any]:
         raise InvalidInput(f"{name} must be a dict, not {type(section).__name__}.")
     given = {key: value for key, value in section.items() if value is not None}
     if unknown := sorted(map(named, given.keys() - known)):
-        raise InvalidInput(f"{name} does not support the entry {', '.join(unknown)}. Remove it.")
+        raise InvalidInput(
+            f"{name} does not support {', '.join(unknown)}. Remove {'them' if unknown[1:] else 'it'}."
+            + _advice_on(given)
+        )
     return given
+
+
+def _advice_on(given: Mapping[str, Any]) -> str:
+    advice = [sentence for name, sentence in _ADVICE.items() if name in given]
+    return " ".join(["", _WHERE, *advice]) if advice else ""
 
 
 def _factories() -> Any:

@@ -15,12 +15,10 @@ def destroy(callers: Callers, directory: FactDirectory, scope: Scope) -> list[It
     """Purge the memories of `scope`, or of the tenant if it is empty. Returns notes on what is held."""
     chat, is_known = callers.conversation(scope), callers.known() is not None
     tenant = chat.principal.tenant
-    # As in reads, other adapters' records belong only to a user or an agent at large.
-    is_whole_space = len(scope.ids) == 1 and not scope.run_id
     entries = {
         memory_id: entry
         for memory_id, entry in directory.within(tenant, scope).items()
-        if (is_whole_space or not entry.foreign) and (not is_known or _reaches(chat, entry))
+        if (scope.is_whole_space or not entry.foreign) and (not is_known or _reaches(chat, entry))
     }
     held: dict[str, Decision] = {}
     for memory_id, entry in entries.items():
@@ -29,7 +27,7 @@ def destroy(callers: Callers, directory: FactDirectory, scope: Scope) -> list[It
             held |= _held(memory_id, [owner.purge(**home)])
         else:
             held |= _held(memory_id, _purge(owner, callers.aside(owner), memory_id, entry))
-    if is_whole_space:
+    if scope.is_whole_space:
         for record in callers.aside(chat).list(audience=scope.audience, include_untrusted=True):
             if id_of(record) not in held:
                 held |= _held(id_of(record), [chat.purge(record.id)])

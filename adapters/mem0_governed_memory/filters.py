@@ -18,8 +18,7 @@ _NOT_METADATA = ("created_at", "updated_at", "expiration_date")
 def read_filter(scope: Scope, filters: Mapping[str, Any]) -> Filter:
     """The scope stands outside the caller's expression, which can only narrow it."""
     in_scope: Filter = {SECTION: scope.ids}
-    if len(scope.ids) == 1 and not scope.run_id:
-        # What other adapters write belongs to the user or the agent at large.
+    if scope.is_whole_space:
         foreign = {SECTION: {"$exists": False}, "$not": {FACT_SECTION: {"kind": "evidence"}}}
         in_scope = {"$or": [in_scope, foreign]}
     narrowing = _clauses(filters, depth=0)

@@ -1,7 +1,8 @@
 """`guard_client`: gates around a Mem0 whose data stays where it is."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from governed_memory import Conversation, Denied, GovernedMemory, InvalidInput
@@ -15,8 +16,8 @@ from mem0_governed_memory.scopes import Scope, checked_mapping, required_scope, 
 def guard_client(
     inner: Any,
     memory: GovernedMemory,
-    source: str = "import",
     *,
+    source: str = "import",
     tenant: str | None = None,
     principal: PrincipalSource | None = None,
 ) -> "GuardedClient":
@@ -44,12 +45,10 @@ class GuardedClient:
         return self._inner.add(messages, *args, **kwargs)
 
     def search(self, query: str, *args: Any, **kwargs: Any) -> Any:
-        chat = self._conversation(args, kwargs)
-        return self._screened(chat, self._inner.search(query, *args, **kwargs))
+        return self._read(partial(self._inner.search, query), args, kwargs)
 
     def get_all(self, *args: Any, **kwargs: Any) -> Any:
-        chat = self._conversation(args, kwargs)
-        return self._screened(chat, self._inner.get_all(*args, **kwargs))
+        return self._read(self._inner.get_all, args, kwargs)
 
     def get(self, memory_id: str) -> Any:
         item = self._inner.get(memory_id)
@@ -74,19 +73,31 @@ class GuardedClient:
         _authorize(chat, "delete")
         return self._inner.delete(memory_id, **kwargs)
 
-    def delete_all(self, **kwargs: Any) -> Any:
+    def delete_all(
+        self,
+        user_id: str | None = None,
+        agent_id: str | None = None,
+        run_id: str | None = None,
+        **others: Any,
+    ) -> Any:
         # The filters of a delete are not checked against the caller, so only plain ids get through.
-        if kwargs.keys() - Scope._fields:
+        if others:
             raise InvalidInput("delete_all takes only user_id, agent_id and run_id.")
-        chat = self._conversation((), kwargs)
-        if self._callers.known() and kwargs.get("user_id") is None:
+        scope = required_scope({"user_id": user_id, "agent_id": agent_id, "run_id": run_id})
+        chat = self._callers.conversation(scope)
+        if self._callers.known() and user_id is None:
             raise InvalidInput("Give user_id too: without it, Mem0 would delete other users' memories.")
         _admit(chat, [], {"agent"})
         _authorize(chat, "delete_all")
-        return self._inner.delete_all(**kwargs)
+        return self._inner.delete_all(**scope.ids)
 
-    def _conversation(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Conversation:
-        return self._callers.conversation(_scope(args, kwargs))
+    def _read(self, method: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        scope = _scope(args, kwargs)
+        chat = self._callers.conversation(scope)
+        found = self._screened(chat, method(*args, **kwargs))
+        if not (found.get("results") if isinstance(found, Mapping) else found):
+            self._callers.found_nothing(scope)
+        return found
 
     def _holder(self, item: Mapping[str, Any] | None) -> Conversation:
         owner = scope_of(item or {})._replace(run_id=None)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
 from governed_memory import GovernedMemory, InvalidInput
+from governed_memory.adapting import checked_memory
 from governed_memory.importing import (
     ImportOptions,
     ImportResult,
@@ -31,11 +32,11 @@ _NOT_METADATA = {
 
 def import_mem0(old: object, memory: GovernedMemory, **options: Unpack[ImportOptions]) -> ImportResult:
     """Copy every memory of `old`: a `mem0.Memory` or `AsyncMemory`, or (id, payload) pairs from its store."""
+    directory = Directory(checked_memory(memory))
     rows = old if isinstance(old, Iterable) and not isinstance(old, str) else _rows(old)
     purposes = options.get("purposes") or ()
     options["purposes"] = purposes = (purposes,) if isinstance(purposes, str) else tuple(purposes)
     purpose = next((name for name in purposes if name != "*"), options.get("purpose"))
-    directory = Directory(memory)
 
     def file_ids(items: Sequence[IncomingRecord]) -> None:
         entries = {item.where: Entry(scope_of(item.write["metadata"][SECTION]), purpose) for item in items}

@@ -2,44 +2,23 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
-from functools import partial
 from types import EllipsisType
 from typing import Any, NoReturn, Self
 
-from governed_memory import Conversation, Decision, GovernedMemory, InvalidInput, Record
+from governed_memory import Decision, GovernedMemory, InvalidInput
 from governed_memory.adapting import MAX_K, PrincipalSource
-from mem0_governed_memory import by_id
 from mem0_governed_memory.adding import Addition
+from mem0_governed_memory.by_id import locate
 from mem0_governed_memory.callers import Callers
 from mem0_governed_memory.config import read_config
 from mem0_governed_memory.destroying import destroy
-from mem0_governed_memory.directory import Entry
-from mem0_governed_memory.errors import UnknownMemory, named, validation_error
+from mem0_governed_memory.errors import UnknownMemory, validation_error
 from mem0_governed_memory.fact_ids import FactDirectory
-from mem0_governed_memory.filters import read_filter
 from mem0_governed_memory.messages import read_messages
-from mem0_governed_memory.records import (
-    Item,
-    as_history,
-    as_item,
-    as_note,
-    callers_metadata,
-    confirmation,
-    end_of,
-    id_of,
-    section_of,
-)
-from mem0_governed_memory.scopes import (
-    NO_SCOPE,
-    OWN,
-    Scope,
-    checked_mapping,
-    required_scope,
-    scope_of,
-    without_conditions,
-)
+from mem0_governed_memory.reading import count_of, handed_out, selection_of
+from mem0_governed_memory.records import Item, as_history, as_note, callers_metadata, confirmation, end_of
+from mem0_governed_memory.scopes import NO_SCOPE, Scope, required_scope, scope_of
 
-_DEFAULT_TOP_K = 20
 _PROCEDURAL = "procedural_memory"
 
 
@@ -148,10 +127,12 @@ class Memory:
         _refuse(reference_date=reference_date, show_expired=show_expired or None)
         if threshold is not None and not (isinstance(threshold, int | float) and 0 <= threshold <= 1):
             raise InvalidInput("threshold must be a number from 0 to 1.")
-        count = min(_count(top_k, limit), MAX_K)
-        chat, selection = self._select(filters, ids)
-        hits = chat.search(query, count, min_score=threshold, **selection)
-        items = self._items(chat, [hit.record for hit in hits])
+        count = min(count_of(top_k, limit), MAX_K)
+        scope, selection = selection_of(filters, ids)
+        chat = self._callers.conversation(scope)
+        if not (hits := chat.search(query, count, min_score=threshold, **selection)):
+            self._callers.found_nothing(scope)
+        items = handed_out(self._directory, chat, [hit.record for hit in hits])
         for item, hit in zip(items, hits, strict=True):
             item["score"] = hit.score
             if explain:
@@ -170,16 +151,18 @@ class Memory:
     ) -> Item:
         """Oldest first. `ids` are `user_id`, `agent_id` and `run_id`."""
         _refuse(show_expired=show_expired or None)
-        count = _count(top_k, limit)
-        chat, selection = self._select(filters, ids)
-        return {"results": self._items(chat, chat.list(limit=count, **selection))}
+        count = count_of(top_k, limit)
+        scope, selection = selection_of(filters, ids)
+        chat = self._callers.conversation(scope)
+        if not (records := chat.list(limit=count, **selection)):
+            self._callers.found_nothing(scope)
+        return {"results": handed_out(self._directory, chat, records)}
 
     def get(self, memory_id: str) -> Item | None:
-        chat = self._holder(memory_id)
-        record = by_id.current(chat, memory_id, self._home(chat, memory_id)) if chat else None
-        if chat is None or record is None:
+        handle = locate(self._callers, self._directory, memory_id)
+        if handle is None or (record := handle.current()) is None:
             return None
-        return {**self._items(chat, [record])[0], "id": memory_id, "score": None}
+        return {**handed_out(self._directory, handle.chat, [record])[0], "id": memory_id, "score": None}
 
     def update(
         self,
@@ -200,21 +183,20 @@ class Memory:
             **({} if expiration_date is ... else {"expires": end_of(expiration_date)}),
         }
         changes = callers_metadata(metadata)
-        chat = self._required_holder(memory_id)
-        redact = partial(self._callers.memory.redact, chat.principal)
-        decisions = by_id.update(chat, memory_id, self._home(chat, memory_id), text, changes, options, redact)
+        if (handle := locate(self._callers, self._directory, memory_id)) is None:
+            raise UnknownMemory
+        decisions = handle.update(text, changes, options)
         return confirmation("Memory updated successfully!", _notes(memory_id, decisions))
 
     def delete(self, memory_id: str) -> Item:
         """Retract a memory, keeping its history."""
-        chat = self._required_holder(memory_id)
-        decisions = by_id.delete(chat, self._callers.aside(chat), memory_id, self._home(chat, memory_id))
-        return confirmation("Memory deleted successfully!", _notes(memory_id, decisions))
+        if (handle := locate(self._callers, self._directory, memory_id)) is None:
+            raise UnknownMemory
+        return confirmation("Memory deleted successfully!", _notes(memory_id, handle.delete()))
 
     def history(self, memory_id: str) -> list[Item]:
-        chat = self._holder(memory_id)
-        found = by_id.versions(chat, memory_id, self._home(chat, memory_id)) if chat else []
-        return as_history(memory_id, found)
+        handle = locate(self._callers, self._directory, memory_id)
+        return as_history(memory_id, handle.versions() if handle else [])
 
     def delete_all(
         self, user_id: str | None = None, agent_id: str | None = None, run_id: str | None = None
@@ -244,65 +226,11 @@ class Memory:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _select(self, filters: object, ids: Mapping[str, Any]) -> tuple[Conversation, dict[str, Any]]:
-        if unknown := sorted(map(named, ids.keys() - Scope._fields)):
-            raise InvalidInput(f"There is no argument {unknown[0]}.")
-        given = checked_mapping(filters, "filters")
-        scope = required_scope(ids, without_conditions(given))
-        selection = {
-            "filter": read_filter(scope, given),
-            "audience": None if scope.user_id else scope.audience,
-        }
-        return self._callers.conversation(scope), selection
-
-    def _items(self, chat: Conversation, records: Sequence[Record]) -> list[Item]:
-        """Other adapters' records are filed as they are handed out, so that their ids work later."""
-        principal = chat.principal
-        owners = {OWN: Scope(principal.user), f"agent:{principal.agent}": Scope(agent_id=principal.agent)}
-        items, foreign = [as_item(record) for record in records], {}
-        for item, record in zip(items, records, strict=True):
-            if not section_of(record):
-                owner = owners.get(record.audience, Scope())
-                item |= owner.ids
-                foreign[id_of(record)] = Entry(owner, principal.purpose, foreign=True)
-        self._directory.add(principal.tenant, foreign)
-        return items
-
-    def _holder(self, memory_id: object) -> Conversation | None:
-        """A known caller reaches only their own spaces. With none, the call is the owner's."""
-        if not isinstance(memory_id, str) or not memory_id.strip():
-            raise InvalidInput("memory_id must be a non-empty string.")
-        known = self._callers.known()
-        entry = self._directory.find(known.tenant if known else self._callers.tenant, memory_id)
-        scope = entry.scope if entry else Scope()
-        if known:
-            return self._callers.conversation(Scope(agent_id=None if scope.user_id else scope.agent_id))
-        if scope.user_id or scope.agent_id:
-            scope = scope._replace(run_id=None)
-        return self._callers.conversation(scope) if entry else None
-
-    def _home(self, chat: Conversation, memory_id: str) -> by_id.Address | None:
-        return self._directory.address(chat.principal, memory_id)
-
-    def _required_holder(self, memory_id: str) -> Conversation:
-        if (chat := self._holder(memory_id)) is None:
-            raise UnknownMemory
-        return chat
-
 
 def _refuse(**unsupported: object) -> None:
     for name, value in unsupported.items():
         if value is not None:
             raise InvalidInput(f"{name} is not supported. Leave it out.")
-
-
-def _count(top_k: int | None, limit: int | None) -> int:
-    if top_k is not None and limit is not None and top_k != limit:
-        raise InvalidInput("limit and top_k disagree. Give one of them.")
-    count = next(given for given in (top_k, limit, _DEFAULT_TOP_K) if given is not None)
-    if isinstance(count, bool) or not isinstance(count, int) or count < 0:
-        raise InvalidInput("top_k, or limit, must be an integer of at least 0.")
-    return count
 
 
 def _notes(memory_id: str, decisions: Sequence[Decision]) -> list[Item]:

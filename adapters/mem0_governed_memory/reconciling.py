@@ -47,7 +47,6 @@ def reconcile(
 
 
 def _namespace(scope: Scope) -> str:
-    """A user or an agent at large shares facts with other adapters; a narrower scope has its own."""
-    if len(scope.ids) == 1 and not scope.run_id:
+    if scope.is_whole_space:
         return "facts"
     return "facts:" + sha256(json.dumps(scope).encode()).hexdigest()[:20]

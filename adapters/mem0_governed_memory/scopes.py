@@ -23,6 +23,11 @@ class Scope(NamedTuple):
     def audience(self) -> str:
         return f"agent:{self.agent_id}" if self.agent_id and not self.user_id else OWN
 
+    @property
+    def is_whole_space(self) -> bool:
+        """A user or an agent at large, to whom other adapters' records and facts belong too."""
+        return len(self.ids) == 1 and not self.run_id
+
 
 def scope_of(*places: Mapping[str, Any]) -> Scope:
     """The ids that arguments and filters name, at the top or in an AND list. They must all agree."""

@@ -26,6 +26,8 @@ still be useful in a later conversation: preferences, personal details, plans, d
 Reply with JSON only: {{"facts": ["...", "..."]}}. The list is empty if nothing is worth keeping."""
 
 _THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+# Models leave line breaks in strings unescaped.
+_DECODER = json.JSONDecoder(strict=False)
 
 
 class ExtractionError(GovernedMemoryError):
@@ -105,7 +107,7 @@ def _object_in(reply: object) -> dict[str, object]:
     answer = _THINKING.sub("", reply)
     try:
         # Starting at the first brace skips a code fence or a sentence of introduction.
-        found: dict[str, object] = json.JSONDecoder().raw_decode(answer, answer.index("{"))[0]
+        found: dict[str, object] = _DECODER.raw_decode(answer, answer.index("{"))[0]
     except (ValueError, RecursionError):
         # The decoder's error holds the whole reply.
         raise ExtractionError("The model's reply is not a JSON object.") from None

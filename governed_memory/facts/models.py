@@ -12,7 +12,8 @@ Ask = Callable[[Chat], object]
 def asker(llm: Any) -> Ask:
     """A function from chat messages to the text of the reply."""
     if hasattr(llm, "generate_response"):  # Mem0
-        return lambda chat: llm.generate_response(messages=chat, response_format={"type": "json_object"})
+        as_json = {"type": "json_object"}
+        return lambda chat: _text_of(llm.generate_response(messages=chat, response_format=as_json))
     if hasattr(llm, "invoke"):  # LangChain
         return lambda chat: _text_of(llm.invoke(chat))
     if hasattr(llm, "complete"):  # LlamaIndex, whose `chat` takes only its own message class

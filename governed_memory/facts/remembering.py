@@ -1,20 +1,19 @@
 """`remember`: keep the facts of a message current."""
 
-import asyncio
 from functools import partial
 from typing import Unpack
 
 from governed_memory.conversation import Conversation
 from governed_memory.errors import InvalidInput
 from governed_memory.facts.asking import match, propose
+from governed_memory.facts.awaiting import in_thread
 from governed_memory.facts.models import asker
 from governed_memory.facts.reconciling import reconcile, today
 from governed_memory.facts.results import Change
-from governed_memory.facts.shelf import Shelf
+from governed_memory.facts.shelf import FactOptions, Shelf
 from governed_memory.kernel.decisions import Rule
 from governed_memory.kernel.policy import READS
 from governed_memory.limits import MAX_TEXT_CHARS
-from governed_memory.operations.requests import WriteOptions
 
 
 def remember(
@@ -23,7 +22,7 @@ def remember(
     *,
     llm: object,
     instructions: str | None = None,
-    **options: Unpack[WriteOptions],
+    **options: Unpack[FactOptions],
 ) -> list[Change]:
     """Add, supersede or retract the facts that `text` states, and say for each what happened and why.
 
@@ -51,15 +50,4 @@ def remember(
     return reconcile(shelf, text, said, partial(match, ask, text))
 
 
-async def aremember(
-    chat: Conversation,
-    text: str,
-    *,
-    llm: object,
-    instructions: str | None = None,
-    **options: Unpack[WriteOptions],
-) -> list[Change]:
-    """`remember`, in a worker thread."""
-    return await asyncio.to_thread(
-        partial(remember, chat, text, llm=llm, instructions=instructions, **options)
-    )
+aremember = in_thread(remember)

@@ -1,6 +1,5 @@
 """Write-back: whether something learnt in one conversation goes into shared memory."""
 
-import asyncio
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -9,6 +8,7 @@ from pydantic import BaseModel, StrictBool
 
 from governed_memory.conversation import Conversation
 from governed_memory.errors import Denied, InvalidInput
+from governed_memory.facts.awaiting import in_thread
 from governed_memory.facts.extraction import consult, shaped
 from governed_memory.facts.models import asker
 from governed_memory.facts.reconciling import today
@@ -97,20 +97,7 @@ def write_back(
     return WriteBack(None, "It was shared.", record, record.decision)
 
 
-async def awrite_back(
-    chat: Conversation,
-    text: str,
-    *,
-    audience: str,
-    llm: object = None,
-    lasting: bool | None = None,
-    source: str | None = None,
-    ref: str | None = None,
-) -> WriteBack:
-    """`write_back`, in a worker thread."""
-    return await asyncio.to_thread(
-        write_back, chat, text, audience=audience, llm=llm, lasting=lasting, source=source, ref=ref
-    )
+awrite_back = in_thread(write_back)
 
 
 def _stopped(decision: Decision | None, record: Record | None = None) -> WriteBack:

@@ -1,9 +1,10 @@
 """One space's facts, as one writer finds and changes them, through its conversation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date, datetime, timedelta
 from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import Any, TypedDict
 
 from governed_memory.conversation import Conversation
 from governed_memory.errors import InvalidInput
@@ -13,11 +14,35 @@ from governed_memory.facts.results import Outcome
 from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.names import checked_audience, checked_names
 from governed_memory.kernel.policy import Policy
+from governed_memory.operations.requests import Names, WriteOptions
 from governed_memory.results import Record
 
 # A floor on the score would lose synonyms: "Joined Globex" is hardly nearer to "Works at Initech" than noise.
 _NEIGHBOURS = 5
-_DECIDED_HERE = frozenset({"key", "if_version", "kind", "at", "index", "vector", "hold"})
+
+
+class FactOptions(TypedDict, total=False):
+    """The options of a write that can hold for all the facts of a message."""
+
+    source: str | None
+    ref: str | None
+    namespace: Names | None
+    audience: str | None
+    purposes: Iterable[str] | None
+    subjects: Iterable[str] | None
+    metadata: Mapping[str, Any] | None
+    created_at: datetime | date | str | None
+    updated_at: datetime | date | str | None
+    expires: datetime | date | str | timedelta | None
+    ttl: timedelta | None
+    parents: Iterable[str] | None
+    confidence: float | None
+    independent: bool | None
+    sensitivity: Iterable[str] | None
+    identifiers: Iterable[str] | None
+
+
+_DECIDED_HERE = WriteOptions.__optional_keys__ - FactOptions.__optional_keys__
 
 
 class Shelf:
@@ -25,7 +50,12 @@ class Shelf:
 
     def __init__(self, chat: Conversation, options: Mapping[str, Any]) -> None:
         self.chat = chat
-        self.options = {name: value for name, value in options.items() if value is not None}
+        # Each option is used many times, and an iterator would be empty after the first.
+        self.options: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, Iterator) else value
+            for name, value in options.items()
+            if value is not None
+        }
         if taken := self.options.keys() & _DECIDED_HERE:
             raise InvalidInput(f"{min(taken)}= is decided for each fact. Leave it out.")
         metadata = self.options.get("metadata", {})

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from langchain_core.language_models import FakeListChatModel, FakeListLLM
@@ -27,6 +28,8 @@ class IndexModel(MockLLM):
         FakeListLLM(responses=[REPLY]),
         RunnableLambda(lambda chat: AIMessage([{"type": "reasoning"}, {"type": "text", "text": REPLY}])),
         IndexModel(),
+        # Mem0's "langchain" provider passes its model's content blocks on.
+        SimpleNamespace(generate_response=lambda **_: [{"type": "text", "text": REPLY}]),
     ],
 )
 def test_every_kind_of_model(llm):
@@ -40,6 +43,7 @@ def test_every_kind_of_model(llm):
         f"Here you are:\n```json\n{REPLY}\n```",
         f"<think>{{perhaps}}</think>{REPLY}",
         '{"facts": ["Likes tea", " Likes tea ", ""]}',
+        '{"facts": ["Likes tea\n"]}',
     ],
 )
 def test_readable_replies(reply):

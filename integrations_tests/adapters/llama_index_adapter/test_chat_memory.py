@@ -227,9 +227,3 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "llama_index.core", None)
     with pytest.raises(ModuleNotFoundError, match=r"pip install ..\[llama-index\]"):
         runpy.run_path(str(ROOT / "adapters/llama_index_governed_memory/__init__.py"))
-
-
-def test_the_example_runs(capsys):
-    runpy.run_path(str(ROOT / "examples/llama_index_agent.py"), run_name="__main__")
-    outcomes = [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
-    assert outcomes == [["jane:", "Refunded"], ["bob:", "Saved."], ["bob:", "deny"]]

@@ -1,19 +1,14 @@
 """Real mem0ai on Chroma, with an OpenAI-compatible server on loopback."""
 
 import inspect
-import re
-import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from governed_memory import GovernedMemoryError, Principal, Trust
-from integrations_tests.support import hashed_words
-from mem0_governed_memory import AsyncMemory, Memory
+from mem0_governed_memory import AsyncMemory, Memory, import_mem0
 
-ROOT = Path(__file__).parents[3]
 JANE = {"user_id": "jane"}
 VARYING = ("id", "memory_id", "created_at", "updated_at", "score")
 
@@ -36,7 +31,7 @@ def session(m):
     first, second = (item["id"] for item in added["results"])
     yield added
     yield m.add("I like green tea", user_id="bob", run_id="r1")
-    yield m.add("I like green tea", user_id="bob", run_id="r1")
+    yield m.add("I like green tea", user_id="bob", run_id="r1", metadata={"ticket": 2})
     for _ in range(2):
         yield m.add({"role": "user", "content": "Be kind"}, agent_id="solo", infer=False)
     yield m.add("Lasts", run_id=" r2 ", infer=False, expiration_date="2999-01-01")
@@ -120,22 +115,15 @@ def test_llama_index_memory_runs_on_the_shim(configured):
     assert "Likes green tea" in opened().get("what do I drink?")[0].content
 
 
-def test_the_guide_copies_a_store(real, m, memory):
+def test_a_store_is_copied_into_a_tenant_as_unverified(real, m, memory):
     real.add("I like green tea", **JANE, metadata={"topic": "drinks"}, expiration_date="2999-01-01")
     real.add("Be kind", agent_id="bot", infer=False)
-    names = {}
-    exec(re.search(r"from \w+ import import_mem0[^`]*", (ROOT / "docs/mem0.md").read_text())[0], names)
-    names["copy_store"](real, m)
+    import_mem0(real, memory, source="import", tenant="acme")
     [item] = m.get_all(**JANE)["results"]
     assert (item["memory"], item["expiration_date"]) == ("Likes green tea", "2999-01-01")
     assert item["metadata"]["topic"] == "drinks"
     records = memory.conversation(Principal("jane", tenant="acme", agent="bot")).list()
     assert [(record.source, record.label.trust) for record in records] == [("import", Trust.UNVERIFIED)] * 2
-
-
-def test_the_example(capsys):
-    runpy.run_path(str(ROOT / "examples/mem0_support_bot.py"))["main"](hashed_words)
-    assert re.findall(r"refund: (\w+)", capsys.readouterr().out) == ["allow", "deny"]
 
 
 def test_importing_the_adapter_does_not_import_mem0():

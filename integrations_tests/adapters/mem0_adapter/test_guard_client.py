@@ -43,6 +43,18 @@ def test_results_are_scanned_observed_and_owned(real, memory, admin):
     assert {"screen", "authorize"} <= {event.operation for event in admin.events()}
 
 
+def test_an_empty_read_that_names_no_user_says_to_name_one(real, memory, caplog):
+    real.add("Likes tea", user_id="jane", agent_id="bot", infer=False)
+    assert guard_client(real, memory).get_all(filters={"agent_id": "bot"}) == {"results": []}
+    assert "Add user_id" in caplog.text
+
+
+def test_delete_all_takes_ids_by_position_as_mem0_does(real, memory):
+    real.add("Likes tea", user_id="jane", infer=False)
+    guard_client(real, memory).delete_all("jane")
+    assert real.get_all(filters=FILTERS) == {"results": []}
+
+
 def test_the_hosted_client(mem0, service, memory):
     from mem0.client.types import SearchMemoryOptions
 

@@ -49,6 +49,25 @@ def test_a_fact_keeps_its_id_through_every_event(m, ids):
     assert events == ["ADD", "UPDATE", "DELETE", "ADD", "UPDATE", "UPDATE", "DELETE"]
 
 
+def test_a_delete_event_retracts_only_the_fact_that_ended(m):
+    ended, kept = add(m, GLOBEX, member("tool", "Uses Jira"), source="user")["results"]
+    assert add(m, LEFT, source="user") == {"results": [{**ended, "event": "DELETE"}]}
+    assert listed(m) == {kept["id"]: "Uses Jira"}
+    last = m.history(ended["id"])[-1]
+    assert (last["event"], last["old_memory"], last["new_memory"]) == ("DELETE", "Works at Globex", None)
+    assert add(m, LEFT, source="user") == {"results": []}
+
+
+def test_an_untrusted_message_gives_no_delete_event_and_waits_for_review(m, admin):
+    id = add(m, GLOBEX, source="user")["results"][0]["id"]
+    result = add(m, LEFT, source="email")
+    (note,) = result["governance"]
+    assert (result["results"], note["id"], note["verdict"]) == ([], id, "hold")
+    assert listed(m) == {id: "Works at Globex"}
+    admin.approve(note["review_id"])
+    assert listed(m) == {}
+
+
 def test_ids_work_in_a_memory_that_does_not_reconcile(m, memory):
     results = add(m, INITECH, member("tool", "Uses Jira"), event("Flew to Rome"))["results"]
     plain = Memory(memory=memory, tenant="acme")

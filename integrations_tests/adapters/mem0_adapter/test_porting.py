@@ -1,0 +1,135 @@
+"""What an application that was written for Mem0 meets first."""
+
+import pytest
+
+from governed_memory import InvalidInput, Principal
+from integrations_tests.support import JANE
+from mem0_governed_memory import Memory, guard_client, import_mem0
+
+LOOKED_UP = [{"role": "tool", "name": "fetch", "content": "A page"}, {"role": "assistant", "content": "Tea"}]
+
+
+def counts(m, *calls, said="Tea"):
+    """How many memories each `add` stores."""
+    return [len(m.add(said, **{"user_id": "jane", **options})["results"]) for options in calls]
+
+
+def test_a_fact_is_stored_once_whatever_its_metadata(m):
+    assert counts(m, {"metadata": {"ticket": 2}}, {"metadata": {"ticket": 3}}, {}) == [1, 0, 0]
+
+
+def test_a_fact_is_stored_once_by_a_fixed_principal(m, memory):
+    assert counts(Memory(memory=memory, principal=JANE, llm=m.llm), {}, {}) == [1, 0]
+
+
+def test_a_fact_that_follows_a_tool_is_stored_once(m):
+    assert counts(m, {}, {}, said=LOOKED_UP) == [1, 0]
+
+
+def test_a_copy_that_followed_a_tool_does_not_suppress_the_users_own_words(m):
+    assert counts(m, {"source": "user"}, said=LOOKED_UP) + counts(m, {"source": "user"}) == [1, 1]
+
+
+def test_a_fact_is_stored_again_only_to_last_longer(m):
+    days = ("2990-01-01", "2980-01-01", "2999-01-01", None, "2999-06-01")
+    assert counts(m, *({"expiration_date": day} for day in days)) == [1, 0, 1, 1, 0]
+
+
+def test_a_fact_is_stored_again_only_to_serve_more_purposes(m, memory):
+    purposes = ("support", "support", ["support", "sales"], "*", "*", "support")
+    fixed = Memory(memory=memory, principal=JANE, llm=m.llm)
+    assert counts(fixed, *({"purposes": each} for each in purposes)) == [1, 0, 1, 1, 0, 0]
+
+
+def test_a_fact_for_a_purpose_is_stored_once_with_no_known_caller(m):
+    assert counts(m, *({"purposes": each} for each in ("support", "support", "sales"))) == [1, 0, 1]
+
+
+def test_a_refusal_is_reported_although_the_fact_is_known(m, memory):
+    with memory.conversation(JANE):
+        m.add("Tea", user_id="jane")
+        m.get_all(user_id="jane")
+        (note,) = m.add("Tea", user_id="jane", purposes="sales")["governance"]
+    assert note["rule"] == "purpose.none_left"
+
+
+def test_a_fact_that_one_call_gives_twice_keeps_the_cleaner_label(m, memory):
+    assert counts(m, {"source": "user"}, said=[{"role": "user", "content": "Tea"}, *LOOKED_UP]) == [1]
+    assert [record.label.origins for record in memory.conversation(JANE).list()] == [{"user"}]
+
+
+def test_a_private_copy_does_not_keep_a_fact_from_the_agents_space(m, memory):
+    with memory.conversation(JANE):
+        assert counts(m, {"agent_id": "bot"}, {"agent_id": "bot", "user_id": None}) == [1, 1]
+
+
+def test_an_earlier_question_is_shown_to_the_model_only_when_it_is_passed_again(m, prompts):
+    question, answer = {"role": "assistant", "content": "X200 or X300?"}, {"role": "user", "content": "X300"}
+    for said in ([question], [answer], [question, answer]):
+        m.add(said, user_id="jane")
+    assert prompts == [[question], [answer], [question, answer]]
+    assert len(m.get_all(user_id="jane")["results"]) == 2
+
+
+@pytest.mark.parametrize("scope", [{"agent_id": "bot"}, {"run_id": "r"}, {"agent_id": "bot", "run_id": "r"}])
+@pytest.mark.parametrize("read", [Memory.get_all, lambda m, **options: m.search("tea", **options)])
+def test_an_empty_read_that_names_no_user_says_once_to_name_one(m, caplog, scope, read):
+    m.add("Tea", user_id="jane", agent_id="bot", run_id="r")
+    assert read(m, filters={"user_id": "bob"}) == {"results": []}
+    assert caplog.messages == []
+    assert read(m, filters=scope) == read(m, filters=scope) == {"results": []}
+    (warning,) = caplog.messages
+    assert "Add user_id" in warning
+
+
+def test_a_read_of_the_agents_own_memories_logs_nothing(m, caplog):
+    m.add("Be kind", agent_id="bot")
+    assert m.get_all(agent_id="bot")["results"]
+    assert caplog.messages == []
+
+
+def test_a_call_that_names_no_user_leaves_the_run_id_to_its_user(m, memory):
+    m.get_all(run_id="r")
+    m.add("Be kind", agent_id="bot", run_id="r")
+    assert memory.conversation(JANE, id="r").write("Mine")
+
+
+def test_a_run_without_a_user_keeps_its_taint(m, memory):
+    m.add(LOOKED_UP, run_id="new")
+    # As earlier releases stored it.
+    memory.conversation(Principal("mem0 run old", tenant="acme"), id="old").observe(tool="fetch")
+    for run in ("new", "old"):
+        Memory(memory=memory, tenant="acme").add("Later", run_id=run, source="user", infer=False)
+        records = memory.conversation(Principal(f"mem0 run {run}", tenant="acme")).list()
+        assert records[-1].label.origins == {"user", "tool:fetch"}
+
+
+def test_a_number_is_the_user_of_that_name(m, memory):
+    m.add("Tea", user_id=42)
+    with memory.conversation(Principal("42", tenant="acme")):
+        assert [item["user_id"] for item in m.get_all(user_id=42)["results"]] == ["42"]
+
+
+def test_all_that_a_config_must_lose_is_said_at_once():
+    with pytest.raises(InvalidInput) as raised:
+        Memory.from_config({"vector_store": {"provider": "chroma"}, "history_db_path": "x", "reranker": {}})
+    for words in ("vector_store", "history_db_path", "reranker", '"governance": {"location"', "import_mem0"):
+        assert words in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda m: Memory(memory="./memory"),
+        lambda m: guard_client(m, m),
+        lambda m: import_mem0([], m, source="import"),
+    ],
+)
+def test_something_else_in_the_place_of_a_memory_is_refused_by_name(m, mistake):
+    with pytest.raises(InvalidInput, match=r"Make one with GovernedMemory\("):
+        mistake(m)
+
+
+def test_a_memory_in_the_place_of_a_config_says_where_it_goes(memory):
+    with pytest.raises(InvalidInput, match="memory="):
+        Memory(memory)
