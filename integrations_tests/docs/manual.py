@@ -1,8 +1,12 @@
-"""The pages of the manual, and the blocks of code in them."""
+"""The pages of the manual, the blocks of code in them, and the commands that they may name."""
 
 import re
 from pathlib import Path
 from typing import NamedTuple
+
+import click
+
+from governed_memory.cli import main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -22,3 +26,11 @@ def fenced(page):
 
 def blocks(page, language):
     return [block.text for block in fenced(page) if block.language == language]
+
+
+def commands(command=main):
+    yield command
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from commands(command.get_command(context, name))

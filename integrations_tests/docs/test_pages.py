@@ -8,7 +8,7 @@ import pytest
 
 from governed_memory import Rule, load_policy
 from governed_memory.cli import main
-from integrations_tests.docs.manual import FENCE, PAGES, ROOT, blocks, fenced
+from integrations_tests.docs.manual import FENCE, PAGES, ROOT, blocks, commands, fenced
 
 LINK = re.compile(r"\]\((?!https?:)([^)\s]+)\)")
 PATH = re.compile(r"(?<![\w/])docs/[\w-]+\.md(?:#[\w-]+)?")
@@ -71,6 +71,14 @@ def test_every_policy_is_valid():
 def test_every_rule_is_documented():
     page = prose(ROOT / "docs/concepts.md")
     assert [rule for rule in Rule if f"`{rule}`" not in page] == []
+
+
+def test_every_flag_that_the_prose_names_exists():
+    flags = {flag for command in commands() for each in command.params for flag in each.opts}
+    # Click's, gunicorn's, a prefix, and the speed benchmark's.
+    flags |= {"--help", "--preload", "--oidc-", "--chart", "--folder", "--only", "--scale"}
+    named = {flag for page in PAGES for flag in re.findall(r"(?<=[` ])--[a-z][a-z-]*", prose(page))}
+    assert named and named - flags == set()
 
 
 def test_every_command_is_documented():

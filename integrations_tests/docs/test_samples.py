@@ -8,13 +8,12 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-import click
 import pytest
 from click.testing import CliRunner
 
 from governed_memory import GovernedMemory
 from governed_memory.cli import main
-from integrations_tests.docs.manual import PAGES, Block, fenced
+from integrations_tests.docs.manual import PAGES, Block, commands, fenced
 
 # A page runs once without the steps that these find, and once more with them, under that marker.
 MARKERS = {
@@ -105,15 +104,9 @@ async def test_the_page_runs(page, needs, names):
 
 
 def test_every_command_is_parsed(monkeypatch):
-    def disarm(command):
+    for command in commands():
         monkeypatch.setattr(command, "callback", lambda **_: None)
-        if isinstance(command, click.Group):
-            context = click.Context(command)
-            for name in command.list_commands(context):
-                disarm(command.get_command(context, name))
-
-    disarm(main)
-    commands = [step.text for page in PAGES for step in steps(page) if step.language == "sh"]
-    assert len(commands) > 40
-    for command in commands:
-        invoke(shlex.split(command.partition(" > ")[0]))
+    lines = [step.text for page in PAGES for step in steps(page) if step.language == "sh"]
+    assert len(lines) > 40
+    for line in lines:
+        invoke(shlex.split(line.partition(" > ")[0]))
