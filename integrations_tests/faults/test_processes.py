@@ -1,4 +1,3 @@
-import gzip
 import time
 from collections import Counter
 from contextlib import closing
@@ -15,10 +14,10 @@ from governed_memory.ledger import ledger, schema, turns
 from governed_memory.ledger.database import Database
 from governed_memory.ledger.migrations import runner
 from integrations_tests.faults.support import FORKING, PATIENCE, Child, on_sqlite, together, written
+from integrations_tests.formats.support import stored, unpack
 from integrations_tests.support import DANA, JANE, KEY, texts
 
 pytestmark = pytest.mark.slow
-FORMAT_1 = Path(__file__).parents[1] / "formats/format_1.sqlite3.gz"
 
 
 def test_four_processes_write_and_search_one_memory(open_memory):
@@ -108,7 +107,7 @@ def test_what_one_process_decides_holds_at_once_in_the_others(open_memory):
 def put_format_1(location, tmp_path):
     folder = tmp_path if "://" in location else Path(location)
     folder.mkdir(exist_ok=True)
-    (folder / "ledger.sqlite3").write_bytes(gzip.decompress(FORMAT_1.read_bytes()))
+    unpack(stored("format_1"), folder)
     if "://" not in location:
         return
     source, tables = create_engine(f"sqlite:///{folder}/ledger.sqlite3"), MetaData()

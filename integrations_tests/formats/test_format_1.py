@@ -1,20 +1,18 @@
 """A memory written in format 1 must open, whole, in every later release. Never write the file again."""
 
-import gzip
 from datetime import UTC, datetime
-from pathlib import Path
 
-import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 from llama_index.core.llms import ChatMessage
 
-from governed_memory import GovernedMemory
-from integrations_tests.support import DANA, JANE, KEY, hashed_words, texts
+from integrations_tests.formats.support import stored
+from integrations_tests.support import DANA, JANE, texts
+from langchain_governed_memory import GovernedRetriever
 from langgraph_governed_memory import GovernedStore, govern
 from llama_index_governed_memory import GovernedChatMemory
 from mem0_governed_memory import Memory
 
-LEDGER = Path(__file__).with_name("format_1.sqlite3.gz")
+LEDGER = stored("format_1")
 THREAD = {"configurable": {"thread_id": "graph", "principal": JANE}}
 AT = datetime(2026, 3, 1, 9, 30, tzinfo=UTC)
 
@@ -45,13 +43,6 @@ def fill(memory):
     )
 
 
-@pytest.fixture
-def memory(tmp_path):
-    (tmp_path / "ledger.sqlite3").write_bytes(gzip.decompress(LEDGER.read_bytes()))
-    with GovernedMemory(tmp_path, key=KEY, embedder=hashed_words) as opened:
-        yield opened
-
-
 def test_records_reviews_and_the_chain(memory):
     admin, chat = memory.admin(DANA), memory.conversation(JANE)
     assert texts(chat.history(key="plan")) == ["Basic plan", "Gold plan"]
@@ -63,6 +54,7 @@ def test_records_reviews_and_the_chain(memory):
         AT,
         ("bob",),
     )
+    assert (visit.ref, visit.audience, visit.label.purposes) == ("page", "team:cx", {"support"})
     assert hits.withheld == {"record.quarantined": 1}
     assert len(chat.delete_by_ref("page", audience="team:cx")) == 1
 
@@ -88,3 +80,4 @@ def test_each_adapters_data(memory):
     assert mem0.get(item["id"])["memory"] == "Has a cat"
     session = GovernedChatMemory.from_defaults(memory, session_id="llama", principal=JANE)
     assert [message.content for message in session.get_all()] == ["Hey"]
+    assert GovernedRetriever(memory=memory, principal=JANE, k=1).invoke("Hey")[0].page_content == "Hey"

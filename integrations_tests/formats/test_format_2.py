@@ -3,31 +3,23 @@
 It holds all that format 1's does, and what is new since.
 """
 
-import gzip
-import json
 from datetime import timedelta
-from pathlib import Path
 
-import pytest
-
-from governed_memory import GovernedMemory, Principal, verify_statement
+from governed_memory import Principal, verify_statement
 from governed_memory.facts import remember
 from governed_memory.importing import IncomingRecord, import_items
 from integrations_tests.formats import test_format_1 as format_1
-from integrations_tests.support import BOB, DANA, KEY, hashed_words, texts
+from integrations_tests.formats.make_adapters import says
+from integrations_tests.formats.support import stored
+from integrations_tests.support import BOB, DANA, texts
 
-LEDGER = Path(__file__).with_name("format_2.sqlite3.gz")
+LEDGER = stored("format_2")
 # The secret of the one API key in the file, which opens nothing else.
 SECRET = (
     "gm_key_06b2ea2c4cc7af16901e602f1e54d_fc0ea13c4c9037ab8371d755139a4d90ce72d233271e93a199f60bb7b1d8097e"
 )
 OTHER = Principal("dana", tenant="other", roles=["admin"])
 IMPORTED = IncomingRecord(where="1", user="bob", write={"text": "Imported", "key": "7"}, origin="file")
-
-
-def says(text):
-    fact = {"kind": "state", "name": "Home city", "text": text}
-    return lambda _: json.dumps({"facts": [fact], "matches": []})
 
 
 def fill(memory, clock):
@@ -42,13 +34,6 @@ def fill(memory, clock):
     remember(memory.conversation(BOB), "I live in Leeds", llm=says("Lives in Leeds"), source="user")
     import_items([IMPORTED], memory, source="import", tenant="acme")
     return memory.admin(DANA).create_key("bot", users=["bob"]).secret
-
-
-@pytest.fixture
-def memory(tmp_path):
-    (tmp_path / "ledger.sqlite3").write_bytes(gzip.decompress(LEDGER.read_bytes()))
-    with GovernedMemory(tmp_path, key=KEY, embedder=hashed_words) as opened:
-        yield opened
 
 
 def test_what_format_1_had(memory):
@@ -67,6 +52,7 @@ def test_a_receipt_and_a_trimmed_chain(memory):
 def test_facts_imports_and_api_keys(memory):
     (change,) = remember(memory.conversation(BOB), "I moved", llm=says("Lives in York"), source="user")
     assert (change.outcome, texts([change.previous])) == ("superseded", ["Lives in Leeds"])
+    assert memory.conversation(BOB).get(key="7").text == "Imported"
     memory.conversation(BOB).purge(key="7")
     assert import_items([IMPORTED], memory, source="import", tenant="acme").repeated == 1
     assert memory.authenticate(SECRET).users == ("bob",)
