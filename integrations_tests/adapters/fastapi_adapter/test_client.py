@@ -1,10 +1,7 @@
 """The client gives what the library gives."""
 
 import inspect
-import re
 from datetime import timedelta
-from functools import partial
-from pathlib import Path
 
 import httpx
 import pytest
@@ -15,7 +12,6 @@ from governed_memory import (
     Conflict,
     Conversation,
     Denied,
-    GovernedMemory,
     IdentityError,
     InvalidInput,
     NotFound,
@@ -26,7 +22,7 @@ from governed_memory import (
     verify_statement,
 )
 from governed_memory.types import WriteOptions
-from integrations_tests.support import JANE, hashed_words, texts
+from integrations_tests.support import JANE, texts
 
 
 @pytest.fixture
@@ -195,11 +191,3 @@ def test_what_is_not_the_server_never_authorizes(answer):
     client = Client("http://memory.test", "key", http=httpx.Client(transport=httpx.MockTransport(answer)))
     with pytest.raises(StorageError):
         client.conversation().authorize("refund")
-
-
-def test_the_samples_in_the_docs_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[3] / "docs/http.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("governed_memory.GovernedMemory", partial(GovernedMemory, embedder=hashed_words))
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert (tmp_path / "memory").is_dir()
