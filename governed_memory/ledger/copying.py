@@ -13,6 +13,7 @@ from governed_memory.errors import Conflict, InvalidInput, MasterKeyError, Stora
 from governed_memory.kernel import chain
 from governed_memory.ledger import schema
 from governed_memory.ledger.database import IN_MEMORY, Database, sync
+from governed_memory.ledger.engines import is_meant_as_url
 from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.migrations.runner import migrate, stored_format
 from governed_memory.ledger.tenants import Tenant
@@ -32,7 +33,7 @@ class LedgerCopy:
 
 def back_up(ledger: Ledger, path: str | os.PathLike[str]) -> LedgerCopy:
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
-    if not name.strip() or "://" in name or "\0" in name or name == IN_MEMORY:
+    if not name.strip() or is_meant_as_url(name) or "\0" in name or name == IN_MEMORY:
         raise InvalidInput("A backup goes to a new folder. Give its path.")
     _require_lasting_key(ledger)
     folder = Path(name).expanduser().absolute()

@@ -55,7 +55,7 @@ class Database:
         self._wait = wait or _LOCK_WAIT_SECONDS
         self._sqlite_name: str | None = None
         connect: Callable[[], Engine]
-        if "://" in name:
+        if engines.is_meant_as_url(name):
             url = engines.postgres_url(name)
             self.name = str(URL.create("postgresql", url.username, None, url.host, url.port, url.database))
             connect = partial(engines.postgres_engine, url, self._wait, pool_size)
@@ -257,9 +257,11 @@ def sync(path: Path) -> None:
 def _prepared_folder(name: str) -> Path:
     if not name.strip():
         raise StorageError(f'The location is empty. Give a folder, "{IN_MEMORY}" or a postgresql:// URL.')
-    folder = Path(name).expanduser().absolute()
     try:
+        folder = Path(name).expanduser().absolute()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise StorageError(f"{folder} cannot be used as a memory folder: {error.strerror}.") from error
+        raise StorageError(f"{name} cannot be used as a memory folder: {error.strerror}.") from error
+    except (RuntimeError, ValueError) as error:  # No such user's home; a NUL.
+        raise StorageError(f"{name!r} cannot be used as a memory folder: {error}") from error
     return folder

@@ -1,8 +1,10 @@
 """What differs between SQLite's driver and PostgreSQL's: how to connect, and what an error means."""
 
 import math
+import re
 import sqlite3
 from typing import Any
+from urllib.parse import unquote
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DisconnectionError
@@ -14,6 +16,12 @@ from governed_memory.ledger.sqlite_forks import FileConnection
 
 IN_MEMORY = ":memory:"
 _LOCK_NOT_AVAILABLE = "55P03"
+# Also a URL that pathlib has shortened, and libpq's "host=... dbname=...", which must not become folders.
+_MEANT_AS_URL = re.compile(r"://|^postgres(ql)?(\+\w+)?:|^(host|dbname|user)=\S* +\w+=")
+_NOT_A_URL = (
+    "The location is not a valid URL. Use postgresql://USER@HOST/DATABASE, or for several hosts "
+    "postgresql://USER@/DATABASE?host=ONE,TWO&port=5432,5432."
+)
 
 
 def sqlite_engine(file: str | None, wait: float) -> Engine:
@@ -38,23 +46,31 @@ def sqlite_engine(file: str | None, wait: float) -> Engine:
     return engine
 
 
+def is_meant_as_url(location: str) -> bool:
+    return bool(_MEANT_AS_URL.search(location))
+
+
 def postgres_url(location: str) -> URL:
     try:
-        url = make_url(location)
+        url = make_url(location.strip())
     except (ArgumentError, ValueError):
-        raise StorageError("The location is not a valid URL. Use postgresql://USER@HOST/DATABASE.") from None
+        raise StorageError(_NOT_A_URL) from None
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise StorageError(f'The location must be a folder, "{IN_MEMORY}" or a postgresql:// URL.')
     # The rest of such a password would be taken for the host, and shown in the driver's errors.
     if "@" in (url.host or "") or (url.password and "@" in (url.database or "")):
         raise StorageError("The URL has a second @. In a password, write it as %40.")
-    return url.set(drivername="postgresql+psycopg")
+    # As for libpq, the host may be a socket's folder: %2Frun%2Fpostgresql.
+    return url.set(drivername="postgresql+psycopg", host=url.host and unquote(url.host))
 
 
 def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
+    _require_libpq_options(url)
     try:
         engine = create_engine(
             url,
+            # Otherwise the database's own; and for SQL_ASCII, psycopg gives bytes in place of text.
+            client_encoding="utf8",
             # The tenant's row lock orders writers; each statement must then see the last one's commit.
             isolation_level="READ COMMITTED",
             pool_pre_ping=True,
@@ -64,8 +80,8 @@ def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
             pool_timeout=wait,
             hide_parameters=True,
         )
-    except ImportError as error:
-        raise StorageError(needs_extra("PostgreSQL", "postgres")) from error
+    except ArgumentError:
+        raise StorageError(_NOT_A_URL) from None
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
@@ -73,6 +89,17 @@ def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
         connection.commit()
 
     return engine
+
+
+def _require_libpq_options(url: URL) -> None:
+    """SQLAlchemy and psycopg would take some others for arguments of their own."""
+    try:
+        from psycopg import pq
+    except ImportError as error:
+        raise StorageError(needs_extra("PostgreSQL", "postgres")) from error
+    known = {option.keyword.decode() for option in pq.Conninfo.parse(b"")}
+    if unknown := sorted(url.query.keys() - known):
+        raise StorageError(f'The URL\'s query goes to libpq, which has no option "{unknown[0]}". Remove it.')
 
 
 def milliseconds(seconds: float) -> int:

@@ -6,6 +6,7 @@ the two files opens the ledger.
 
 import os
 import secrets
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -69,7 +70,7 @@ class KeyFile:
 
     def _read(self, path: Path) -> MasterKey | None:
         with _using(path), suppress(FileNotFoundError):
-            return checked_key(path.read_bytes().strip())
+            return checked_key(path.read_bytes().removeprefix(BOM_UTF8).strip())
         return None
 
 

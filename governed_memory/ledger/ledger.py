@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from governed_memory.errors import MasterKeyError, StorageError
 from governed_memory.kernel.names import OWN
 from governed_memory.ledger import own_keys, schema
-from governed_memory.ledger.crypto import Keyring, MasterKey
+from governed_memory.ledger.crypto import MasterKey
 from governed_memory.ledger.database import POOL_SIZE, Database
 from governed_memory.ledger.forks import this_process
 from governed_memory.ledger.key_file import KeyFile, new_secret
@@ -86,11 +86,7 @@ class Ledger:
                 own_keys.create(connection, master)
             else:
                 master = own_keys.master_among(connection, given or self._load_keys())
-            blinding, signing = (
-                master.unwrap(own_keys.wrapped(connection, owner), owner)
-                for owner in (own_keys.BLINDING, own_keys.SIGNING)
-            )
-            self.keyring = Keyring(master, blinding, signing, self._load_keys)
+            self.keyring = own_keys.keyring(connection, master, self._load_keys)
             if found not in (None, schema.FORMAT):
                 migrate(connection, self.keyring)
         if self.key_file and not given and self.key_file.is_waiting():

@@ -36,7 +36,7 @@ def keys_from(key: StatedKey) -> list[MasterKey]:
 
 def checked_key(secret: object) -> MasterKey:
     if isinstance(secret, str):
-        secret = secret.strip().encode()
+        secret = secret.removeprefix("\ufeff").strip().encode()
     if not isinstance(secret, bytes) or len(secret) < KEY_BYTES:
         raise MasterKeyError(
             f"The master key must be at least {KEY_BYTES} random characters or bytes. A memory that exists "

@@ -1,11 +1,11 @@
 """The ledger's own keys. Their rows also tell which master key is in force."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from sqlalchemy import Connection, insert, select
 
 from governed_memory.errors import MasterKeyError, TamperedError
-from governed_memory.ledger.crypto import DataKey, MasterKey
+from governed_memory.ledger.crypto import DataKey, Keyring, MasterKey
 from governed_memory.ledger.master_key import KEY_FILE, KEY_VARIABLE
 from governed_memory.ledger.schema import keys, settings
 
@@ -23,6 +23,11 @@ def wrapped(connection: Connection, owner: str = SIGNING) -> bytes:
     if found is None:
         raise TamperedError(MISSING)
     return found
+
+
+def keyring(connection: Connection, master: MasterKey, reload: Callable[[], list[MasterKey]]) -> Keyring:
+    blinding, signing = (master.unwrap(wrapped(connection, owner), owner) for owner in (BLINDING, SIGNING))
+    return Keyring(master, blinding, signing, reload)
 
 
 def master_among(connection: Connection, given: list[MasterKey]) -> MasterKey:

@@ -144,7 +144,7 @@ def fixed_columns(record: StoredRecord, tenant: str) -> dict[str, object]:
         "slot": record.slot,
         "position": record.position,
         "content": record.key.seal(content, f"record/{record.id}/content"),
-        "vector": record.vector and record.key.seal(record.vector, f"record/{record.id}/vector"),
+        "vector": record.vector and record.key.seal(record.vector, vector_place(record.id)),
     }
 
 
@@ -152,8 +152,12 @@ def opened(row: AnyRow, key: DataKey, *, with_vector: bool = False) -> StoredRec
     place = _state_place(row.id, row.tenant, row.space, row.slot, row.status, row.tip)
     state = _STATE.validate_json(key.open(row.state, place))
     content = _CONTENT.validate_json(key.open(row.content, f"record/{row.id}/content"))
-    vector = key.open(row.vector, f"record/{row.id}/vector") if with_vector and content.index else None
+    vector = key.open(row.vector, vector_place(row.id)) if with_vector and content.index else None
     return StoredRecord(row.id, row.space, content, state, row.slot, row.position, key, bool(row.tip), vector)
+
+
+def vector_place(id: str) -> str:
+    return f"record/{id}/vector"
 
 
 def _state_place(id: str, tenant: str, space: str, slot: str, status: str, tip: bool) -> str:

@@ -18,7 +18,6 @@ from governed_memory.ledger.transaction import Transaction
 
 _PLACE = "reindexed-up-to"
 _BATCH = 256
-_SETTING = select(settings.c.value).where(settings.c.name == bindparam("name"))
 _FORGET = delete(settings).where(settings.c.name == bindparam("of"))
 _HAS_VECTOR = records.c.vector.is_not(None)
 _LATER = records.c.id > bindparam("after")
@@ -52,14 +51,13 @@ class Reembedding:
 
     @property
     def embedding(self) -> Embedding | None:
-        row = self._sql.first(_SETTING, name=SETTING)
-        return row and parsed(row.value)
+        stored = self._sql.setting(SETTING)
+        return parsed(stored) if stored else None
 
     @property
     def place(self) -> str:
         """The id of the last record that has its new vector."""
-        row = self._sql.first(_SETTING, name=_PLACE)
-        return row.value if row else ""
+        return self._sql.setting(_PLACE) or ""
 
     def count_after(self, place: str) -> int:
         return int(self._sql.rows(_COUNT, after=place)[0].records)
@@ -72,7 +70,7 @@ class Reembedding:
 
     def replace(self, batch: Sequence[Source], vectors: Sequence[bytes]) -> None:
         rows = [
-            {"of": id, "vector": key.seal(vector, f"record/{id}/vector")}
+            {"of": id, "vector": key.seal(vector, record_rows.vector_place(id))}
             for (id, _, key), vector in zip(batch, vectors, strict=True)
         ]
         self._sql.run(_REPLACE, rows)

@@ -13,7 +13,7 @@ from sqlalchemy.engine.interfaces import DBAPICursor
 from governed_memory.errors import MasterKeyError, TamperedError
 from governed_memory.ledger import own_keys
 from governed_memory.ledger.crypto import DESTROYED, ROTATED, DataKey, Keyring, MasterKey
-from governed_memory.ledger.schema import keys
+from governed_memory.ledger.schema import keys, settings
 from governed_memory.ledger.statements import Prepared, prepared
 
 # A named tuple of the statement's columns.
@@ -23,6 +23,7 @@ AnySelect = Select[*tuple[Any, ...]]
 # Well below the number of parameters that either database accepts.
 _IN_LIST = 512
 _WITNESS = select(keys.c.wrapped).where(keys.c.owner == own_keys.SIGNING)
+_SETTING = select(settings.c.value).where(settings.c.name == bindparam("name"))
 _ADD_KEY = insert(keys)
 _DESTROY_KEY = update(keys).where(keys.c.owner == bindparam("of")).values(wrapped=DESTROYED)
 
@@ -81,6 +82,11 @@ class Sql:
     def upsert(self, table: Table, rows: Sequence[Mapping[str, object]], *overwrite: str) -> None:
         """Insert rows; where one exists, change only its `overwrite` columns."""
         self.run(_upsert(self._backend, table, overwrite), rows)
+
+    def setting(self, name: str) -> str | None:
+        """Settings are the whole ledger's."""
+        row = self.first(_SETTING, name=name)
+        return None if row is None else str(row.value)
 
     def blind(self, *parts: object) -> str:
         return self.keyring.blind(self.tenant, *parts)

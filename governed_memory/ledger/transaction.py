@@ -1,7 +1,5 @@
 """One tenant's tables, for the length of one transaction."""
 
-from sqlalchemy import bindparam, select
-
 from governed_memory.ledger.api_keys import ApiKeys
 from governed_memory.ledger.conversations import Conversations
 from governed_memory.ledger.embedding import SETTING, Embedding, parsed
@@ -15,8 +13,6 @@ from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.state import StateEntries
 from governed_memory.ledger.survey import Survey
 from governed_memory.ledger.tenants import Tenant
-
-_SETTING = select(settings.c.value).where(settings.c.name == bindparam("name"))
 
 
 class Transaction:
@@ -37,18 +33,14 @@ class Transaction:
     @property
     def embedding(self) -> Embedding | None:
         # Not a cached_property: in Python 3.11, every thread would wait for this one's query.
-        if self._embedding is None and (stored := self.setting(SETTING)):
+        if self._embedding is None and (stored := self._sql.setting(SETTING)):
             self._embedding = parsed(stored)
         return self._embedding
-
-    def setting(self, name: str) -> str | None:
-        row = self._sql.first(_SETTING, name=name)
-        return None if row is None else str(row.value)
 
     def set_once(self, name: str, value: str) -> str:
         """The setting as it now stands: settings are the whole ledger's, so another tenant may be first."""
         self._sql.upsert(settings, [{"name": name, "value": value}])
-        return self.setting(name) or value
+        return self._sql.setting(name) or value
 
     def flush(self) -> None:
         self.records.flush()

@@ -55,6 +55,15 @@ def test_a_folder_makes_a_private_key_file_and_never_a_second(open_memory, locat
     assert texts(open_memory(key=secret).conversation(JANE).list()) == ["kept"]
 
 
+@in_a_folder
+def test_a_key_that_an_editor_saved_with_a_bom_and_crlf(open_memory, location):
+    open_memory(key=None).conversation(JANE).write("kept")
+    file = Path(location, "master.key")
+    file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
+    for key in (None, file.read_text(encoding="utf-8")):
+        assert texts(open_memory(key=key).conversation(JANE).list()) == ["kept"]
+
+
 def test_the_environment_gives_the_key_unless_an_argument_does(open_memory, location, monkeypatch):
     monkeypatch.setenv("GOVERNED_MEMORY_KEY", KEY)
     open_memory(key=None).conversation(JANE).write("kept")
@@ -90,6 +99,7 @@ def test_threads_may_create_different_memories_at_once():
         assert list(pool.map(create, range(12))) == ["kept"] * 12
 
 
+@pytest.mark.slow
 def test_processes_and_threads_that_start_together_keep_one_chain(open_memory, location):
     key = KEY if "://" in location else None
     script = f"""
