@@ -1,11 +1,17 @@
 """Reaching Chroma: in this process, at a server's URL, or through the application's client."""
 
+from contextlib import suppress
+from inspect import iscoroutinefunction
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from governed_memory.errors import InvalidInput
 from governed_memory.ledger.forks import PerProcess
 
+_EXPECTED = (
+    'chroma= takes a server\'s URL with no query, such as "http://127.0.0.1:8000", or a Chroma client that '
+    "is not async."
+)
 _started_here = PerProcess(object)
 
 
@@ -22,19 +28,28 @@ class Client:
         from chromadb.api import ServerAPI
         from chromadb.config import Settings, System
 
+        server = _server(url) if url else None
         where: dict[str, Any] = {"chroma_api_impl": "chromadb.api.rust.RustBindingsAPI"}
-        if url:
+        if server:
             where = {
                 "chroma_api_impl": "chromadb.api.fastapi.FastAPI",
-                "chroma_server_host": url.rstrip("/"),
-                "chroma_server_ssl_enabled": urlsplit(url).scheme == "https",
+                # Without its password, since httpx logs each request's URL.
+                "chroma_server_host": f"{server.scheme}://{server.netloc.rpartition('@')[2]}{server.path}",
+                "chroma_server_ssl_enabled": server.scheme == "https",
                 "chroma_server_http_port": 0,  # Required, though a URL's own is used.
             }
-        self._system = System(Settings(anonymized_telemetry=False, is_persistent=False, **where))
+        # What is not given here comes from the environment and from .env.
+        self._system = System(
+            Settings(anonymized_telemetry=False, chroma_otel_granularity=None, is_persistent=False, **where)
+        )
         self._api = self._system.instance(ServerAPI)  # type: ignore[type-abstract]
         self._system.start()
-        if url:
-            self._api._session.timeout = timeout  # type: ignore[attr-defined]
+        self._session: Any = None
+        if server:
+            self._session = self._api._session  # type: ignore[attr-defined]
+            self._session.timeout = timeout
+            if server.username or server.password:
+                self._session.auth = unquote(server.username or ""), unquote(server.password or "")
 
     def get_or_create_collection(self, name: str, metadata: dict[str, Any], embedding_function: None) -> Any:
         from chromadb.api.models.Collection import Collection
@@ -52,14 +67,28 @@ class Client:
 
     def close(self) -> None:
         self._system.stop()
+        if self._session:
+            self._session.close()
 
 
 def checked_target(target: object) -> object:
-    if target is None or hasattr(target, "get_or_create_collection"):
-        return target
-    if isinstance(target, str) and urlsplit(target).scheme in ("http", "https") and urlsplit(target).hostname:
-        return target
-    raise InvalidInput('chroma= takes a server\'s URL, such as "http://127.0.0.1:8000", or a Chroma client.')
+    if isinstance(target, str):
+        _server(target)
+    elif target is not None:
+        create = getattr(target, "get_or_create_collection", None)
+        if create is None or iscoroutinefunction(create):
+            raise InvalidInput(_EXPECTED)
+    return target
+
+
+def _server(url: str) -> SplitResult:
+    # Raised for a bad address or port.
+    with suppress(ValueError):
+        parts = urlsplit(url.strip().rstrip("/"))
+        # Chroma would ignore a query, and so use another tenant or database than was meant.
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.query:
+            return parts
+    raise InvalidInput(_EXPECTED)
 
 
 def can_reach(target: object, *, is_inherited: bool) -> bool:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 
 _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+# Other weights under the same name would be compared with the stored vectors.
+_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _DIMENSIONS = 384
 _MAX_TOKENS = 256
 _BATCH_SIZE = 16
@@ -98,14 +100,14 @@ def _open_session() -> Any:
 def _model_file(filename: str) -> str:
     import huggingface_hub
 
-    cached = huggingface_hub.try_to_load_from_cache(_REPOSITORY, filename)
+    cached = huggingface_hub.try_to_load_from_cache(_REPOSITORY, filename, revision=_REVISION)
     if isinstance(cached, str):
         return cached
     try:
-        return huggingface_hub.hf_hub_download(_REPOSITORY, filename)
+        return huggingface_hub.hf_hub_download(_REPOSITORY, filename, revision=_REVISION)
     except Exception as error:
         raise EmbedderError(
             f"The default model is not cached, and its download failed with {type(error).__name__}. "
-            f"Run `hf download {_REPOSITORY} tokenizer.json onnx/model.onnx` where Hugging Face can be "
-            "reached and point HF_HOME at that cache, or pass another embedder=."
+            f"Run `hf download {_REPOSITORY} tokenizer.json onnx/model.onnx --revision {_REVISION}` where "
+            "Hugging Face can be reached and point HF_HOME at that cache, or pass another embedder=."
         ) from error

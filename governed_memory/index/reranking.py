@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from governed_memory.errors import EmbedderError, InvalidInput
-from governed_memory.extras import needs_extra
 from governed_memory.index.fusion import SEQUENCE_PULL
+from governed_memory.index.model_loading import load, located
 from governed_memory.index.onnx_model import tokenizable
 from governed_memory.index.ranking import Query, Ranked, diversified
 from governed_memory.index.terms import MONTHS
@@ -103,7 +103,7 @@ class _CrossEncoder:
     """Loads on first use. Calls take turns, since each one reconfigures the shared tokenizer."""
 
     def __init__(self, source: object) -> None:
-        self._model: Any = source
+        self._model: Any = located(source) if isinstance(source, str | Path) else source
         self._turn = PerProcess(threading.Lock)
 
     def __call__(self, query: str, texts: list[str]) -> object:
@@ -111,31 +111,10 @@ class _CrossEncoder:
         pairs = [(asked, tokenizable(text, _MAX_TOKENS)) for text in texts]
         with self._turn.get():
             if isinstance(self._model, str | Path):
-                self._model = _open(self._model)
+                self._model = load("CrossEncoder", self._model, "reranker")
             return self._model.predict(
                 pairs,
                 batch_size=_BATCH,
                 show_progress_bar=False,
                 activation_fn=lambda logits: (logits / _TEMPERATURE).sigmoid(),
             )
-
-
-def _open(location: str | Path) -> Any:
-    try:
-        from sentence_transformers import CrossEncoder
-    except ImportError as error:
-        raise EmbedderError(
-            needs_extra("A reranker given by name or folder", "sentence-transformers")
-        ) from error
-    try:
-        try:
-            return CrossEncoder(str(location), local_files_only=True)
-        except OSError:
-            if isinstance(location, Path):
-                raise
-            return CrossEncoder(location)
-    except Exception as error:
-        raise EmbedderError(
-            f"The reranker {str(location)!r} failed to load with {type(error).__name__}. "
-            "Check its name or folder, and that Hugging Face can be reached for the first download."
-        ) from error

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from governed_memory.errors import EmbedderError
-from governed_memory.extras import needs_extra
 from governed_memory.index import onnx_model
+from governed_memory.index.model_loading import load, located
 from governed_memory.ledger.forks import PerProcess
 
 _ORGANISATION = "sentence-transformers"
@@ -25,7 +24,7 @@ class SentenceModel:
         self._turn = PerProcess(threading.Lock)
         self._model: Any = None
         if isinstance(source, str | Path):
-            self._location = _location(source)
+            self._location = located(source)
             self.name = _canonical_name(self._location)
         else:
             self._model = source
@@ -54,16 +53,8 @@ class SentenceModel:
 
     def _load(self) -> Any:
         if self._model is None:
-            self._model = _open(self._location)
+            self._model = load("SentenceTransformer", self._location, "embedder")
         return self._model
-
-
-def _location(source: str | Path) -> Path | str:
-    """A folder's absolute path, so that a later change of directory does no harm; else a name on the hub."""
-    path = Path(source)
-    if isinstance(source, Path) or path.is_absolute() or source.startswith((".", "~")) or path.is_dir():
-        return path.expanduser().absolute()
-    return source
 
 
 def _canonical_name(location: Path | str) -> str:
@@ -79,25 +70,4 @@ def _name_of_loaded(model: Any) -> str:
     # The model card comes second: it is filled in only when the hub can be reached.
     loaded_from = getattr(getattr(model, "tokenizer", None), "name_or_path", None)
     source = loaded_from or model.model_card_data.base_model
-    return _canonical_name(_location(source)) if source else type(model).__name__
-
-
-def _open(location: Path | str) -> Any:
-    try:
-        from sentence_transformers import SentenceTransformer
-    except ImportError as error:
-        raise EmbedderError(
-            needs_extra("Unlike the default, an embedder given by name or folder", "sentence-transformers")
-        ) from error
-    try:
-        try:
-            return SentenceTransformer(str(location), local_files_only=True)
-        except OSError:
-            if isinstance(location, Path):
-                raise
-            return SentenceTransformer(location)
-    except Exception as error:
-        raise EmbedderError(
-            f"The model {_canonical_name(location)!r} failed to load with {type(error).__name__}. "
-            "Check its name or folder, and that Hugging Face can be reached for the first download."
-        ) from error
+    return _canonical_name(located(source)) if source else type(model).__name__

@@ -15,6 +15,7 @@ from governed_memory.index.view import Entry, Namespace, Selection, View
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.gates.reading import Relation
 from governed_memory.kernel.labels import Standing
+from governed_memory.ledger.embedding import searchable_text
 from governed_memory.ledger.record_rows import Content, RecordCopy, RecordState, StoredRecord
 
 QUICK_RECORDS = 1_000
@@ -199,7 +200,7 @@ class Space:
 def _keywords(content: Content) -> list[str]:
     if not content.index:
         return []
-    words = terms(content.text if content.index is True else content.index)
+    words = terms(searchable_text(content))
     return words + date_terms(content.at) if content.at else words
 
 

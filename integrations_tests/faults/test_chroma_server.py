@@ -1,64 +1,31 @@
 """The ledger on PostgreSQL and the index on `chroma run`, together."""
 
 import shutil
-import subprocess
-import sys
-import time
-from contextlib import suppress
-from pathlib import Path
 
-import httpx
+import chromadb
 import numpy as np
 import pytest
-from chromadb.api.models.Collection import Collection
 
+from governed_memory import EmbedderError, StorageError
 from governed_memory.index import chroma
 from integrations_tests.faults.support import on_postgres, together, written
-from integrations_tests.support import DANA, JANE, texts
+from integrations_tests.index.support import ChromaServer, watch_answers
+from integrations_tests.support import BOB, DANA, JANE, hashed_words, texts
 
 pytestmark = [pytest.mark.slow, on_postgres]
 VECTORS = np.random.default_rng(0).standard_normal((400, 64))
 
 
-class Server:
-    def __init__(self, folder, port):
-        self.data, self._port, self.url = folder / "chroma", port, f"http://127.0.0.1:{port}"
-
-    def start(self):
-        options = ["--host", "127.0.0.1", "--port", str(self._port), "--path", self.data]
-        command = [Path(sys.executable).with_name("chroma"), "run", *options]
-        self._process = subprocess.Popen(command, cwd=self.data.parent, stdout=subprocess.DEVNULL)
-        with httpx.Client(trust_env=False) as client:
-            for _ in range(600):
-                with suppress(httpx.TransportError):
-                    return client.get(f"{self.url}/api/v2/heartbeat")
-                time.sleep(0.1)
-        pytest.fail("The Chroma server did not start.")
-
-    def stop(self):
-        self._process.kill()
-        self._process.wait()
-
-
 @pytest.fixture
 def server(tmp_path, free_port):
-    server = Server(tmp_path, free_port())
-    try:
-        server.start()
+    with ChromaServer(tmp_path, free_port()) as server:
         yield server
-    finally:
-        server.stop()
 
 
 @pytest.fixture
 def answers(monkeypatch):
-    """The collection behind each query that Chroma answered."""
-    answered, query = [], Collection.query
-    monkeypatch.setattr(
-        Collection, "query", lambda self, **asked: (query(self, **asked), answered.append(self))[0]
-    )
     monkeypatch.setattr(chroma, "_RETRY_SECONDS", 0)
-    return answered
+    return watch_answers(monkeypatch)
 
 
 def write(memory, numbers, keys=None):
@@ -137,3 +104,44 @@ def test_a_server_that_is_stopped_stale_or_emptied(open_memory, server, answers,
     restart(None)
     assert catches_up(searcher, answers, 230)
     assert answers[-1].count() == 201
+
+
+def narrower(texts):
+    return hashed_words(texts)[:, :32]
+
+
+def mirrored(texts):
+    return hashed_words(texts)[:, ::-1]
+
+
+@pytest.mark.parametrize("embedder", [narrower, mirrored])
+@pytest.mark.parametrize("meanwhile", ["up", "down at first", "not named"])
+def test_a_reindex_replaces_every_collection(open_memory, server, answers, caplog, embedder, meanwhile):
+    notes = [f"note {n}" for n in range(300)]
+    old = open_memory(chroma=server.url, exact_below=0)
+    for user in (JANE, BOB):
+        old.conversation(user).write_many(notes)
+        old.warm(user)
+    operator = open_memory(embedder=None, chroma=None if meanwhile == "not named" else server.url)
+    if meanwhile == "down at first":
+        server.stop()
+        with pytest.raises(StorageError, match="reindex is unfinished"):
+            operator.reindex(embedder)
+        server.start()
+    operator.reindex(embedder)
+
+    with chromadb.HttpClient(server.url) as client:
+        assert len(client.list_collections()) == (2 if meanwhile == "not named" else 0)
+        new = open_memory(embedder=embedder, chroma=server.url, exact_below=0)
+        new.warm(JANE), new.warm(BOB)
+        # One that still has the old embedder must not bring its vectors back.
+        with pytest.raises(EmbedderError, match="was reindexed"):
+            old.conversation(JANE).search("note 7")
+        old.warm(JANE)
+        expected = embedder(notes) / np.linalg.norm(embedder(notes), axis=1, keepdims=True)
+        held = [each.get(include=["embeddings"])["embeddings"] for each in client.list_collections()]
+    assert len(held) == 2
+    for vectors in held:
+        np.testing.assert_allclose(np.sort(vectors, axis=0), np.sort(expected, axis=0), atol=1e-6)
+    assert texts(new.conversation(JANE).search(vector=expected[7], k=1)) == ["note 7"]
+    assert len(answers) == 1 and "Chroma failed" not in caplog.text

@@ -1,21 +1,23 @@
+import logging
+import shutil
 import signal
 import subprocess
 import sys
 import threading
-import time
-from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import chromadb
-import httpx
 import numpy as np
+import psutil
 import pytest
+from chromadb.api.async_client import AsyncClient
 from chromadb.api.models.Collection import Collection
 from chromadb.config import Settings
 
 from governed_memory import GovernedMemory, InvalidInput
 from governed_memory.index import chroma
+from integrations_tests.index.support import ChromaServer, watch_answers
 from integrations_tests.support import BOB, JANE, hashed_words, texts
 
 VECTORS = np.random.default_rng(0).standard_normal((3_000, 64))
@@ -43,37 +45,13 @@ def location(tmp_path):
 
 @pytest.fixture
 def answers(monkeypatch):
-    """The collection behind each query that Chroma answered."""
-    answered, query = [], Collection.query
-
-    def spy(self, **options):
-        result = query(self, **options)
-        answered.append(self)
-        return result
-
-    monkeypatch.setattr(Collection, "query", spy)
-    return answered
+    return watch_answers(monkeypatch)
 
 
 @pytest.fixture
-def serve(tmp_path, free_port):
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
-
-    def start(folder="data"):
-        options = ["--host", "127.0.0.1", "--port", str(port), "--path", tmp_path / folder]
-        command = [Path(sys.executable).with_name("chroma"), "run", *options]
-        server = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL))
-        stack.callback(server.kill)
-        for _ in range(600):
-            with suppress(httpx.TransportError):
-                httpx.get(f"{url}/api/v2/heartbeat", trust_env=False)
-                return url, server
-            time.sleep(0.1)
-        pytest.fail("The Chroma server did not start.")
-
-    with ExitStack() as stack:
-        yield start
+def server(tmp_path, free_port):
+    with ChromaServer(tmp_path, free_port()) as server:
+        yield server
 
 
 def fill(memory, numbers, principal=JANE):
@@ -141,10 +119,10 @@ def test_a_client_gets_only_ids_and_unit_vectors_and_loses_purged_ones(open_memo
         assert {id.partition("-")[2] for id in collection.get()["ids"]} == {r.id for r in records[1:]}
 
 
-def test_answers_stay_right_whatever_happens_to_a_server(open_memory, serve, answers, caplog, monkeypatch):
+@pytest.mark.slow
+def test_answers_stay_right_whatever_happens_to_a_server(open_memory, server, answers, caplog, monkeypatch):
     monkeypatch.setattr(chroma, "_TIMEOUT_SECONDS", 2)
-    url, server = serve()
-    memory = open_memory(chroma=url, exact_below=0)
+    memory = open_memory(chroma=server.url, exact_below=0)
     chat = fill(memory, range(200))
 
     def recovers():
@@ -166,18 +144,19 @@ def test_answers_stay_right_whatever_happens_to_a_server(open_memory, serve, ans
     memory.warm(JANE)
     recovers()
 
-    server.send_signal(signal.SIGSTOP)
+    server.process.send_signal(signal.SIGSTOP)
     assert finds(chat, 7) and "Timeout" in caplog.text
-    server.kill(), server.wait()
+    server.stop()
     memory.warm(JANE)
     assert finds(chat, 7)
-    serve("empty")
+    shutil.rmtree(server.data)
+    server.start()
     recovers()
 
 
-def test_a_server_is_shared_and_outlives_the_memory(open_memory, serve, answers, monkeypatch):
-    url, _ = serve()
-    first = open_memory(chroma=url, exact_below=0)
+@pytest.mark.slow
+def test_a_server_is_shared_and_outlives_the_memory(open_memory, server, answers, monkeypatch):
+    first = open_memory(chroma=server.url, exact_below=0)
     fill(first, range(100))
     first.warm(JANE)
     first.close()
@@ -185,14 +164,64 @@ def test_a_server_is_shared_and_outlives_the_memory(open_memory, serve, answers,
     monkeypatch.setattr(
         Collection, "upsert", lambda self, **new: [sent.extend(new["ids"]), upsert(self, **new)]
     )
-    second = open_memory(chroma=url + "/", exact_below=0)
+    second = open_memory(chroma=server.url + "/", exact_below=0)
     chat = fill(second, [100])
     second.warm(JANE)
     assert finds(chat, 7) and answers[0].count() == 101
     assert len(sent) == 1
 
 
-@pytest.mark.parametrize("target", ["./chroma", "localhost:8000", "http://", 8000])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "url", ["HTTP://127.0.0.1:{}", " http://127.0.0.1:{}/api/v2/\r\n", "http://me:hunter%402@127.0.0.1:{}"]
+)
+def test_a_servers_url_as_typed(open_memory, server, answers, caplog, url):
+    caplog.set_level(logging.INFO)
+    memory = open_memory(chroma=url.format(server.port), exact_below=0)
+    chat = fill(memory, range(100))
+    memory.warm(JANE)
+    assert finds(chat, 7) and answers
+    assert "hunter" not in caplog.text
+    sent = answers[0]._client._session.get(f"{server.url}/api/v2/heartbeat").request
+    assert sent.headers.get("Authorization") == ("Basic bWU6aHVudGVyQDI=" if "@" in url else None)
+
+
+@pytest.mark.slow
+def test_closing_hangs_up_on_the_server(open_memory, server, answers):
+    def connections():
+        return [each for each in psutil.Process().net_connections() if each.raddr[1:] == (server.port,)]
+
+    memory = open_memory(chroma=server.url, exact_below=0)
+    chat = fill(memory, range(100))
+    memory.warm(JANE)
+    assert finds(chat, 7) and connections()
+    memory.close()
+    assert not connections()
+
+
+def test_chromas_own_tracing_stays_off(monkeypatch, free_port):
+    """It would take over the process's tracer provider. A server's .env is often the application's too."""
+    asked = []
+    monkeypatch.setattr("chromadb.telemetry.opentelemetry.otel_init", lambda *given: asked.append(given[-1]))
+    monkeypatch.setenv("CHROMA_OTEL_GRANULARITY", "all")
+    chroma._connected(f"http://127.0.0.1:{free_port()}").close()
+    assert [granularity.value for granularity in asked] == ["none"]
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "./chroma",
+        "localhost:8000",
+        "http://",
+        "http://[::1",
+        "http://127.0.0.1:port",
+        "http://127.0.0.1:80000",
+        "http://127.0.0.1:8000?database=mine",
+        8000,
+        pytest.param(AsyncClient.__new__(AsyncClient), id="an async client"),
+    ],
+)
 def test_anything_else_as_chroma_is_refused(location, target):
     with pytest.raises(InvalidInput, match="server's URL"):
         GovernedMemory(location, chroma=target, embedder=hashed_words)
@@ -215,6 +244,7 @@ def test_a_small_cache_evicts_spaces_with_their_collections(open_memory, monkeyp
     assert all(finds(chat, 60 * n + 1) for n, chat in enumerate(chats))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["ours(); theirs()", "theirs(); ours()"])
 def test_the_applications_own_chroma_is_left_alone(order):
     script = f"""
@@ -234,6 +264,7 @@ print(app.create_collection("later", embedding_function=None).count())
     assert run(script) == ["['app']", "note 7 False", "0"]
 
 
+@pytest.mark.slow
 def test_a_forked_child_searches_and_uses_chroma_only_if_the_parent_had_not(location):
     script = """
 import sys
@@ -253,6 +284,7 @@ for text in ("first", "second"):
     assert run(script, location) == ["note 7 True", "first", "note 7 False", "second"]
 
 
+@pytest.mark.slow
 def test_an_exit_does_not_wait_for_chroma_to_finish_loading():
     script = """
 from governed_memory.index import chroma

@@ -95,13 +95,27 @@ def test_a_cached_default_makes_no_request(default, hub_requests):
 
 
 def test_a_failed_download_says_what_to_do(monkeypatch):
-    def unreachable(*arguments):
+    def unreachable(*arguments, **options):
         raise ConnectionError
 
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments, **options: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     with pytest.raises(EmbedderError, match="hf download"):
         resolve_embedder(None).query("tea")
+
+
+def test_the_default_does_not_follow_its_repositorys_main_branch(default, tmp_path, monkeypatch):
+    """New weights under the old name would be compared with the stored vectors."""
+    expected = default.query("tea")
+    snapshot = Path(onnx_model._model_file("tokenizer.json")).parent
+    repository = tmp_path / snapshot.parents[1].name
+    (repository / "snapshots/later").mkdir(parents=True)
+    (repository / "snapshots/later/tokenizer.json").write_text("changed")
+    (repository / "snapshots" / snapshot.name).symlink_to(snapshot)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("later")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    np.testing.assert_allclose(resolve_embedder(None).query("tea"), expected, atol=1e-6)
 
 
 def test_importing_and_resolving_load_nothing():

@@ -1,5 +1,8 @@
 import math
+import sys
 from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -137,6 +140,25 @@ def test_one_that_fails_is_an_error_and_nothing_is_read(open_memory, reranker, m
 def test_what_is_no_reranker_is_refused(reranker):
     with pytest.raises(InvalidInput, match="reranker="):
         GovernedMemory(":memory:", reranker=reranker)
+
+
+@pytest.mark.parametrize("folder", ["~/judge", "./judge", "judge", Path("judge")])
+def test_a_folder_is_found_from_where_the_memory_was_opened(tmp_path, monkeypatch, folder):
+    opened = []
+
+    def cross_encoder(location, **options):
+        opened.append(location)
+        return SimpleNamespace(predict=lambda pairs, **options: [0.5] * len(pairs))
+
+    monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(CrossEncoder=cross_encoder))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "judge").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with GovernedMemory(":memory:", embedder=hashed_words, reranker=folder) as memory:
+        monkeypatch.chdir(tmp_path.parent)
+        fill(memory)
+        memory.conversation(JANE).search("tea")
+    assert opened == [str(tmp_path / "judge")]
 
 
 @pytest.mark.torch
