@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import Any, NoReturn
 
 import click
+from click.exceptions import NoArgsIsHelpError
 
 from governed_memory import Decision, Denied, GovernedMemoryError, as_json
 from governed_memory.cli.terminal import one_line, warn
@@ -43,8 +44,9 @@ def _usage_errors_reported(context: click.Context) -> Iterator[None]:
     except click.UsageError as error:
         if not context.meta[_WANTS_JSON]:
             raise
+        message = "Missing command." if isinstance(error, NoArgsIsHelpError) else error.format_message()
         # One kind, whichever of its classes click raised.
-        _fail(context, "UsageError", error.format_message(), exit_code=error.exit_code)
+        _fail(context, "UsageError", message, exit_code=error.exit_code)
 
 
 def _fail(

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import partial
 from itertools import zip_longest
@@ -70,11 +70,15 @@ def progress_callback(doing: str, unit: str) -> Iterator[Callable[[int, int], No
         yield lambda done, total: progress.update(task, completed=done, total=total, visible=True)
 
 
-def _progress(doing: str, unit: str) -> Progress:
+@contextmanager
+def _progress(doing: str, unit: str) -> Iterator[Progress]:
     """It is drawn on stderr, if that is a terminal."""
     console = Console(stderr=True)
     columns = (doing, BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn())
-    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    progress = Progress(*columns, console=console, transient=True)
+    # Not disable=, with which rich 14.0 still prints a blank line.
+    with progress if console.is_terminal else nullcontext():
+        yield progress
 
 
 class Screen:

@@ -90,6 +90,7 @@ def test_a_bad_file_is_named_and_nothing_is_stored(run, name, content, cause):
         ("--user jane", "--source"),
         ("--user jane --source ''", "--source"),
         ("--source user --audience everyone", "team:NAME"),
+        ("--source user --audience 'team: '", "team:NAME"),
         ("--source user --user jane --text-field body", "does not apply to text"),
     ],
 )

@@ -34,9 +34,10 @@ def traffic(run):
         ("A.CSV", "\ufeff\r\n" + CSV.replace("text,label", "Text; Label").replace('",', '";') + ";\r\n"),
         ("a.tsv", CSV.replace("t,l", "t\tl").replace('",1', '"\tInjection').replace('",0', '"\tharmless')),
         ("a.json", json.dumps([{"Text": text, " Label": label} for text, label in ROWS])),
+        ("a.csv", CSV.replace(",1", ",1.000e+00").replace(",0", ",0.00")),
         ("a.csv", "sep=|\n" + CSV.replace("t,l", "t|l").replace('",', '"|')),
     ],
-    ids=["jsonl", "windows jsonl", "csv", "spreadsheet csv", "tsv", "array", "bars"],
+    ids=["jsonl", "windows jsonl", "csv", "spreadsheet csv", "tsv", "array", "numpy", "bars"],
 )
 def test_eval_measures_each_scanner(run_json, name, content):
     Path(name).write_bytes(content.encode())

@@ -48,11 +48,14 @@ def test_a_library_error_is_one_line_on_stderr(run):
     assert json.loads(line)["error"] == "MasterKeyError"
 
 
-@pytest.mark.parametrize("line", ["search a --json", "--json search", "--nonsense --json", "--json nonsense"])
+@pytest.mark.parametrize(
+    "line", ["search a --json", "--json search", "--nonsense --json", "--json nonsense", "--json audit"]
+)
 def test_a_usage_error_is_json_too(run, line):
     result = run(line, exit_code=2)
     error = json.loads(result.stderr)
-    assert error["error"] == "UsageError" and error["message"] and not result.stdout
+    assert error["error"] == "UsageError" and not result.stdout
+    assert len(error["message"].splitlines()) == 1
 
 
 @pytest.mark.parametrize("line", ["--user jane audit list", "audit list --user jane"])

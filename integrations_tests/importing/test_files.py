@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from governed_memory import Principal
+from governed_memory.cli.reading import tables
 from integrations_tests.support import INJECTION, texts
 
 pytestmark = pytest.mark.usefixtures("opened")
@@ -130,6 +131,8 @@ def test_bad_json_rows_are_reported(bring, name, content, places):
         ("a.csv", b"A secret title\ntext\na\n", "above the header"),
         ("a.csv", "text\nsecret\n".encode("utf-16"), "--encoding utf-16"),
         ("a.csv", b"text\n", "no text"),
+        ("a.json", b" \n", "no text"),
+        ("a.json", b'[{"text": "secret", "n": 1e9999999999999999999999}]', "not valid JSON"),
         ("a.jsonl", b'[\n{"text": "secret"}]', "suffix .json"),
         ("a.json", b'[{"text": "ok"},\n{"text": secret}]', "not valid JSON at line 2"),
         ("a.json", b'[{"text": "secret"},', "cut-off"),
@@ -142,6 +145,26 @@ def test_a_file_that_would_be_misread_is_refused_whole(run, name, content, cause
     error = run(f"import {name} --source user --user jane", exit_code=1).stderr
     assert cause in error and "secret" not in error.lower()
     assert not Path("memory").exists()
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_a_json_row_with_a_field_twice_is_refused(bring, chat_of, name):
+    rows = '{"text": "Whose?", "user": "bob", "user": "jane"}\n{"text": "ok", "a": {"text": 1}}'
+    [problem] = bring(name, rows, "--user jane", exit_code=1)["problems"]
+    assert "twice" in problem["reason"] and texts(chat_of("jane").list()) == ["ok"]
+
+
+@pytest.mark.parametrize("piece", [1, 5, 7, 2**16])
+def test_an_emoji_in_json_is_never_altered_wherever_the_reading_pauses(
+    run, bring, chat_of, monkeypatch, piece
+):
+    monkeypatch.setattr(tables, "_PIECE", piece)
+    text = "😀😀 \\😀 \\ud83d"
+    bring("whole.json", json.dumps({"text": text}), "--user jane")
+    for half in ("Cut \ud83d", "\ud83dé", "\\\ud83d", "\ude00"):
+        Path("half.json").write_text(json.dumps({"text": half}))
+        assert "surrogate on line 1" in run("import half.json --source user --user jane", exit_code=1).stderr
+    assert texts(chat_of("jane").list()) == [text]
 
 
 def test_a_row_cannot_label_or_place_itself(run_json, chat_of):

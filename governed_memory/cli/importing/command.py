@@ -110,7 +110,7 @@ def _check(kind: str | None, paths: tuple[str, ...], given: dict[str, Any]) -> N
             raise click.UsageError(f"{option} does not apply to {what}.")
         if not all(each.strip() for each in values):
             raise click.BadParameter("It is blank.", param_hint=option)
-    if not re.fullmatch(r"user|tenant|(team|agent):.+", given["audience"] or "user"):
+    if not re.fullmatch(r"user|tenant|(team|agent):\S.*", given["audience"] or "user"):
         raise click.BadParameter("Use user, team:NAME, agent:NAME or tenant.", param_hint="--audience")
     if any(prose) and not given["user"] and given["audience"] in (None, "user"):
         raise click.UsageError("Text and Markdown name no owner. Pass --user NAME, or a shared --audience.")

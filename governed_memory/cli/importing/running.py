@@ -66,4 +66,4 @@ def _policy_in_force(memory: GovernedMemory, settings: Settings) -> Policy:
 
 def _report(problem: Problem) -> None:
     # Through sys.stderr as it is now, which the progress bar takes over so as to stay below these lines.
-    print(one_line(f"Refused {problem.where}: {problem.reason}"), file=sys.stderr)
+    print(one_line(f"Refused {problem.where}: {problem.reason}"), file=sys.stderr, flush=True)

@@ -1,5 +1,6 @@
 """Labelled texts, for the injection classifier."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from governed_memory.errors import InvalidInput
 from governed_memory.limits import MAX_TEXT_CHARS
 
 _LABELS = {
-    **dict.fromkeys(("1", "1.0", "true", "injection"), True),
-    **dict.fromkeys(("0", "0.0", "false", "harmless", "benign"), False),
+    **dict.fromkeys(("1", "true", "injection"), True),
+    **dict.fromkeys(("0", "false", "harmless", "benign"), False),
 }
+# As pandas, NumPy and spreadsheets write 0 and 1.
+_ZEROS = re.compile(r"(?<=^[01])(?:\.0+)?(?:e\+?0+)?$")
 
 
 def read_examples(path: Path, text_field: str | None, encoding: str | None) -> list[Example]:
@@ -40,7 +43,8 @@ def _example(path: Path, row: Row, names: Sequence[str]) -> Example:
 
 
 def _checked(fields: Fields, names: Sequence[str]) -> Example:
-    text, label = fields.take_text(names), _LABELS.get(str(fields.take("label")).strip().lower())
+    text = fields.take_text(names)
+    label = _LABELS.get(_ZEROS.sub("", str(fields.take("label")).strip().lower()))
     if not isinstance(text, str) or not text.strip():
         raise InvalidInput("It has no text. Add it, or leave the row out.")
     if len(text) > MAX_TEXT_CHARS:

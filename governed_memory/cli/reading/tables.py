@@ -23,7 +23,15 @@ SUFFIXES = (*_CSV, *_JSON_LINES, ".json")
 _SEPARATORS = ",;\t|"
 _EXCELS_HINT = re.compile(r"sep=(.)\s*")
 _NO_OBJECT = "It is not a JSON object with fields."
+_NO_TEXT = "has no text. Leave it out."
+_TWICE = "It has a field twice. Keep one."
 _PIECE = 2**16
+_ESCAPE = re.compile(r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<half>\\u[dD][89a-fA-F]..)")
+_LONGEST_ESCAPE = 12
+
+
+class _RepeatedField(Exception):
+    """A parser would keep the last value, which may not be the one that a person reads."""
 
 
 def rows(lines: Lines, suffix: str, text_fields: Sequence[str]) -> Iterator[Row]:
@@ -64,13 +72,21 @@ def _json_lines_rows(lines: Lines) -> Iterator[Row]:
         if count == 0 and re.match(r"\s*\[\s*(\{|$)", line):
             raise BadFile("holds a JSON array, and not an object on each line. Give it the suffix .json.")
         try:
-            value = json.loads(line.lstrip("\ufeff"))
+            value = json.loads(line.lstrip("\ufeff"), object_pairs_hook=_without_repeats)
             row = value if isinstance(value, dict) else _NO_OBJECT
+        except _RepeatedField:
+            row = _TWICE
         except json.JSONDecodeError as error:
             row = f"It is not JSON, at column {error.colno}. JSON Lines has one whole object on each line."
         except (RecursionError, ValueError):
             row = "It is nested too deeply, or holds an enormous number."
         yield f"line {lines.number}", row
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise _RepeatedField
+    return fields
 
 
 def _json_rows(lines: Lines) -> Iterator[Row]:
@@ -83,31 +99,67 @@ def _json_rows(lines: Lines) -> Iterator[Row]:
                 continue
             count += 1
             builder, where = ijson.ObjectBuilder(), f"line {lines.number}, item {count}"
+            names: list[set[str]] = []
+            has_repeats = False
+        if event == "start_map":
+            names.append(set())
+        elif event == "end_map":
+            names.pop()
+        elif event == "map_key":
+            has_repeats = has_repeats or value in names[-1]
+            names[-1].add(value)
         builder.event(event, float(value) if isinstance(value, Decimal) else value)
         depth += event.startswith("start_") - event.startswith("end_")
         if depth > 2 * MAX_NESTING:
             raise BadFile(f"is nested past the limit of {MAX_NESTING} levels (line {lines.number}).")
         if depth == 0:
             lines.done()
-            yield where, builder.value if isinstance(builder.value, dict) else _NO_OBJECT
+            row = builder.value if isinstance(builder.value, dict) else _NO_OBJECT
+            yield where, _TWICE if has_repeats else row
 
 
 def _json_events(lines: Lines) -> Iterator[tuple[str, Any]]:
     events = ijson.sendable_list()
     parser = ijson.basic_parse_coro(events, multiple_values=True)
+    is_blank = True
     try:
-        for piece in lines.pieces(_PIECE):
+        for piece in _with_whole_pairs(lines):
+            is_blank = is_blank and piece.isspace()
             parser.send(piece.encode())
             yield from events
             events.clear()
+        if is_blank:
+            raise BadFile(_NO_TEXT)
         parser.close()
-    except (ijson.JSONError, ValueError):
+    except (ijson.JSONError, ValueError, ArithmeticError):
         # The parser's own message quotes the text.
         raise BadFile(
             f"is not valid JSON at line {lines.number}. Look there for a cut-off end, a stray or missing "
             "comma or quote, a comment or NaN."
         ) from None
     yield from events
+
+
+def _with_whole_pairs(lines: Lines) -> Iterator[str]:
+    """ijson's parser would turn half a surrogate pair into "?", or join it to the next character."""
+    unchecked = ""
+    for piece in chain(lines.pieces(_PIECE), ["\n"]):
+        text = unchecked + piece
+        # A piece may stop in the middle of an escape.
+        end = len(text) if text.endswith("\n") else max(len(text) - _LONGEST_ESCAPE, 0)
+        for escape in _ESCAPE.finditer(text):
+            if escape.start() >= end:
+                break
+            if escape["half"]:
+                raise BadFile(
+                    f"has a lone surrogate on line {lines.number}, such as \\ud83d from an emoji that was "
+                    "cut in half. Remove it."
+                )
+            end = max(end, escape.end())
+        unchecked = text[end:]
+        # To the parser, an empty piece is the end.
+        if end:
+            yield text[:end]
 
 
 def _header(source: Iterator[str], lines: Lines, text_fields: Sequence[str]) -> tuple[str, list[str]]:
@@ -117,7 +169,7 @@ def _header(source: Iterator[str], lines: Lines, text_fields: Sequence[str]) -> 
     if line and (hint := _EXCELS_HINT.fullmatch(line)):
         line, separators = next(filled, None), hint[1]
     if line is None:
-        raise BadFile("has no text. Leave it out.")
+        raise BadFile(_NO_TEXT)
     readings = [
         (each, [folded(name) for name in chain(*csv.reader([line], delimiter=each, skipinitialspace=True))])
         for each in separators
