@@ -3,6 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, wraps
+from inspect import iscoroutinefunction
 from typing import Any
 
 from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput, adapt_to_async_tool
@@ -59,6 +61,14 @@ class _GuardedTool(FunctionTool):
         if isinstance(inner, FunctionTool):
             self.requires_context, self.ctx_param_name = inner.requires_context, inner.ctx_param_name
             self.partial_params = inner.partial_params
+
+    @property
+    def real_fn(self) -> Callable[..., Any]:
+        """Guarded, but with the name, signature and docstring that a `CodeActAgent` shows its model."""
+        if not isinstance(self._inner, FunctionTool):
+            return self._raw_call
+        real = self._inner.real_fn
+        return wraps(real)(partial(self._raw_acall if iscoroutinefunction(real) else self._raw_call))
 
     def call(self, *args: Any, **kwargs: Any) -> ToolOutput:
         with self._authorize(args, kwargs) as chat:

@@ -1,12 +1,12 @@
 """What an application that was written for LlamaIndex's own classes meets first."""
 
 import pytest
-from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core.agent.workflow import CodeActAgent, FunctionAgent
 from llama_index.core.base.llms.types import CitableBlock
 from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import Memory
 
-from governed_memory import InvalidInput
+from governed_memory import Denied, InvalidInput
 from integrations_tests.scripted_llama_index import ScriptedLLM, call
 from integrations_tests.support import INJECTION
 from llama_index_governed_memory import GovernedChatMemory, GovernedRetriever, guard_retriever, guard_tools
@@ -48,3 +48,18 @@ async def test_a_tools_citable_output_is_scanned(memory, session, chat, cited, i
 def test_a_citable_tool_message_is_scanned(session, chat, cited):
     session().put(ChatMessage(role="tool", blocks=[CitableBlock(source="site", **cited)]))
     assert chat.label.flagged
+
+
+async def test_a_code_agent_is_shown_the_tools_own_signature_and_it_stays_guarded(memory, session, chat):
+    def refund(amount: int) -> str:
+        """Pay the customer."""
+        return "Paid"
+
+    llm, (tool,) = ScriptedLLM(["Done"]), guard_tools([refund], memory)
+    await CodeActAgent(code_execute_fn=lambda code: code, llm=llm, tools=[tool]).run("Go", memory=session())
+    assert "def refund(amount: int) -> str:" in llm.prompts[0][0].content
+    with chat:
+        assert tool.real_fn(5) == "Paid"
+        chat.observe("email")
+        with pytest.raises(Denied):
+            tool.real_fn(5)

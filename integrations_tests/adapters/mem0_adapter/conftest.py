@@ -29,10 +29,8 @@ def m(memory, prompts):
 
 
 @pytest.fixture(scope="session")
-def mem0(tmp_path_factory):
+def mem0():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MEM0_TELEMETRY", "False")
-        patch.setenv("MEM0_DIR", str(tmp_path_factory.mktemp("mem0")))
         patch.delenv("OPENROUTER_API_KEY", raising=False)
         import mem0
 
