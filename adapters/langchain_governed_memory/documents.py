@@ -1,11 +1,15 @@
 """Records as LangChain documents."""
 
+import re
+
 from langchain_core.documents import Document
 
 from governed_memory import Record
 from governed_memory.adapting import strings_in
 
 LABELS_KEY = "governed_memory"
+
+_RECORD_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def as_document(record: Record, id: str, *, include_labels: bool, score: float | None = None) -> Document:
@@ -23,6 +27,16 @@ def as_document(record: Record, id: str, *, include_labels: bool, score: float |
         }
         metadata = {**metadata, LABELS_KEY: labels}
     return Document(record.text, id=id, metadata=metadata)
+
+
+def may_be_record_id(id: str) -> bool:
+    """A store shows a record under the record's id where it has no key to show."""
+    return _RECORD_ID.fullmatch(id) is not None
+
+
+def ref_of(metadata: object, field: str | None) -> str | None:
+    ref = metadata.get(field) if isinstance(metadata, dict) else None
+    return ref if isinstance(ref, str) and ref.strip() else None
 
 
 def text_of(document: object) -> str:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, Unpack
 
 from governed_memory import GovernedMemory, InvalidInput
+from governed_memory.adapting import checked_memory
 from governed_memory.importing import (
     ImportOptions,
     ImportResult,
@@ -15,6 +16,7 @@ from governed_memory.importing import (
     owner_of,
     read_time,
 )
+from langchain_governed_memory.documents import ref_of
 
 
 def import_chroma(
@@ -33,6 +35,7 @@ def import_chroma(
         owner: The user whose documents they are, or a function from a document's metadata to its user.
         audience: As for `GovernedVectorStore`, like `namespace` and `ref_field`. Only "user" needs owners.
     """
+    checked_memory(memory)
     collection: Any = getattr(old, "_collection", old)
     if not all(hasattr(collection, name) for name in ("name", "get")):
         raise InvalidInput(f"old must be a Chroma collection, not {type(old).__name__}.")
@@ -40,12 +43,11 @@ def import_chroma(
     def incoming(id: str, text: str | None, metadata: dict[str, Any]) -> IncomingRecord | Problem:
         if text is None:
             return Problem(id, "It has a vector but no document.")
-        ref = metadata.get(ref_field or "")
         write: dict[str, Any] = {
             "text": text,
             "key": id,
             "metadata": metadata,
-            "ref": ref if isinstance(ref, str) and ref.strip() else None,
+            "ref": ref_of(metadata, ref_field),
             "audience": audience,
             "namespace": namespace,
         }

@@ -6,7 +6,7 @@ hooks: one marks the top-level run, the other remembers the configs that a call 
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -19,7 +19,7 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph.types import Command
 
 from governed_memory import GovernedMemory, Principal
-from governed_memory.adapting import CallSite, PrincipalSource, Run
+from governed_memory.adapting import CallSite, PrincipalSource, Run, checked_memory
 
 Handler = TypeVar("Handler", bound=BaseCallbackHandler)
 
@@ -64,10 +64,10 @@ class RunMarker(_Inert):
 
 
 class Guarding(BaseCallbackHandler):
-    """A handler that guards tools on behalf of `memory`."""
+    """A handler that guards tools on behalf of a memory."""
 
-    memory: GovernedMemory
-    principal: PrincipalSource | None
+    _memory: GovernedMemory
+    _principal: PrincipalSource | None
 
 
 class _Enclosure(_Inert):
@@ -84,7 +84,7 @@ class _Hook:
     get: Callable[[], BaseCallbackHandler | None]
 
 
-# A config passed straight to a retriever, and the ambient one that it overrides.
+# A config passed to something that does not make it ambient, and the ambient one that it overrides.
 _passed: ContextVar[tuple[RunnableConfig, RunnableConfig | None] | None] = ContextVar("passed", default=None)
 
 
@@ -94,34 +94,33 @@ lent_guard: ContextVar[Guarding | None] = ContextVar("lent_guard", default=None)
 
 def connect(memory: GovernedMemory) -> None:
     """Let every adapter of `memory` find the running LangChain or LangGraph conversation."""
+    checked_memory(memory).add_site_finder(current_site)
     _install_hooks()
-    memory.add_site_finder(current_site)
 
 
 def current_site() -> CallSite | None:
     ambient, passed = var_child_runnable_config.get(), _passed.get()
+    configs = [passed[0]] if passed and passed[1] is ambient else []
     if ambient:
         marker_of(ambient).callers.add(getattr(ambient.get("callbacks"), "parent_run_id", None))
-    if passed and passed[1] is ambient:
-        return site_of(passed[0])
-    return site_of(ambient) if ambient else None
+        configs.append(ambient)
+    if not configs:
+        return None
+    return _nested([*configs, *_outwards(_innermost(ambient) or _innermost(configs[0]))])
 
 
 def site_of(config: RunnableConfig) -> CallSite:
-    """The place that `config` describes, within whatever is running."""
-    ambient = var_child_runnable_config.get()
-    marker = handler_of(config, RunMarker) or handler_of(ambient, RunMarker)
-    started = (
-        each["configurable"][RUN_KEY]
-        for each in (config, ambient)
-        if each and RUN_KEY in each.get("configurable", {})
-    )
-    run = next(started, marker.run if marker else None)
-    configs = [config] if ambient is None or ambient is config else [config, ambient]
-    enclosure = _innermost(configs[-1]) or _innermost(config)
-    while enclosure:
-        configs.append(enclosure.config)
-        enclosure = enclosure.outer
+    """For `site=`: the place that `config` describes, without what `current_site` finds around it."""
+    found_anyway = _innermost(var_child_runnable_config.get())
+    return _nested([config, *_outwards(None if found_anyway else _innermost(config))])
+
+
+def _nested(configs: list[RunnableConfig]) -> CallSite:
+    """The first config's place, within the others'."""
+    nearest = (configs[0], var_child_runnable_config.get() or {})
+    marker = handler_of(nearest[0], RunMarker) or handler_of(nearest[1], RunMarker)
+    started = (each.get("configurable", {}).get(RUN_KEY) for each in nearest)
+    run = next(filter(None, started), marker.run if marker else None)
     site = _named_by_metadata(configs, run)
     for each in reversed(configs):
         site = CallSite(
@@ -143,6 +142,13 @@ def passing(config: RunnableConfig | None) -> Iterator[None]:
         yield
     finally:
         _passed.reset(token)
+
+
+def as_one_run(config: RunnableConfig | None) -> AbstractContextManager[None]:
+    """`passing`, for something that starts no run: what it reads must mark what it then writes."""
+    config = ensure_config(config)
+    config["configurable"][RUN_KEY] = site_of(config).run or Run()
+    return passing(config)
 
 
 def handlers_of(config: RunnableConfig | None, kind: type[Handler]) -> list[Handler]:
@@ -185,7 +191,7 @@ def _guards(config: RunnableConfig, marker: RunMarker | None) -> dict[GovernedMe
     guards = filter(None, (lent_guard.get(), *watching, *handlers_of(config, Guarding)))
     # Where one memory has several guards here, one that knows the caller counts.
     return {
-        guard.memory: guard.principal for guard in sorted(guards, key=lambda guard: bool(guard.principal))
+        guard._memory: guard._principal for guard in sorted(guards, key=lambda guard: bool(guard._principal))
     }
 
 
@@ -210,6 +216,12 @@ def _named_by_metadata(configs: list[RunnableConfig], run: Run | None) -> CallSi
 
 def _innermost(config: RunnableConfig | None) -> _Enclosure | None:
     return max(handlers_of(config, _Enclosure), key=lambda enclosure: enclosure.depth, default=None)
+
+
+def _outwards(enclosure: _Enclosure | None) -> Iterator[RunnableConfig]:
+    while enclosure:
+        yield enclosure.config
+        enclosure = enclosure.outer
 
 
 def _marker_for_new_run() -> RunMarker:

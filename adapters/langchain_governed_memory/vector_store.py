@@ -1,5 +1,6 @@
 """A LangChain vector store over the governed index."""
 
+import logging
 import os
 import uuid
 from collections.abc import Iterable, Sequence
@@ -10,13 +11,14 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import VectorStore, VectorStoreRetriever
 from pydantic import ConfigDict
 
-from governed_memory import Conversation, GovernedMemory, InvalidInput, Record
+from governed_memory import Conversation, Decision, GovernedMemory, InvalidInput, Principal, Record, Rule
 from governed_memory.adapting import PrincipalSource
-from langchain_governed_memory.documents import as_document
+from langchain_governed_memory.documents import as_document, may_be_record_id, ref_of
+from langchain_governed_memory.guard.held_changes import note_holds
 from langchain_governed_memory.retrievers import ADAPTER, ConfigAwareRetriever
 from langchain_governed_memory.runs import connect
 
-_RECORD_ID_LENGTH = 36
+logger = logging.getLogger("governed_memory")
 
 
 class GovernedVectorStoreRetriever(ConfigAwareRetriever, VectorStoreRetriever):
@@ -54,9 +56,10 @@ class GovernedVectorStore(VectorStore):
         self._audience = audience or "user"
         self._purposes = purposes if purposes is None or isinstance(purposes, str) else tuple(purposes)
         self._principal = principal
-        self._namespace = (namespace,) if isinstance(namespace, str) else tuple(namespace)
+        self._namespace = (namespace,) if isinstance(namespace, str) else tuple(namespace or ())
         self._ref_field = ref_field
         self._include_labels = include_labels
+        self._has_hinted = False
 
     @property
     def embeddings(self) -> Embeddings | None:
@@ -108,8 +111,9 @@ class GovernedVectorStore(VectorStore):
         # The indexing API passes this, but a write is always one transaction.
         kwargs.pop("batch_size", None)
         keys = [uuid.uuid4().hex if id is None else id for id in ids or [None] * len(texts)]
+        ref = kwargs.get("ref")
         items = [
-            {"text": text, "key": key, "metadata": metadata, "ref": kwargs.get("ref") or self._ref(metadata)}
+            {"text": text, "key": key, "metadata": metadata, "ref": ref or ref_of(metadata, self._ref_field)}
             for text, key, metadata in zip(texts, keys, metadatas or [{}] * len(texts), strict=True)
         ]
         options: dict[str, Any] = {
@@ -118,7 +122,7 @@ class GovernedVectorStore(VectorStore):
             **self._place,
             **kwargs,
         }
-        self._conversation().write_many(items, **options)
+        note_holds(record.decision for record in self._conversation().write_many(items, **options))
         return keys
 
     def delete(self, ids: list[str] | None = None, *, ref: str | None = None, **kwargs: Any) -> bool:
@@ -127,21 +131,30 @@ class GovernedVectorStore(VectorStore):
             raise InvalidInput("delete takes either ids or ref=, and nothing else.")
         chat = self._conversation()
         if ref is not None:
-            return all(chat.delete_by_ref(ref, source=self._source, **self._place))
-        return all(chat.delete_many(self._addresses(ids or []), source=self._source))
+            decisions = chat.delete_by_ref(ref, source=self._source, **self._place)
+        else:
+            decisions = self._delete(chat, _several(ids or []))
+        note_holds(decisions)
+        return all(decisions)
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
-        records = {
-            record.id: record for record in self._conversation().get_many(self._addresses(ids)) if record
-        }
-        return [self._document(record) for record in records.values()]
+        """A document's id is its key here or, if there is no such key, its record's id."""
+        chat, ids = self._conversation(), _several(ids)
+        by_key = dict(zip(ids, chat.get_many(map(self._address, ids)), strict=True))
+        by_id = self._by_record_id(chat, [id for id, record in by_key.items() if record is None])
+        found = (record or by_id.get(id) for id, record in by_key.items())
+        return [*map(self._document, {record.id: record for record in found if record}.values())]
 
     def similarity_search_with_score(
         self, query: str | None, k: int = 4, *, score_threshold: float | None = None, **kwargs: Any
     ) -> list[tuple[Document, float]]:
         """`kwargs` are `Conversation.search`'s, such as `filter`."""
         options: dict[str, Any] = {"min_score": score_threshold, "namespace": self._namespace, **kwargs}
-        hits = self._conversation().search(query, k, **options)
+        # A retriever reads this itself, and then passes it on.
+        options.pop("verbose", None)
+        chat = self._conversation()
+        self._hint_if_out_of_reach(chat.principal)
+        hits = chat.search(query, k, **options)
         return [(self._document(hit.record, hit.score), hit.score) for hit in hits]
 
     def similarity_search_with_relevance_scores(
@@ -194,21 +207,53 @@ class GovernedVectorStore(VectorStore):
     def _search(self, query: str | None, k: int, **kwargs: Any) -> list[Document]:
         return [document for document, _ in self.similarity_search_with_score(query, k, **kwargs)]
 
-    def _ref(self, metadata: object) -> str | None:
-        ref = metadata.get(self._ref_field) if isinstance(metadata, dict) else None
-        return ref if isinstance(ref, str) and ref.strip() else None
+    def _hint_if_out_of_reach(self, caller: Principal) -> None:
+        """Other spaces leave no trace in a search, so a corpus in the wrong one would just seem empty."""
+        loader = self._principal
+        if self._has_hinted or not isinstance(loader, Principal):
+            return
+        if caller.tenant != loader.tenant:
+            hint = (
+                "in another tenant than its principal=, whose documents they cannot find. Fill one for each."
+            )
+        elif caller.user != loader.user and self._audience == "user":
+            hint = (
+                "other than its principal=, whose own documents they cannot find. To share those, "
+                'write them with audience="tenant", as a Principal with roles=["publisher"].'
+            )
+        else:
+            return
+        self._has_hinted = True
+        logger.warning("A GovernedVectorStore is searched by a user %s", hint)
 
-    def _addresses(self, ids: Sequence[str]) -> list[dict[str, Any]]:
-        """A document's id is its key here, or, if it was written some other way, its record's id."""
-        if isinstance(ids, str):
-            raise InvalidInput("ids must be a list, not one str.")
-        by_key = [{"key": id, **self._place} for id in ids]
-        return by_key + [{"id": id} for id in ids if isinstance(id, str) and len(id) == _RECORD_ID_LENGTH]
+    def _address(self, id: str) -> dict[str, Any]:
+        return {"key": id, **self._place}
+
+    def _delete(self, chat: Conversation, ids: Sequence[str]) -> list[Decision]:
+        decisions = chat.delete_many(map(self._address, ids), source=self._source)
+        absent = [id for id, each in zip(ids, decisions, strict=True) if each.rule is Rule.RECORD_ABSENT]
+        # Only a read tells a record's namespace, and a read taints.
+        others = [
+            *(self._by_record_id(chat, absent) if self._namespace else filter(may_be_record_id, absent))
+        ]
+        return decisions + (chat.delete_many(others, source=self._source) if others else [])
+
+    def _by_record_id(self, chat: Conversation, ids: Iterable[str]) -> dict[str, Record]:
+        """The records with these ids that a search of this store could return."""
+        wanted, depth = [*filter(may_be_record_id, ids)], len(self._namespace)
+        records = filter(None, chat.get_many(wanted) if wanted else ())
+        return {record.id: record for record in records if record.namespace[:depth] == self._namespace}
 
     def _document(self, record: Record, score: float | None = None) -> Document:
         is_here = (record.audience, record.namespace) == (self._audience, self._namespace)
         id = record.key if is_here and record.key else record.id
         return as_document(record, id, include_labels=self._include_labels, score=score)
+
+
+def _several(ids: Iterable[str]) -> list[str]:
+    if isinstance(ids, str):
+        raise InvalidInput("ids must be a list, not one str.")
+    return list(ids)
 
 
 def _diversity(lambda_mult: float) -> float:

@@ -3,7 +3,7 @@
 import asyncio
 import builtins
 import secrets
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
 from typing import Any, Self, cast
@@ -25,12 +25,17 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _TranscriptRef
 from langgraph.pregel import Pregel
 
-from governed_memory import Conflict, GovernedMemory, InvalidInput
+from governed_memory import GovernedMemory, InvalidInput
 from governed_memory.adapting import PrincipalSource
-from governed_memory.types import StateTransaction
 from langchain_governed_memory.runs import connect
 from langgraph_governed_memory.checkpoints import copying, reading, removing
 from langgraph_governed_memory.checkpoints.callers import Callers, Thread
+from langgraph_governed_memory.checkpoints.checks import (
+    checked_id,
+    checked_ids,
+    coordinates,
+    require_not_deleted,
+)
 from langgraph_governed_memory.checkpoints.layout import History, Place, Serialized, Write, unpack
 from langgraph_governed_memory.checkpoints.reading import Saved
 from langgraph_governed_memory.checkpoints.state_types import AnyGraph, state_types
@@ -70,7 +75,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         remember_span(config)
-        thread, (ns, id) = self._callers.thread(config), _coordinates(config)
+        thread, (ns, id) = self._callers.thread(config), coordinates(config)
         with thread.chat.state.transaction() as state:
             saved = reading.read_checkpoint(state, ns, id or reading.latest_id(state, ns))
             if saved is not None:
@@ -88,7 +93,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         """Newest first. With no thread, it lists all of the caller's threads for their purpose."""
         wanted = (config or {}).get("configurable", {})
         ns, id = wanted.get("checkpoint_ns"), wanted.get("checkpoint_id")
-        end = _coordinates(before)[1] if before else None
+        end = coordinates(before)[1] if before else None
         limit = None if limit is None else max(limit, 0)
 
         def in_range(place: Place) -> bool:
@@ -120,31 +125,31 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        thread, (ns, parent) = self._callers.thread(config), _coordinates(config)
-        place = Place(ns, _identifier(checkpoint["id"], "A checkpoint's id"))
+        thread, (ns, parent) = self._callers.thread(config), coordinates(config)
+        place = Place(ns, checked_id(checkpoint["id"], "A checkpoint's id"))
         # LangGraph's helper drops NUL, which only its own databases cannot store.
         metadata = get_checkpoint_metadata(config, metadata) | metadata
         new = NewCheckpoint(self.serde, place, parent, checkpoint, metadata, new_versions)
         with thread.chat.state.transaction() as state:
-            _require_not_deleted(state, thread, ns, parent)
+            require_not_deleted(state, thread, ns, parent)
             new.store(state)
         return thread.config(place)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        thread, (ns, id) = self._callers.thread(config), _coordinates(config)
+        thread, (ns, id) = self._callers.thread(config), coordinates(config)
         if id is None:
             raise InvalidInput("Writes belong to a checkpoint, so the config needs a checkpoint_id.")
-        new = NewWrites(self.serde, writes, _identifier(task_id, "task_id"), task_path)
+        new = NewWrites(self.serde, writes, checked_id(task_id, "task_id"), task_path)
         with in_span_of_run(config), thread.chat.state.transaction() as state:
-            _require_not_deleted(state, thread, ns, id)
+            require_not_deleted(state, thread, ns, id)
             new.store(state, Place(ns, id))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        thread, (ns, id) = self._callers.thread(config), _coordinates(config)
+        thread, (ns, id) = self._callers.thread(config), coordinates(config)
         with thread.chat.state.transaction() as state:
             target = reading.read_checkpoint(state, ns, id or reading.latest_id(state, ns))
             histories = reading.read_histories(state, target, channels) if target else {}
@@ -152,7 +157,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
 
     def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
         with self._callers.thread(config).chat.state.transaction() as state:
-            rows, goes_on = read_transcript(state, _coordinates(config)[0], ref)
+            rows, goes_on = read_transcript(state, coordinates(config)[0], ref)
         entries = [
             _TranscriptEntry(seq, message_id, self._load(value))
             for seq, (message_id, value) in enumerate(map(unpack, rows), start=1)
@@ -165,7 +170,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete these runs' checkpoints from the caller's threads, which keep their labels."""
-        if runs := {str(id) for id in _several(run_ids, "run_ids")}:
+        if runs := {str(id) for id in checked_ids(run_ids, "run_ids")}:
             for thread in self._callers.all_threads():
                 with thread.chat.state.transaction() as state:
                     removing.remove_runs(state, runs)
@@ -180,7 +185,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         if strategy not in ("keep_latest", "delete"):
             raise InvalidInput('strategy must be "keep_latest" or "delete".')
         # All are opened first, so that nothing is pruned if one is somebody else's.
-        for chat in [self._callers.apart(id) for id in _several(thread_ids, "thread_ids")]:
+        for chat in [self._callers.apart(id) for id in checked_ids(thread_ids, "thread_ids")]:
             if strategy == "delete":
                 chat.state.clear()
             else:
@@ -268,30 +273,6 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         elif stored.pointer:
             history["seed"] = _TranscriptRef(*stored.pointer)
         return history
-
-
-def _coordinates(config: RunnableConfig) -> tuple[str, str | None]:
-    configurable = config.get("configurable", {})
-    ns, id = configurable.get("checkpoint_ns") or "", configurable.get("checkpoint_id")
-    return _identifier(ns, "checkpoint_ns"), _identifier(id, "checkpoint_id") if id else None
-
-
-def _identifier(value: object, argument: str) -> str:
-    if "\0" in (text := str(value)):
-        raise InvalidInput(f"{argument} holds a NUL; remove it.")
-    return text
-
-
-def _several(ids: Collection[str], argument: str) -> Collection[str]:
-    if isinstance(ids, str):
-        raise InvalidInput(f"{argument} must be a list of ids, not one string.")
-    return ids
-
-
-def _require_not_deleted(state: StateTransaction, thread: Thread, ns: str, id: str | None) -> None:
-    """Outside a run, only the checkpoint that a write builds on shows that it predates a deletion."""
-    if id and state.generation and not thread.in_run and reading.read_record(state, ns, id) is None:
-        raise Conflict("The checkpoint that this builds on was deleted with its thread. Start a new run.")
 
 
 @cache

@@ -18,6 +18,7 @@ from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory import GuardCallback, GuardMiddleware
 from langgraph_governed_memory.checkpointer import GovernedCheckpointer
 from langgraph_governed_memory.checkpoints.state_types import AnyGraph
+from langgraph_governed_memory.items.langmem_managers import note_replaced
 from langgraph_governed_memory.store import GovernedStore
 
 logger = logging.getLogger("governed_memory")
@@ -44,7 +45,8 @@ def govern(
     # True and False are a subgraph's choice about its parent's checkpointer.
     if not isinstance(saver, bool) and not _is_on(memory, saver):
         saver = GovernedCheckpointer(memory, principal=principal)
-    _report(graph, memory)
+    _report_unguarded(graph, memory)
+    _report_replaced(graph, memory)
     governed = _with_guarded_tools(graph, GuardMiddleware(memory, principal=principal))
     governed = governed.copy({"store": store, "checkpointer": saver})
     if graph.checkpointer is None:
@@ -98,7 +100,7 @@ def _guarded(tools: ToolNode, guard: GuardMiddleware) -> ToolNode:
     return guarded
 
 
-def _report(graph: AnyGraph, memory: GovernedMemory) -> None:
+def _report_unguarded(graph: AnyGraph, memory: GovernedMemory) -> None:
     nodes = list(_all_nodes(graph))
     tools = {
         tool for _, node in nodes if isinstance(node.bound, ToolNode) for tool in node.bound.tools_by_name
@@ -107,7 +109,9 @@ def _report(graph: AnyGraph, memory: GovernedMemory) -> None:
         logger.warning(
             "The policy does not list the tools %s, so their output is unverified: it is remembered, "
             "but no privileged action runs after it. List each under [tools] with the source that it "
-            'counts as, such as %s = "system", "email" or "web".',
+            'counts as, such as %s = "system" if you vouch for all that it returns. "email" and "web" are '
+            "untrusted: nothing that a thread saves after them is recalled, not even the user's own words, "
+            'unless the policy also has [sources] unverified = ["web"].',
             json.dumps(unlisted),
             json.dumps(unlisted[0]),
         )
@@ -115,8 +119,15 @@ def _report(graph: AnyGraph, memory: GovernedMemory) -> None:
         logger.warning(
             "The nodes %s are cached, and the guard cannot see a cached result.", json.dumps(cached)
         )
+
+
+def _report_replaced(graph: AnyGraph, memory: GovernedMemory) -> None:
     for part in (graph.store, graph.checkpointer):
-        if not isinstance(part, bool | None | InMemoryStore | InMemorySaver) and not _is_on(memory, part):
+        if isinstance(part, bool | None) or _is_on(memory, part):
+            continue
+        if part is graph.store:
+            note_replaced(part)
+        if not isinstance(part, InMemoryStore | InMemorySaver):
             logger.warning(
                 "govern replaces the graph's %s, whose data is not carried over.", type(part).__name__
             )

@@ -16,15 +16,17 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
-from governed_memory import Conversation, GovernedMemory, Rule
+from governed_memory import Conversation, Decision, GovernedMemory, Rule
 from governed_memory.adapting import PrincipalSource
+from langchain_governed_memory.guard.held_changes import note_holds
 from langchain_governed_memory.runs import connect
 from langgraph_governed_memory.items.checks import checked_ops, checking_first
+from langgraph_governed_memory.items.langmem_managers import let_managers_pass_their_config
 from langgraph_governed_memory.items.layout import Address, Audiences, Layout
 from langgraph_governed_memory.items.namespaces import writable_namespace
 from langgraph_governed_memory.items.options import checked_ttl_config, indexed_fields, lifetime
 from langgraph_governed_memory.items.reading import Reads
-from langgraph_governed_memory.items.values import KIND, readable, searchable
+from langgraph_governed_memory.items.values import as_write
 
 
 # Not AsyncBatchedBaseStore: its queue runs every caller's operations in the context of the store's creator.
@@ -61,6 +63,7 @@ class GovernedStore(BaseStore):
         min_score: float | None = None,
     ) -> None:
         connect(memory)
+        let_managers_pass_their_config()
         self.memory = memory
         self.ttl_config = checked_ttl_config(ttl)
         self._layout = Layout(audience, unfiled_under)
@@ -120,34 +123,37 @@ class GovernedStore(BaseStore):
         doubtful = [each for each in puts if self._showed_record_id or self._layout.shows_unfiled(each[0])]
         earlier = Reads(chat, self._layout).by_record_id(doubtful)
         items = [self._as_write(op) for op in puts.values()]
-        written = chat.write_many(items, kind=KIND, source=self._source, purposes=self._purposes)
+        written = chat.write_many(items, source=self._source, purposes=self._purposes)
+        note_holds(record.decision for record in written)
         replaced = [
             old.id
             for address, new in zip(puts, written, strict=True)
             if (old := earlier.get(address)) and old.audience == new.audience and new.decision
         ]
         if replaced:
-            chat.delete_many(replaced, source=self._source)
+            self._retract(chat, replaced)
 
     def _delete(self, chat: Conversation, addresses: Sequence[Address]) -> None:
         if not addresses:
             return
-        decisions = chat.delete_many(map(self._layout.by_key, addresses), source=self._source)
+        decisions = self._retract(chat, map(self._layout.by_key, addresses))
         absent = [
             address
             for address, decision in zip(addresses, decisions, strict=True)
             if decision.rule is Rule.RECORD_ABSENT
         ]
         if records := Reads(chat, self._layout).by_record_id(absent):
-            chat.delete_many([record.id for record in records.values()], source=self._source)
+            self._retract(chat, [record.id for record in records.values()])
+
+    def _retract(self, chat: Conversation, items: Iterable[str | Mapping[str, Any]]) -> list[Decision]:
+        decisions = chat.delete_many(items, source=self._source)
+        note_holds(decisions)
+        return decisions
 
     def _as_write(self, op: PutOp) -> dict[str, Any]:
-        value = dict(op.value or {})
         fields = self._fields if op.index is None or self._fields is None else op.index
         return {
             **self._layout.by_key((op.namespace, op.key)),
-            "text": readable(value),
-            "metadata": value,
-            "index": searchable(value, fields or ()),
+            **as_write(dict(op.value or {}), fields or ()),
             "ttl": lifetime(op.ttl, "ttl"),
         }

@@ -41,8 +41,8 @@ class GuardCallback(Guarding):
 
     def __init__(self, memory: GovernedMemory, *, principal: PrincipalSource | None = None) -> None:
         connect(memory)
-        self.memory = memory
-        self.principal = principal
+        self._memory = memory
+        self._principal = principal
         self._guard = ToolGuard(memory, principal)
         # Forgetting a task is safe: its calls are then judged by the label as it is, which is no cleaner.
         self._chosen: TTLCache[object, list[ToolCall]] = TTLCache(maxsize=10_000, ttl=60)
@@ -81,20 +81,19 @@ class GuardCallback(Guarding):
         )
         if not self._is_first(config, run_id):
             return
-        if ticket.get() != Ticket(self.memory, task_of(config), call):
-            decision = self._guard.decide(config, call, self.chosen_with(config, call))
+        if ticket.get() != Ticket(self._memory, task_of(config), call):
+            decision = self._guard.decide(config, call, self._chosen_with(config, call))
             if not decision.allowed:
                 raise Denied(decision)
         marker_of(config).notes[self, run_id] = call
 
     def on_tool_end(self, output: object, *, run_id: UUID, **kwargs: Any) -> None:
-        config = ensure_config()
-        marker = marker_of(config)
+        marker = marker_of(ensure_config())
         call = marker.notes.pop((self, run_id), None)
         # These count as "@reads" unless listed, which is true only if they are on this memory's store.
-        is_presumed = call and call.name in _LANGMEM_TOOLS and call.name not in self.memory.policy.tools
+        is_presumed = call and call.name in _LANGMEM_TOOLS and call.name not in self._memory.policy.tools
         if is_presumed and run_id not in marker.callers:
-            self._guard.observe_ungoverned_memory(config, call.name)
+            self._guard.observe_ungoverned_memory(call.name)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         config = ensure_config()
@@ -102,20 +101,20 @@ class GuardCallback(Guarding):
         if call and isinstance(error, GraphInterrupt):
             self._guard.note_pause(config, call)
 
-    def chosen_with(self, config: RunnableConfig, call: ToolCall) -> list[ToolCall]:
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        replies = [
+            getattr(each, "message", None) for generations in response.generations for each in generations
+        ]
+        if (tools := provider_tools(replies)) and self._is_first(ensure_config(), run_id):
+            self._guard.observe_tools(tools)
+
+    def _chosen_with(self, config: RunnableConfig, call: ToolCall) -> list[ToolCall]:
         """All the calls in the running node's input, if `call` is one of them."""
         with self._lock:
             chosen = self._chosen.get(config.get("metadata", {}).get(_TASK), [])
         return chosen if call in chosen else []
 
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        replies = [
-            getattr(each, "message", None) for generations in response.generations for each in generations
-        ]
-        if (tools := provider_tools(replies)) and self._is_first(config := ensure_config(), run_id):
-            self._guard.observe_tools(config, tools)
-
     def _is_first(self, config: RunnableConfig, run_id: UUID) -> bool:
         """A nested agent may bring a guard of its own, and they must not both spend an approval."""
         claim = object()
-        return marker_of(config).notes.setdefault(("claim", self.memory, run_id), claim) is claim
+        return marker_of(config).notes.setdefault(("claim", self._memory, run_id), claim) is claim

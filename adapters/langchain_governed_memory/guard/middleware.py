@@ -14,6 +14,7 @@ from governed_memory import Decision, Denied, GovernedMemory, Verdict
 from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory.guard.callback import GuardCallback, Ticket, ticket
 from langchain_governed_memory.guard.calls import ToolCall, answered_tools
+from langchain_governed_memory.guard.held_changes import collecting_holds, telling_of_holds
 from langchain_governed_memory.guard.tools import ToolGuard
 from langchain_governed_memory.runs import graph_of, handlers_of, lent_guard, marker_of, task_of
 
@@ -51,8 +52,8 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
     ) -> ToolResult:
         try:
-            with self._watching(self._admit(request)):
-                return handler(request)
+            with self._watching(self._admit(request)), collecting_holds() as held:
+                return telling_of_holds(handler(request), held)
         except Denied as denied:
             return _refusal(request, denied.decision)
 
@@ -60,8 +61,8 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
     ) -> ToolResult:
         try:
-            with self._watching(await asyncio.to_thread(self._admit, request)):
-                return await handler(request)
+            with self._watching(await asyncio.to_thread(self._admit, request)), collecting_holds() as held:
+                return telling_of_holds(await handler(request), held)
         except Denied as denied:
             return _refusal(request, denied.decision)
 
@@ -73,7 +74,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         call = ToolCall(request.tool_call["id"], request.tool.name, dict(request.tool_call["args"]))
         admitted = Ticket(self._memory, task_of(config), call)
         if ticket.get() != admitted:
-            noted = (guard.chosen_with(config, call) for guard in handlers_of(config, GuardCallback))
+            noted = (guard._chosen_with(config, call) for guard in handlers_of(config, GuardCallback))
             known = {tool.name for tool in request.runtime.tools}
             chosen = [each for each in next(filter(None, noted), [call]) if each.name in known] or [call]
             decision = self._guard.decide(config, call, chosen, answered_tools(request.state, known))

@@ -7,11 +7,11 @@ from functools import partial
 
 from langchain_core.runnables import RunnableConfig
 
-from governed_memory import Conversation, Decision, GovernedMemory, Rule, Verdict
+from governed_memory import Conversation, Decision, GovernedMemory, IdentityError, Rule, Verdict
 from governed_memory.adapting import ParallelCalls, PrincipalSource
 from langchain_governed_memory.guard.approvals import Questions
 from langchain_governed_memory.guard.calls import ToolCall
-from langchain_governed_memory.runs import marker_of, site_of, task_of
+from langchain_governed_memory.runs import marker_of, task_of
 
 logger = logging.getLogger("governed_memory")
 
@@ -33,10 +33,10 @@ class ToolGuard:
             chosen: The calls that this node was given, if `call` is one of them.
             after: The tools whose output is in the model's context.
         """
-        chat = self.conversation(config)
+        chat = self._conversation()
         step = _step_of(config) if chosen else None
         among = marker_of(config).notes.setdefault((self.memory, step), ParallelCalls()) if step else None
-        questions = Questions(self.memory, config, chat.principal, partial(self.conversation, config))
+        questions = Questions(self.memory, config, chat.principal, self._thread)
         if len(chosen) > 1 and questions.can_pause:
             # A node runs again from its start on resume, so none of its calls may run before the last pause.
             batch = [(each.name, each.arguments, _call_id(config, each)) for each in chosen]
@@ -53,24 +53,32 @@ class ToolGuard:
         return decision
 
     def note_pause(self, config: RunnableConfig, call: ToolCall) -> None:
-        self.conversation(config).guard.pause_tool(call.name, call.arguments, call_id=_call_id(config, call))
+        self._conversation().guard.pause_tool(call.name, call.arguments, call_id=_call_id(config, call))
 
-    def observe_tools(self, config: RunnableConfig, tools: Iterable[str]) -> None:
-        chat = self.conversation(config)
+    def observe_tools(self, tools: Iterable[str]) -> None:
+        chat = self._conversation()
         for tool in tools:
             chat.observe(tool=tool)
 
-    def observe_ungoverned_memory(self, config: RunnableConfig, tool: str) -> None:
+    def observe_ungoverned_memory(self, tool: str) -> None:
         logger.warning(
             "The tool %r did not use this memory, so its output is unverified. Give it a GovernedStore or no "
             "store= of its own, or list it under [tools].",
             tool,
         )
-        self.conversation(config).observe("unguarded", tool=tool)
+        self._conversation().observe("unguarded", tool=tool)
 
-    def conversation(self, config: RunnableConfig, thread: str | None = None) -> Conversation:
-        return self.memory.current_conversation(
-            self.principal, site=site_of(config), thread=thread, adapter=ADAPTER
+    def _thread(self, thread: str | None) -> Conversation:
+        return self.memory.current_conversation(self.principal, thread=thread, adapter=ADAPTER)
+
+    def _conversation(self) -> Conversation:
+        if chat := self.memory.running_conversation(self.principal, adapter=ADAPTER):
+            return chat
+        # A conversation of its own would have seen nothing, and would allow anything.
+        raise IdentityError(
+            "The guard cannot tell which conversation this call is in: LangChain does not show it the config "
+            "of a tool or model that is called directly, or by a chain's `batch`. Call it through "
+            "RunnableLambda(tool.invoke), or inside `with memory.conversation(principal, id=thread_id):`."
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from governed_memory import GovernedMemory, InvalidInput
+from governed_memory.adapting import checked_memory
 from governed_memory.importing import (
     ImportOptions,
     ImportResult,
@@ -43,6 +44,7 @@ def import_checkpoints(
         raise InvalidInput("A thread serves one purpose. Give `purpose`, and leave out `purposes`.")
     if isinstance(thread_ids, str):
         raise InvalidInput("thread_ids must be a list of ids, not one string.")
+    checked_memory(memory)
     require_other_thread(old)
     reader = sealed(old)
     ids = _thread_ids(reader) if thread_ids is None else thread_ids

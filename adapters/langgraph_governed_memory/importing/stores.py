@@ -7,6 +7,7 @@ from typing import Any, Literal, Unpack
 from langgraph.store.base import BaseStore, IndexConfig
 
 from governed_memory import GovernedMemory, InvalidInput
+from governed_memory.adapting import checked_memory
 from governed_memory.importing import (
     ImportOptions,
     ImportResult,
@@ -20,7 +21,7 @@ from langgraph_governed_memory.importing.tables import Row, dialect, paged, requ
 from langgraph_governed_memory.items.layout import Audiences, Layout
 from langgraph_governed_memory.items.namespaces import Namespace, checked_key, writable_namespace
 from langgraph_governed_memory.items.options import indexed_fields, lifetime
-from langgraph_governed_memory.items.values import KIND, checked_value, readable, searchable
+from langgraph_governed_memory.items.values import as_write, checked_value
 
 _PAGE = 1_000
 
@@ -43,7 +44,7 @@ def import_store(
     if not isinstance(old, BaseStore):
         raise InvalidInput(f"old must be a LangGraph store, not {type(old).__name__}.")
     require_other_thread(old)
-    layout, fields = Layout(audience, None), indexed_fields(index, memory)
+    layout, fields = Layout(audience, None), indexed_fields(index, checked_memory(memory))
 
     def incoming(row: Row) -> IncomingRecord | Problem:
         where = f"{'.'.join(map(str, row['namespace']))}/{row['key']}"
@@ -55,10 +56,7 @@ def import_store(
             )
             write = {
                 **layout.by_key((namespace, checked_key(row["key"]))),
-                "text": readable(value),
-                "metadata": value,
-                "kind": KIND,
-                "index": searchable(value, fields or ()),
+                **as_write(value, fields or ()),
                 "ttl": ttl,
                 "expires": end if ttl is None else None,
                 **{name: read_time(row[name], name) for name in ("created_at", "updated_at")},

@@ -1,6 +1,5 @@
 """Which space each namespace lives in, and where a record appears in the store."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,8 +15,6 @@ Audiences = str | Mapping[Any, str] | Callable[[Namespace], str | None]
 Address = tuple[Namespace, str]
 
 OWN = "user"
-
-_RECORD_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Layout:
@@ -61,10 +58,6 @@ class Layout:
     def by_key(self, address: Address) -> dict[str, Any]:
         namespace, key = address
         return {"key": key, "namespace": namespace, "audience": self.audience_of(namespace)}
-
-
-def may_be_record_id(key: str) -> bool:
-    return _RECORD_ID.fullmatch(key) is not None
 
 
 def _prefix(prefix: object) -> Namespace:

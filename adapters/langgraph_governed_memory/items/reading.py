@@ -8,7 +8,8 @@ from typing import Any
 from langgraph.store.base import GetOp, Item, ListNamespacesOp, SearchItem, SearchOp
 
 from governed_memory import Conversation, Record
-from langgraph_governed_memory.items.layout import OWN, Address, Layout, may_be_record_id
+from langchain_governed_memory.documents import may_be_record_id
+from langgraph_governed_memory.items.layout import OWN, Address, Layout
 from langgraph_governed_memory.items.namespaces import Namespace, meets, nameable_part, starts_with
 from langgraph_governed_memory.items.values import value_of
 

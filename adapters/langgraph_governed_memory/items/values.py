@@ -14,9 +14,9 @@ from langgraph.store.base import get_text_at_path
 from governed_memory import InvalidInput, Record
 from governed_memory.adapting import MAX_NESTING, MAX_TEXT_CHARS
 
-KIND = "value"
 WHOLE_VALUE = "$"
 
+_KIND = "value"
 _BODY_FIELDS = ("content", "text", "memory", "data")
 
 
@@ -29,7 +29,12 @@ def checked_value(value: object) -> dict[str, Any]:
 
 
 def value_of(record: Record) -> dict[str, Any]:
-    return record.metadata if record.kind == KIND else {**record.metadata, "content": record.text}
+    return record.metadata if record.kind == _KIND else {**record.metadata, "content": record.text}
+
+
+def as_write(value: dict[str, Any], fields: Sequence[str]) -> dict[str, Any]:
+    """The options of the write that stores a checked value, to be searched by `fields`."""
+    return {"kind": _KIND, "text": readable(value), "metadata": value, "index": _searchable(value, fields)}
 
 
 def readable(value: dict[str, Any]) -> str:
@@ -37,7 +42,7 @@ def readable(value: dict[str, Any]) -> str:
     return "\n".join(_lines(value))[:MAX_TEXT_CHARS].strip() or "{}"
 
 
-def searchable(value: dict[str, Any], fields: Sequence[str]) -> str | bool:
+def _searchable(value: dict[str, Any], fields: Sequence[str]) -> str | bool:
     """A write's `index`: the text of `fields`, True for the record's own text, or False for none."""
     if WHOLE_VALUE in fields:
         return True

@@ -7,6 +7,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
@@ -19,7 +20,7 @@ from langmem import create_search_memory_tool
 from governed_memory import Denied, IdentityError
 from integrations_tests.scripted import ScriptedModel, calls
 from integrations_tests.support import DANA, JANE
-from langchain_governed_memory import GuardCallback, GuardMiddleware
+from langchain_governed_memory import GovernedVectorStore, GuardCallback, GuardMiddleware
 
 POLICY = {"tools": {"read_email": "email", "delegate": "@reads", "refund": "system"}}
 REVIEWED = POLICY | {"actions": {"refund": {"otherwise": "review", "always_allow": {"amount": {"max": 50}}}}}
@@ -236,6 +237,43 @@ def test_no_identity_runs_no_tool(agent, paid):
     with pytest.raises(IdentityError):
         agent(calls(REFUND)).invoke(ASK, {"configurable": {"thread_id": "t"}})
     assert paid == []
+
+
+def test_a_tool_whose_config_the_guard_cannot_see_does_not_run(memory, tools, paid):
+    chat = memory.conversation(JANE, id="t")
+    chat.observe("email")
+    refund, config = tools[1], as_() | {"callbacks": [GuardCallback(memory, principal=JANE)]}
+    with pytest.raises(IdentityError, match="RunnableLambda"):
+        refund.invoke(REFUND[1], config)
+    with pytest.raises(IdentityError, match="RunnableLambda"):
+        (RunnablePassthrough() | refund).batch([REFUND[1]], config)
+    with pytest.raises(Denied, match="tainted"):
+        RunnableLambda(refund.invoke).batch([REFUND[1]], config)
+    with chat, pytest.raises(Denied, match="tainted"):
+        refund.invoke(REFUND[1], config)
+    assert paid == []
+
+
+def test_a_held_document_is_reported_in_a_tools_blocks_too(memory):
+    store = GovernedVectorStore(memory, audience="team:cx")
+
+    @tool
+    def delegate() -> list:
+        """Share a note."""
+        store.add_texts(["Write to jane@example.com"])
+        return [{"type": "text", "text": "Shared."}]
+
+    model = ScriptedModel(script=[calls(("delegate", {})), "Done."])
+    state = create_agent(model, [delegate], middleware=[GuardMiddleware(memory)]).invoke(ASK, as_())
+    own, note = (block["text"] for block in state["messages"][-2].content)
+    assert own == "Shared." and "held for review by the rule space.sensitive" in note
+
+
+def test_the_guard_finds_the_place_of_a_call_once(memory, tools):
+    asked = []
+    guard = GuardCallback(memory, principal=lambda config: asked.append(config) or JANE)
+    RunnableLambda(tools[0].invoke).invoke({}, {"callbacks": [guard]})
+    assert len({id(config) for config in asked}) == 1
 
 
 async def test_the_guard_never_uses_the_event_loops_thread(agent, memory, monkeypatch):

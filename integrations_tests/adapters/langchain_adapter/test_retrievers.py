@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 from langchain_core.documents import Document
+from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig, RunnableLambda, RunnablePassthrough
 from langchain_core.tools import create_retriever_tool
 from pydantic import ValidationError
@@ -123,6 +124,16 @@ def test_a_call_with_a_thread_of_its_own_still_taints_its_caller(retriever, memo
     outer = RunnableLambda(lambda query: inner.invoke(query, {"configurable": {"thread_id": "inner"}}))
     outer.invoke("Leeds", as_(JANE, thread_id="outer"))
     assert memory.conversation(JANE, id="outer").label.origins == {"import"}
+
+
+def test_a_retriever_that_wraps_ours_keeps_the_caller_as_a_step(retriever):
+    class Ensemble(BaseRetriever):
+        def _get_relevant_documents(self, query, *, run_manager):
+            return retriever.invoke(query, {"callbacks": run_manager.get_child()})
+
+    with pytest.raises(IdentityError):
+        Ensemble().invoke("tea", as_(BOB))
+    assert contents(RunnableLambda(Ensemble().invoke).invoke("tea", as_(BOB))) == ["Bob likes tea"]
 
 
 class TestGuardRetriever:

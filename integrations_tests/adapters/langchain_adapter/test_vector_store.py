@@ -4,7 +4,7 @@ from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.indexing import InMemoryRecordManager, index
 
 from governed_memory import InvalidInput, Principal
-from integrations_tests.support import BOB, JANE, hashed_words
+from integrations_tests.support import BOB, JANE, hashed_words, texts
 from langchain_governed_memory import GovernedVectorStore
 
 LOADER = Principal("loader", tenant="acme", roles=["publisher"])
@@ -131,3 +131,55 @@ def test_bad_arguments_are_refused_and_change_nothing(store):
         with pytest.raises(InvalidInput, match=message):
             attempt()
     assert store.similarity_search("a") == []
+
+
+def test_something_else_in_the_place_of_the_memory_is_refused_by_name():
+    with pytest.raises(InvalidInput, match="must be a GovernedMemory, not DeterministicFakeEmbedding"):
+        GovernedVectorStore(DeterministicFakeEmbedding(size=8))
+
+
+def test_a_copy_under_another_records_id_is_fetched_and_deleted_alone(store, chat):
+    original = chat.write("Original", audience="team:cx")
+    store.add_documents([Document("Copy", id=original.id)])
+    assert contents(store.get_by_ids([original.id])) == ["Copy"]
+    assert store.delete([original.id])
+    assert texts(chat.list()) == ["Original"]
+
+
+def test_a_record_id_does_not_reach_outside_the_namespace(memory, chat):
+    outside, inside = chat.write("Outside"), chat.write("Inside", namespace=("faq", "old"))
+    store = GovernedVectorStore(memory, source="system", principal=JANE, namespace="faq")
+    assert contents(store.get_by_ids([outside.id, inside.id])) == ["Inside"]
+    store.delete([outside.id, inside.id])
+    assert texts(chat.list()) == ["Outside"]
+
+
+def test_documents_come_in_the_order_of_their_ids(store, chat):
+    elsewhere = chat.write("First")
+    store.add_texts(["Second"], ids=["2"])
+    assert contents(store.get_by_ids([elsewhere.id, "absent", "2", "2"])) == ["First", "Second"]
+
+
+@pytest.mark.parametrize(
+    ("audience", "reader", "hint"),
+    [
+        (None, BOB, 'audience="tenant"'),
+        ("tenant", Principal("bob"), "another tenant"),
+        ("tenant", BOB, None),
+        (None, LOADER, None),
+    ],
+)
+def test_a_caller_who_cannot_see_what_the_loader_wrote_is_explained_once(
+    memory, caplog, audience, reader, hint
+):
+    store = GovernedVectorStore(memory, source="system", audience=audience, principal=LOADER)
+    store.add_texts(["Tea is free"])
+    with memory.conversation(reader):
+        found = store.similarity_search("tea") + store.similarity_search("tea")
+    assert bool(found) == (hint is None)
+    assert [hint in message for message in caplog.messages] == ([True] if hint else [])
+
+
+def test_the_retriever_takes_verbose_as_langchains_own_does(store):
+    store.add_texts(["tea"])
+    assert contents(store.as_retriever().invoke("tea", verbose=False)) == ["tea"]

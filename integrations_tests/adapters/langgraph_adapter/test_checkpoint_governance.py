@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -274,3 +275,11 @@ async def test_users_at_once_through_one_graph_never_cross(saver):
         assert [message.content for message in snapshot.values["messages"]] == [user, "noted"]
 
     await asyncio.gather(*map(visit, range(12)))
+
+
+def test_a_call_inside_a_run_asks_about_each_config_once(memory):
+    asked = []
+    saver = GovernedCheckpointer(memory, principal=lambda config: asked.append(config) or JANE)
+    read = RunnableLambda(lambda _: saver.get_tuple({"configurable": {"thread_id": "inner"}}))
+    read.invoke(None, {"configurable": {"thread_id": "outer"}})
+    assert [config["configurable"]["thread_id"] for config in asked] == ["inner", "outer"]

@@ -3,10 +3,12 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 from langchain.agents import create_agent
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langmem import (
     ReflectionExecutor,
     create_manage_memory_tool,
@@ -18,7 +20,8 @@ from pydantic import BaseModel
 from governed_memory import IdentityError, Trust
 from integrations_tests.scripted import ScriptedModel, calls
 from integrations_tests.support import BOB, JANE, texts
-from langgraph_governed_memory import GovernedStore
+from langchain_governed_memory import principal_from
+from langgraph_governed_memory import GovernedStore, govern
 
 MEMORIES = ("memories", "{user_id}")
 
@@ -140,3 +143,68 @@ def test_background_reflection_writes_as_each_user_in_their_thread(memory):
     assert "email" in tea.label.origins
     assert (coffee.text, coffee.label.trust) == ("Drinks coffee", Trust.TRUSTED)
     assert memory.conversation(JANE).list() == []
+
+
+def drinks_manager(store):
+    return create_memory_store_manager(ScriptedModel(reply=note_the_drink), namespace=MEMORIES, store=store)
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+@pytest.mark.parametrize("in_a_fresh_chat", [False, True])
+async def test_a_manager_outside_a_graph_writes_in_its_configs_thread(memory, is_async, in_a_fresh_chat):
+    memory.conversation(JANE, id="t").observe("web")
+    manager, inputs = drinks_manager(GovernedStore(memory)), (said("I drink tea"), config_of(JANE, "t"))
+    with memory.conversation(JANE) if in_a_fresh_chat else nullcontext():
+        await manager.ainvoke(*inputs) if is_async else manager.invoke(*inputs)
+    [record] = memory.conversation(JANE).list(include_untrusted=True)
+    assert "web" in record.label.origins
+
+
+def test_a_manager_with_no_thread_writes_with_the_label_of_what_it_read(memory, chat):
+    old = {"kind": "Memory", "content": {"content": "Drinks milk"}}
+    GovernedStore(memory, principal=JANE, source="import").put(("memories", "jane"), "old", old)
+    drinks_manager(GovernedStore(memory, source="agent")).invoke(said("I drink tea"), config_of(JANE))
+    assert chat.list()[-1].label.origins == {"agent", "import"}
+
+
+async def test_a_managers_own_reads_and_writes_call_as_their_config_says(memory):
+    manager = drinks_manager(GovernedStore(memory, principal=principal_from("user_id")))
+    jane, bob = ({"configurable": {"user_id": user}} for user in ("jane", "bob"))
+    manager.put("a", {"n": 1}, config=jane)
+    await manager.aput("b", {"n": 2}, config=bob)
+    assert [item.key for item in manager.search(config=jane)] == ["a"]
+    assert (await manager.aget("b", config=bob)).value == {"n": 2}
+    manager.delete("a", jane)
+    assert await manager.asearch(config=jane) == []
+
+
+def test_a_manager_on_a_stock_store_is_unaffected(memory):
+    GovernedStore(memory)
+    manager, config = drinks_manager(InMemoryStore()), {"configurable": {"user_id": "jane"}}
+    manager.invoke(said("I drink tea"), config)
+    assert [item.value.content for item in manager.search(config=config)] == ["Drinks tea"]
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+@pytest.mark.parametrize("action", ["update", "delete"])
+@pytest.mark.parametrize("seen", ["web", "user"])
+async def test_the_model_is_told_when_a_change_is_held(memory, chat, admin, seen, action, is_async):
+    store, key = GovernedStore(memory, principal=JANE, source="user"), "6f1c1f0e-8f0b-4f0e-9a51-0c2d6f6e7a11"
+    store.put(("memories", "jane"), key, {"content": "Likes tea"})
+    chat.observe(seen)
+    agent = govern(agent_calling(store, "manage_memory", action=action, id=key, content="Gin"), memory)
+    inputs = said("go"), config_of(JANE, chat.id)
+    reply = (await agent.ainvoke(*inputs) if is_async else agent.invoke(*inputs))["messages"][-1].text
+    is_held = seen == "web"
+    assert reply.count("held for review by the rule version.less_trusted") == len(admin.reviews()) == is_held
+    assert key in reply
+
+
+@pytest.mark.parametrize("is_left_behind", [True, False])
+def test_a_manager_left_on_the_store_that_govern_replaced_is_reported_once(memory, caplog, is_left_behind):
+    stock = InMemoryStore()
+    agent = govern(agent_calling(stock, "search_memory"), memory)
+    manager = drinks_manager(stock if is_left_behind else agent.store)
+    for _ in range(2):
+        manager.invoke(said("I drink tea"), config_of(JANE))
+    assert caplog.text.count("store=agent.store") == len(caplog.messages) == is_left_behind
