@@ -1,6 +1,6 @@
 """A support agent on any chat model, whose refund waits for a reviewer if an e-mail is behind it.
 
-    pip install "governed-memory[langgraph]" langchain-PROVIDER
+    pip install ".[langgraph]" langchain-PROVIDER
     python examples/refund_agent.py PROVIDER:MODEL
 
 The provider's API key comes from its usual environment variable. You play the reviewer.
