@@ -1,3 +1,4 @@
+import io
 import json
 import tracemalloc
 from dataclasses import replace
@@ -202,7 +203,9 @@ def test_verifying_holds_far_less_than_the_file(file, key, chat, admin):
     chat.delete_many([{"key": str(number)} for number in range(1_500)])
     admin.export_audit(file, overwrite=True)
     results = []
-    assert peak(lambda: results.append(verify_audit(file, key))) < file.stat().st_size / 10
+    # A file's buffer is 8 KiB, and 128 KiB from Python 3.14.
+    allowed = file.stat().st_size / 11 + io.DEFAULT_BUFFER_SIZE
+    assert peak(lambda: results.append(verify_audit(file, key))) < allowed
     assert results[0].events == 1_506
 
 
