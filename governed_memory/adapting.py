@@ -4,7 +4,7 @@ from governed_memory.detection.strings import strings_in
 from governed_memory.guard import Guard
 from governed_memory.identity import CallSite, PrincipalSource, Run
 from governed_memory.limits import MAX_K, MAX_NESTING, MAX_TEXT_CHARS
-from governed_memory.memory import checked_memory
+from governed_memory.memory import checked_memory, derived_key
 from governed_memory.operations.actions.acting import ParallelCalls
 from governed_memory.twins import async_twin
 
@@ -19,5 +19,6 @@ __all__ = [
     "Run",
     "async_twin",
     "checked_memory",
+    "derived_key",
     "strings_in",
 ]

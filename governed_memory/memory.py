@@ -279,6 +279,13 @@ def checked_memory(memory: object) -> GovernedMemory:
     return memory
 
 
+def derived_key(memory: GovernedMemory, use: str) -> bytes:
+    """32 secret bytes for one use, such as sealing cookies. Rotating the master key does not change them."""
+    keyring, use = checked_memory(memory)._core.ledger.keyring, checked_name(use, "use")
+    # No tenant has the empty name.
+    return bytes.fromhex("".join(keyring.blind("", "derived key", use, half) for half in (0, 1)))
+
+
 def _checked_seconds(value: object, argument: str, most: float) -> float | None:
     if value is None:
         return None

@@ -13,7 +13,16 @@ except ModuleNotFoundError as error:
 
 from fastapi_governed_memory.app import create_app
 from fastapi_governed_memory.client import Client, RemoteAdmin, RemoteConversation
+from fastapi_governed_memory.console.app import create_console
 from fastapi_governed_memory.middleware import ConversationMiddleware
 from fastapi_governed_memory.oidc import OIDC
 
-__all__ = ["OIDC", "Client", "ConversationMiddleware", "RemoteAdmin", "RemoteConversation", "create_app"]
+__all__ = [
+    "OIDC",
+    "Client",
+    "ConversationMiddleware",
+    "RemoteAdmin",
+    "RemoteConversation",
+    "create_app",
+    "create_console",
+]

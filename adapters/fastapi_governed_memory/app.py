@@ -5,7 +5,7 @@ from starlette.exceptions import HTTPException
 
 from fastapi_governed_memory import admin_routes, conversation_routes
 from fastapi_governed_memory.callers import SignIn
-from fastapi_governed_memory.console import create_console
+from fastapi_governed_memory.console.app import create_console
 from fastapi_governed_memory.oidc import OIDC
 from fastapi_governed_memory.responses import error_response, http_error_response, json_response
 from fastapi_governed_memory.routing import PROBLEMS

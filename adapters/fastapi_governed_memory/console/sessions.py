@@ -1,13 +1,15 @@
 """Signing in, and the checks that come before every page.
 
-The cookie holds the API key itself, which is authenticated on each request. So the server keeps no session:
-any process can answer, and a revocation holds at once.
+The cookie holds the API key under a seal that only this memory's processes can open, and the key is
+authenticated on each request. So the server keeps no session, and a revocation holds at once.
 """
 
 import hmac
 import secrets
+from base64 import urlsafe_b64encode
 from collections.abc import Callable, Mapping
 
+from cryptography.fernet import Fernet, InvalidToken
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,9 +17,11 @@ from starlette.responses import Response
 from fastapi_governed_memory.console.rendering import base_of, redirect, render
 from fastapi_governed_memory.console.visits import Visit
 from governed_memory import GovernedMemory, IdentityError, SignInThrottle, Throttled
+from governed_memory.adapting import derived_key
 from governed_memory.types import Grant
 
 _SESSION, _NONCE = "governed_memory_session", "governed_memory_sign_in"
+_SESSION_SECONDS = 12 * 3_600
 _FORGED = "The form is out of date, or came from another site. Nothing was changed. Open the page again."
 
 
@@ -25,6 +29,7 @@ class Sessions:
     def __init__(self, memory: GovernedMemory, throttle: SignInThrottle) -> None:
         self._memory = memory
         self._throttle = throttle
+        self._seal = Fernet(urlsafe_b64encode(derived_key(memory, "console cookie")))
 
     def sign_in(self, request: Request, form: Mapping[str, str]) -> Response:
         if request.method != "POST":
@@ -32,27 +37,38 @@ class Sessions:
         _require_own_form(request, form, request.cookies.get(_NONCE, ""))
         secret = form.get("key", "").strip()
         try:
-            self._authenticate(request, secret)
+            self._throttle.attempt(_address(request), secret, self._memory.authenticate)
         except IdentityError as error:
             return _sign_in_page(request, error)
-        return _with_cookie(request, redirect(request, "/"), _SESSION, secret)
+        sealed = self._seal.encrypt(secret.encode()).decode()
+        return _with_cookie(request, redirect(request, "/"), _SESSION, sealed)
 
     def signed_in(
         self, page: Callable[[Visit], Response], request: Request, form: Mapping[str, str]
     ) -> Response:
-        if not (secret := request.cookies.get(_SESSION)):
+        if not (sealed := request.cookies.get(_SESSION)):
             return redirect(request, "/sign-in")
         try:
-            visit = Visit(request, form, self._memory, self._authenticate(request, secret), secret)
+            grant = self._throttle.attempt(_address(request), sealed, self._resumed)
+            visit = Visit(request, form, self._memory, grant, self._key_in(sealed))
         except IdentityError as error:
             return _with_cookie(request, _sign_in_page(request, error), _SESSION, "")
         if request.method == "POST":
             _require_own_form(request, form, visit.token)
         return page(visit)
 
-    def _authenticate(self, request: Request, secret: str) -> Grant:
-        address = request.client.host if request.client else ""
-        return self._throttle.attempt(address, secret, self._memory.authenticate)
+    def _resumed(self, sealed: str) -> Grant:
+        return self._memory.authenticate(self._key_in(sealed))
+
+    def _key_in(self, sealed: str) -> str:
+        try:
+            return self._seal.decrypt(sealed.encode(), _SESSION_SECONDS).decode()
+        except InvalidToken:
+            raise IdentityError("The session has ended. Sign in again with your API key.") from None
+
+
+def _address(request: Request) -> str:
+    return request.client.host if request.client else ""
 
 
 def sign_out(visit: Visit) -> Response:

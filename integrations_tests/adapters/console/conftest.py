@@ -5,7 +5,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient
 
-from fastapi_governed_memory.console import create_console
+from fastapi_governed_memory import create_console
 from integrations_tests.support import DANA
 
 PREFIX = "/ops/memory"

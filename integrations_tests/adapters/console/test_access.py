@@ -1,14 +1,15 @@
 """Who gets in, and what a request must carry."""
 
 import re
+import time
 from dataclasses import replace
 from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
 
-from governed_memory import Principal
-from integrations_tests.support import BOB, DANA, JANE
+from governed_memory import GovernedMemory, IdentityError, Principal
+from integrations_tests.support import BOB, DANA, JANE, hashed_words
 
 SESSION = "governed_memory_session"
 REVIEWER, AUDITOR = {"reviewer", "admin"}, {"auditor", "admin"}
@@ -152,6 +153,25 @@ def test_another_process_serves_the_session_until_the_key_is_revoked(dana, stran
         response = visitor.post("/audit")
         assert response.status_code == 403 and "API key" in response.text
         assert SESSION not in visitor.client.cookies
+
+
+def test_the_cookie_is_no_key_and_a_key_is_no_cookie(dana, stranger, memory):
+    cookie = dana.client.cookies[SESSION].strip('"')
+    assert dana.key.secret not in cookie
+    with pytest.raises(IdentityError):
+        memory.authenticate(cookie)
+    values = (cookie, dana.key.secret, cookie[:-9], "\xe9")
+    sent = [{"Cookie": f"{SESSION}={value}".encode("latin-1")} for value in values]
+    assert [stranger().get("/reviews", headers=each).status_code for each in sent] == [200, 403, 403, 403]
+    with GovernedMemory(":memory:", embedder=hashed_words) as other:
+        assert "session has ended" in stranger(memory=other).get("/reviews", headers=sent[0]).text
+
+
+@pytest.mark.parametrize(("hours", "status"), [(11, 200), (13, 403)])
+def test_a_session_lasts_twelve_hours(dana, monkeypatch, hours, status):
+    later = time.time() + hours * 3_600
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert dana.get("/reviews").status_code == status
 
 
 def test_a_session_ends_with_its_keys_time_or_by_signing_out(sign_in, dana, clock):
