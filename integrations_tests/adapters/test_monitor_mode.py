@@ -152,7 +152,7 @@ class Mem0Client:
 
 def test_guards_around_other_stores(memory, monitor, objections, admin):
     documents = RunnableLambda(lambda _: [Document(FACT)])
-    client = guard_client(Mem0Client(), memory, "web", principal=JANE)
+    client = guard_client(Mem0Client(), memory, source="web", principal=JANE)
     found = [
         *langchain.guard_retriever(documents, memory, source="web", principal=JANE).invoke("tea"),
         *llama_index.guard_retriever(Index(), memory, source="web", principal=JANE).retrieve("tea"),
