@@ -99,12 +99,19 @@ def _factories() -> Any:
 class _ProviderEmbedder:
     def __init__(self, provider: str, config: dict[str, Any]) -> None:
         self._provider = _factories().EmbedderFactory.create(provider, config, None)
-        model = self._provider.config.model
         # The ledger records this name, so it must be the same in every process.
-        self.name = f"mem0:{provider}:{model if isinstance(model, str) else type(model).__name__}"
+        self.name = f"mem0:{provider}:{_model_name(self._provider.config.model)}"
 
     def embed_documents(self, texts: list[str]) -> object:
         return self._provider.embed_batch(texts, "add")
 
     def embed_query(self, text: str) -> object:
         return self._provider.embed(text, "search")
+
+
+def _model_name(model: object) -> str:
+    """The `langchain` provider's model is an object, and one class may stand for many models."""
+    if isinstance(model, str):
+        return model
+    names = (getattr(model, attribute, None) for attribute in ("model_name", "model", "model_id"))
+    return ":".join([type(model).__name__, *[name for name in names if isinstance(name, str) and name][:1]])

@@ -1,8 +1,9 @@
 """What an application that was written for Mem0 meets first."""
 
 import pytest
+from langchain_core.embeddings import DeterministicFakeEmbedding
 
-from governed_memory import InvalidInput, Principal
+from governed_memory import EmbedderError, InvalidInput, Principal
 from integrations_tests.support import JANE
 from mem0_governed_memory import Memory, guard_client, import_mem0
 
@@ -133,3 +134,19 @@ def test_something_else_in_the_place_of_a_memory_is_refused_by_name(m, mistake):
 def test_a_memory_in_the_place_of_a_config_says_where_it_goes(memory):
     with pytest.raises(InvalidInput, match="memory="):
         Memory(memory)
+
+
+def test_another_model_of_the_same_langchain_class_is_refused(tmp_path):
+    class Named(DeterministicFakeEmbedding):
+        model: str
+
+    def opened(model):
+        embedder = {"provider": "langchain", "config": {"model": Named(model=model, size=8)}}
+        return Memory.from_config({"embedder": embedder, "governance": {"location": tmp_path / "memory"}})
+
+    with opened("small") as mem0:
+        mem0.add("Likes tea", user_id="jane", infer=False)
+    with opened("small") as mem0:
+        assert len(mem0.get_all(filters={"user_id": "jane"})["results"]) == 1
+    with pytest.raises(EmbedderError, match="Named:small"):
+        opened("large")
