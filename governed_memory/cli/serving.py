@@ -26,7 +26,7 @@ _FOR_TOKENS = {
 }
 
 
-@click.command()
+@click.command(short_help="Serve the REST API and the review console.")
 @click.option("--host", metavar="ADDRESS", default="127.0.0.1", help="Default: 127.0.0.1, this machine only.")
 @click.option("--port", type=click.IntRange(0, 65_535), metavar="N", default=8000, help="Default: 8000.")
 @click.option("--no-console", is_flag=True, help="Serve only the API.")

@@ -136,7 +136,7 @@ def test_the_command_line_reads_a_chroma_folder(documents, run, opened, contents
 @pytest.mark.slow
 def test_the_command_line_reads_a_chroma_server(run, opened, free_port, tmp_path):
     port = free_port()
-    line = f"import http://127.0.0.1:{port} --from chroma --source import --user jane"
+    line = f"import http://127.0.0.1:{port} --from chroma --source import --audience tenant"
     command = [Path(sys.executable).with_name("chroma"), "run", "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen([*command, "--path", tmp_path / "served"], stdout=subprocess.DEVNULL) as server:
         try:

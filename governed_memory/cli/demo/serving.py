@@ -1,8 +1,6 @@
 """`demo --serve`: the console on the support desk's memory, until it is interrupted."""
 
-import os
 import signal
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from threading import Lock
@@ -17,7 +15,7 @@ from fastapi_governed_memory import create_app
 from governed_memory import GovernedMemory
 from governed_memory.cli.demo import desk
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.failures import CommandError
+from governed_memory.cli.listening import listening, url_of
 from governed_memory.cli.options import Settings
 from governed_memory.cli.terminal import Screen
 
@@ -26,13 +24,13 @@ _LOOPBACK = "127.0.0.1"
 
 def serve(folder: str, port: int, settings: Settings, provider: TracerProvider) -> None:
     with (
-        _listening(port) as listener,
+        listening(_LOOPBACK, port) as listener,
         GovernedMemory(
             folder, policy=desk.POLICY, embedder=settings.embedder, tracer_provider=provider
         ) as memory,
     ):
         app = build_app(memory, lambda outcome: click.echo(f"The paused run finished: {outcome}", err=True))
-        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/console/"
+        url = f"{url_of(listener)}/console/"
         # Uvicorn raises the signal again once it has stopped, and the folder must still be removed.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
@@ -59,14 +57,6 @@ def build_app(memory: GovernedMemory, finished: Callable[[str], None]) -> FastAP
         return response
 
     return app
-
-
-def _listening(port: int) -> socket.socket:
-    try:
-        return socket.create_server((_LOOPBACK, port))
-    except OSError as error:
-        cause = os.strerror(error.errno or 0)
-        raise CommandError(f"Port {port} cannot be used: {cause}. Give another with --port.") from error
 
 
 def _welcome(settings: Settings, url: str, key: str | None) -> None:
