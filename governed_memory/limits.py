@@ -3,6 +3,8 @@
 MAX_TEXT_CHARS = 1_000_000
 MAX_METADATA_CHARS = 1_000_000
 MAX_NAME_CHARS = 4_096
+# PostgreSQL indexes a tenant's name as it is, in at most about 2,700 bytes.
+MAX_TENANT_CHARS = 512
 MAX_NAMES = 1_000
 MAX_NESTING = 64
 MAX_BATCH = 100_000

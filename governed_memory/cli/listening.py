@@ -25,7 +25,7 @@ def listening(host: str, port: int) -> socket.socket:
         )
     except OSError as error:
         raise CommandError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Give another --port, or check the address."
+            f"Cannot listen on {host}:{port}: {error.strerror}. Check it, or give another with --port."
         ) from error
     # Connections inherit it. asyncio would not set it on this socket's, and each answer would wait 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -13,12 +13,12 @@ _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _AUDIENCE = re.compile(r"user|tenant|(?:team|agent):.+", re.DOTALL)
 
 
-def checked_name(value: object, argument: str) -> str:
+def checked_name(value: object, argument: str, most: int = MAX_NAME_CHARS) -> str:
     if not isinstance(value, str) or not value.strip():
         found = "a blank one" if isinstance(value, str) else type(value).__name__
         raise InvalidInput(f"{argument} must be a non-empty string, not {found}.")
-    if len(value) > MAX_NAME_CHARS:
-        raise InvalidInput(f"{argument} is over the limit of {MAX_NAME_CHARS:,} characters; shorten it.")
+    if len(value) > most:
+        raise InvalidInput(f"{argument} is over the limit of {most:,} characters; shorten it.")
     if _UNSTORABLE.search(value):
         raise InvalidInput(f"{argument} holds a NUL or a lone surrogate; remove it.")
     return value

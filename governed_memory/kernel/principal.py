@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from governed_memory.kernel.names import OWN, TENANT, checked_name, checked_names, optional_name
+from governed_memory.limits import MAX_TENANT_CHARS
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Principal:
 
     def __post_init__(self) -> None:
         checked_name(self.user, "A Principal's user")
-        checked_name(self.tenant, "A Principal's tenant")
+        checked_name(self.tenant, "A Principal's tenant", MAX_TENANT_CHARS)
         optional_name(self.agent, "A Principal's agent")
         optional_name(self.purpose, "A Principal's purpose")
         optional_name(self.credential, "A Principal's credential")

@@ -5,10 +5,10 @@ import pytest
 from chromadb.api.models.Collection import Collection
 
 from integrations_tests.erasure.support import erase, on_sqlite, outcomes
-from integrations_tests.index.test_chroma import QUIET, serve
+from integrations_tests.index.test_chroma import QUIET, server
 from integrations_tests.support import BOB, DANA, JANE, texts
 
-__all__ = ["serve"]
+__all__ = ["server"]
 pytestmark = on_sqlite
 
 
@@ -78,19 +78,19 @@ def test_a_delete_that_does_nothing_is_noticed_and_only_that_chroma_can_finish(
 
 
 @pytest.mark.slow
-def test_a_server_that_is_down_fails_the_step_and_a_retry_completes_it(open_memory, serve):
-    url, server = serve()
+def test_a_server_that_is_down_fails_the_step_and_a_retry_completes_it(open_memory, server):
+    url = server.url
     memory = open_memory(exact_below=0, chroma=url)
     hers, his = fill(memory)
-    server.terminate(), server.wait()
+    server.stop()
     failed = erase(memory.admin(DANA), subject="jane")
     assert not failed.complete
     assert [step.name for step in failed.steps if step.outcome == "failed"] == ["chroma"]
     assert "Jane called" not in texts(memory.conversation(BOB).search("Jane called"))
     memory.close()
 
-    serve()
-    client = chromadb.HttpClient("127.0.0.1", int(url.rpartition(":")[2]), settings=QUIET)
+    server.start()
+    client = chromadb.HttpClient("127.0.0.1", server.port, settings=QUIET)
     assert ids_in(client.list_collections()) == hers | his
     assert open_memory(chroma=url).admin(DANA).erase(failed.plan, idempotency_key=failed.plan).complete
     assert ids_in(client.list_collections()) == his

@@ -1,7 +1,4 @@
 import json
-import subprocess
-import sys
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +12,7 @@ from langchain_core.embeddings import DeterministicFakeEmbedding
 from governed_memory import Principal
 from governed_memory.importing import chroma
 from integrations_tests.adapters.mem0_adapter.conftest import mem0, providers, service  # noqa: F401
+from integrations_tests.index.support import ChromaServer
 from langchain_governed_memory import GovernedVectorStore, import_chroma
 from mem0_governed_memory import Memory, import_mem0, importing
 
@@ -135,17 +133,8 @@ def test_the_command_line_reads_a_chroma_folder(documents, run, opened, contents
 
 @pytest.mark.slow
 def test_the_command_line_reads_a_chroma_server(run, opened, free_port, tmp_path):
-    port = free_port()
-    line = f"import http://127.0.0.1:{port} --from chroma --source import --audience tenant"
-    command = [Path(sys.executable).with_name("chroma"), "run", "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen([*command, "--path", tmp_path / "served"], stdout=subprocess.DEVNULL) as server:
-        try:
-            client = None
-            while client is None and server.poll() is None:
-                with suppress(ValueError):
-                    client = chromadb.HttpClient("127.0.0.1", port)
-            fill(client)
-            assert "3 stored" in run(line).stdout
-        finally:
-            server.terminate()
+    with ChromaServer(tmp_path, free_port()) as server:
+        line = f"import {server.url} --from chroma --source import --audience tenant"
+        fill(chromadb.HttpClient("127.0.0.1", server.port))
+        assert "3 stored" in run(line).stdout
     assert "Chroma could not be read" in run(line, exit_code=1).stderr

@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,14 +52,6 @@ def answers(monkeypatch):
 def server(tmp_path, free_port):
     with ChromaServer(tmp_path, free_port()) as server:
         yield server
-
-
-@pytest.fixture
-def serve(tmp_path, free_port):
-    """For the erasure tests. Each call starts the same server, and gives its URL and process."""
-    server = ChromaServer(tmp_path, free_port())
-    with ExitStack() as stack:
-        yield lambda: (stack.enter_context(server).url, server.process)
 
 
 def fill(memory, numbers, principal=JANE):

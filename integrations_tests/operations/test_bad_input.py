@@ -1,4 +1,5 @@
 import itertools
+import random
 from datetime import UTC, date, datetime
 
 import pytest
@@ -130,3 +131,13 @@ def test_a_closed_memory_says_so(memory, chat):
     memory.close()
     with pytest.raises(StorageError, match="closed"):
         chat.list()
+
+
+def test_the_longest_tenant_name_works_on_each_backend(memory):
+    # Four bytes each, and random so that PostgreSQL cannot compress them.
+    longest = "".join(map(chr, random.Random(0).choices(range(0x20000, 0x2A000), k=512)))
+    chat = memory.conversation(Principal("jane", tenant=longest))
+    chat.write("tea", key="drink")
+    assert chat.get(key="drink").text == "tea"
+    with pytest.raises(InvalidInput, match="tenant is over the limit of 512"):
+        Principal("jane", tenant=longest + "x")

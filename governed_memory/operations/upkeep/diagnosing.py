@@ -120,11 +120,7 @@ class _Doctor:
             master = own_keys.master_among(connection, self._keys()) if self._has_key_source else None
             if master is None:
                 return "failed", f"PostgreSQL needs a master key. Set {KEY_VARIABLE}."
-            blinding, signing = (
-                master.unwrap(own_keys.wrapped(connection, owner), owner)
-                for owner in (own_keys.BLINDING, own_keys.SIGNING)
-            )
-        self._keyring = Keyring(master, blinding, signing, self._keys)
+            self._keyring = own_keys.keyring(connection, master, self._keys)
         source = KEY_VARIABLE if stated_key(None) is not None else self._key_file.path
         return "ok", f"The master key in {source} opens the ledger."
 

@@ -26,7 +26,7 @@ def test_a_rejected_refund_finishes_the_run_unpaid(open_memory, stranger):
 def test_a_busy_port_or_a_port_alone_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         busy = CliRunner().invoke(main, ["demo", "--serve", "--port", str(taken.getsockname()[1])])
-    assert busy.exit_code == 1 and "Give another with --port" in busy.stderr
+    assert busy.exit_code == 1 and "give another with --port" in busy.stderr
     assert "goes with --serve" in CliRunner().invoke(main, ["demo", "--port", "1"]).stderr
 
 
