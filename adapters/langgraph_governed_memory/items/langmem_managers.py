@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cache, wraps
+from importlib import import_module
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -30,13 +31,13 @@ def note_replaced(store: object) -> None:
 def let_managers_pass_their_config() -> None:
     # Imported here, since the application may import LangMem only after it has made its store.
     try:
-        from langmem.knowledge.extraction import MemoryStoreManager  # type: ignore[import-untyped]
+        manager = import_module("langmem.knowledge.extraction").MemoryStoreManager
     except ImportError:
         return
     for name in (prefix + method for method in _METHODS for prefix in ("", "a")):
-        # Early releases of LangMem have only some of them.
-        if method := vars(MemoryStoreManager).get(name):
-            setattr(MemoryStoreManager, name, _passing_config(method))
+        # Another release may lack one.
+        if method := vars(manager).get(name):
+            setattr(manager, name, _passing_config(method))
 
 
 def _passing_config(method: Callable[..., Any]) -> Callable[..., Any]:
