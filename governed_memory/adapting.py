@@ -6,6 +6,7 @@ from governed_memory.identity import CallSite, PrincipalSource, Run
 from governed_memory.limits import MAX_K, MAX_NESTING, MAX_TEXT_CHARS
 from governed_memory.memory import checked_memory, derived_key
 from governed_memory.operations.actions.acting import ParallelCalls
+from governed_memory.operations.arguments import checked_json
 from governed_memory.twins import async_twin
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "PrincipalSource",
     "Run",
     "async_twin",
+    "checked_json",
     "checked_memory",
     "derived_key",
     "strings_in",

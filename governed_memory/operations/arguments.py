@@ -91,6 +91,11 @@ def checked_span(value: object, argument: str) -> timedelta:
     return value
 
 
+def checked_json(value: object, argument: str) -> dict[str, Any]:
+    """For adapters: a copy in plain dicts and lists, held to the limits of a record's metadata."""
+    return JsonCopy(value, argument).value
+
+
 class JsonCopy:
     """A deep copy of a JSON object, and every string in it, for the scanners."""
 

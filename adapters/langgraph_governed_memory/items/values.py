@@ -5,14 +5,13 @@ for the adapters that show text to a model. The value is never read back from th
 """
 
 import json
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langgraph.store.base import get_text_at_path
 
-from governed_memory import InvalidInput, Record
-from governed_memory.adapting import MAX_NESTING, MAX_TEXT_CHARS
+from governed_memory import Record
+from governed_memory.adapting import MAX_TEXT_CHARS, checked_json
 
 WHOLE_VALUE = "$"
 
@@ -21,11 +20,7 @@ _BODY_FIELDS = ("content", "text", "memory", "data")
 
 
 def checked_value(value: object) -> dict[str, Any]:
-    """A copy in plain dicts and lists."""
-    if not isinstance(value, Mapping):
-        raise InvalidInput(f"A value must be a dict, not {type(value).__name__}.")
-    copy: dict[str, Any] = _plain(value, depth=1)
-    return copy
+    return checked_json(value, "A value")
 
 
 def value_of(record: Record) -> dict[str, Any]:
@@ -48,22 +43,6 @@ def _searchable(value: dict[str, Any], fields: Sequence[str]) -> str | bool:
         return True
     texts = dict.fromkeys(text for field in fields for text in get_text_at_path(value, field))
     return "\n".join(texts)[:MAX_TEXT_CHARS].strip() or False
-
-
-def _plain(value: object, depth: int) -> Any:
-    if isinstance(value, Mapping | list | tuple) and depth > MAX_NESTING:
-        raise InvalidInput(f"A value is nested past the limit of {MAX_NESTING} levels; flatten it.")
-    if isinstance(value, Mapping):
-        if not all(isinstance(field, str) for field in value):
-            raise InvalidInput("A value is not JSON: it has a key that is not a string; convert it.")
-        return {field: _plain(item, depth + 1) for field, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item, depth + 1) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        raise InvalidInput("A value is not JSON: it holds NaN or infinity; convert it to a string.")
-    if not isinstance(value, str | int | float | None):
-        raise InvalidInput(f"A value is not JSON: it holds a {type(value).__name__}; convert it to a string.")
-    return value
 
 
 def _lines(value: dict[str, Any]) -> list[str]:

@@ -7,8 +7,7 @@ import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
-from fastapi_governed_memory import ConversationMiddleware, create_app
-from fastapi_governed_memory.console import create_console
+from fastapi_governed_memory import ConversationMiddleware, create_app, create_console
 from governed_memory import InvalidInput
 from integrations_tests.support import BOB, JANE, hashed_words, texts
 

@@ -262,6 +262,7 @@ def test_a_bad_operation_is_refused_by_name_before_anything_is_written(store):
         (PutOp(NOTES, "a", {1: "secret"}), "not JSON.*key"),
         (PutOp(NOTES, "a", {"secret": "\ud800"}), "surrogate"),
         (PutOp(NOTES, "a", circular), "nested"),
+        (PutOp(NOTES, "a", {"secret": [[[0] * 1000] * 1000] * 1000}), "over the limit"),
         (PutOp(NOTES, "a", "secret"), "dict"),
         (PutOp(NOTES, "a", {}, index="secret"), "index"),
         (PutOp(NOTES, "a", {}, ttl=float("inf")), "ttl"),
