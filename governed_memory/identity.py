@@ -109,6 +109,18 @@ def identify(
     return replace(caller, outer=(*caller.outer, *pinned))
 
 
+def nested_in_the_run(memory: object, caller: Caller, found: Sequence[CallSite]) -> Caller:
+    """Or a tool that opens a conversation of its own would read and write behind its agent's back."""
+    sites = (site for each in found for site in each._outwards())
+    if not any(memory in site.guarded_by or site.thread is not None for site in sites):
+        return caller
+    who = caller.principal
+    nested = identify(memory, None, found, who, user=who.user, thread=caller.conversation, adapter=None)
+    if (nested.principal.tenant, nested.principal.purpose) != (who.tenant, who.purpose):
+        return caller
+    return replace(nested, principal=who, default_source=caller.default_source)
+
+
 def _principal(
     current: Caller | None, sites: list[CallSite], sources: list[PrincipalSource | None], user: str | None
 ) -> Principal:

@@ -15,8 +15,8 @@ from opentelemetry.trace import TracerProvider
 from governed_memory.admin import Admin
 from governed_memory.conversation import Conversation, entered
 from governed_memory.detection.protocol import Scanner
-from governed_memory.errors import InvalidInput
-from governed_memory.identity import CallSite, PrincipalSource, checked_principal, identify
+from governed_memory.errors import IdentityError, InvalidInput
+from governed_memory.identity import CallSite, PrincipalSource, checked_principal, identify, nested_in_the_run
 from governed_memory.index.embedders import resolve_embedder
 from governed_memory.index.hybrid import HybridIndex
 from governed_memory.kernel.grants import Grant
@@ -134,6 +134,9 @@ class GovernedMemory:
     ) -> Conversation:
         """Open a conversation, or start one. Raises `Denied` if it is another user's or another purpose's.
 
+        With no argument but the run's own user and purpose, one that is started inside a guarded run or a
+        thread is nested in that run's conversation.
+
         Args:
             continues: An earlier conversation, or its id, whose label this one inherits.
             within: The calling agent's conversation, or its id. They share a label both ways.
@@ -150,10 +153,11 @@ class GovernedMemory:
             if isinstance(continues, Conversation)
             else optional_name(continues, "continues")
         )
-        # A fresh id is nobody else's, so it needs no transaction until it is used.
-        if id is not None or continues is not None or within is not None:
-            with self._core.call("open", principal) as call:
-                open_conversation(call, caller, earlier, None if within is None else within._caller)
+        if id is None and continues is None and within is None:
+            # A fresh id is nobody else's, so it needs no transaction until it is used.
+            return Conversation(self._core, self._nested_in_the_run(caller))
+        with self._core.call("open", principal) as call:
+            open_conversation(call, caller, earlier, None if within is None else within._caller)
         return Conversation(self._core, caller)
 
     def conversations(self, principal: Principal) -> list[str]:
@@ -194,8 +198,9 @@ class GovernedMemory:
             IdentityError: Nobody is named, or two different users are.
         """
         current = next((chat._caller for chat in reversed(entered.get()) if chat._core is self._core), None)
-        found = [each for each in (site, *(find() for find in list(self._finders))) if each]
-        caller = identify(self, current, found, principal, user=user, thread=thread, adapter=adapter)
+        caller = identify(
+            self, current, self._sites(site), principal, user=user, thread=thread, adapter=adapter
+        )
         return Conversation(self._core, caller)
 
     def running_conversation(
@@ -267,6 +272,16 @@ class GovernedMemory:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _sites(self, given: CallSite | None = None) -> list[CallSite]:
+        return [each for each in (given, *(find() for find in list(self._finders))) if each]
+
+    def _nested_in_the_run(self, caller: Caller) -> Caller:
+        try:
+            return nested_in_the_run(self, caller, self._sites())
+        except IdentityError:
+            # The run is someone else's, so there is no label that this one could share.
+            return caller
 
 
 def checked_memory(memory: object) -> GovernedMemory:

@@ -28,6 +28,8 @@ from governed_memory.kernel.sections import (
 
 PolicySource = Policy | Mapping[str, Any] | str | os.PathLike[str]
 
+# Taken as the names of sources, which no policy lists, these would make a tool untrusted.
+_SOURCE_AT_LEVEL = {"trusted": "system", "unverified": "import"}
 _SECTIONS: dict[object, Any] = {
     "sources": Sources,
     "spaces": Spaces,
@@ -55,9 +57,16 @@ def load_policy(source: PolicySource) -> Policy:
             f"policy must be a TOML file's path, a dict or a Policy, not {type(source).__name__}."
         )
     try:
-        return Policy.model_validate(content)
+        policy = Policy.model_validate(content)
     except ValidationError as error:
         raise PolicyError(f"{where} is not valid: " + " ".join(map(_describe, error.errors()))) from None
+    for tool, named in policy.tools.items():
+        if named in _SOURCE_AT_LEVEL and policy.trust_in_origin(named) != named:
+            raise PolicyError(
+                f"{where} is not valid: tools.{tool} takes a source, and {named!r} is a level of trust. "
+                f"For a source of that level, write {_SOURCE_AT_LEVEL[named]!r}."
+            )
+    return policy
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -103,3 +103,12 @@ def test_sources_and_tools_take_globs(open_memory):
     memory = open_memory({"sources": sources, "tools": {"get_*": "crm:api", "get_mail": "crm:inbox"}})
     expected = {"get_order": "trusted", "get_mail": "untrusted", "other": "unverified"}
     assert {tool: memory.conversation(JANE).observe(tool=tool).trust for tool in expected} == expected
+
+
+@pytest.mark.parametrize(("level", "source"), [("trusted", "system"), ("unverified", "import")])
+def test_a_level_is_no_source_for_a_tool(level, source):
+    with pytest.raises(PolicyError, match=f"tools.calculator takes a source.*write '{source}'"):
+        load_policy({"tools": {"calculator": level}})
+    assert load_policy({}).trust_in_origin(source) == level
+    listed = load_policy({"tools": {"calculator": level}, "sources": {level: [level]}})
+    assert listed.trust_in_origin("tool:calculator") == level

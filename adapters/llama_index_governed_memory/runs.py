@@ -62,7 +62,11 @@ class Session:
 
 @dataclass
 class Turn:
-    """One run of an agent, or one call of a chat engine."""
+    """One run of an agent, or one call of a chat engine.
+
+    Attributes:
+        nested_results: What unguarded tools gave the agents that this one's tools ran.
+    """
 
     session: Session | None = None
     run: Run = field(default_factory=Run)
@@ -71,17 +75,21 @@ class Turn:
     guarded_tools: set[str] = field(default_factory=set)
     has_ungoverned_history: bool = False
     results: Sequence[ToolCallResult] = ()
-    _observed: dict[GovernedMemory, int] = field(default_factory=dict)
+    nested_results: list[ToolCallResult] = field(default_factory=list)
+    _observed: dict[GovernedMemory, tuple[int, int]] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
     def observe_unguarded_results(self, memory: GovernedMemory, chat: Conversation) -> None:
         """The model sees a tool's output long before the agent puts it in its memory, if it ever does."""
         with self._lock:
-            results = self.results
-            for result in results[self._observed.get(memory, 0) :]:
-                if result.tool_name not in self.guarded_tools and not _is_the_agents_own(result):
-                    chat.observe(tool=result.tool_name, text=text_in(result.tool_output.blocks))
-            self._observed[memory] = len(results)
+            own, nested = self.results, tuple(self.nested_results)
+            own_done, nested_done = self._observed.get(memory, (0, 0))
+            for result in (*filter(self.is_unguarded, own[own_done:]), *nested[nested_done:]):
+                chat.observe(tool=result.tool_name, text=text_in(result.tool_output.blocks))
+            self._observed[memory] = (len(own), len(nested))
+
+    def is_unguarded(self, result: ToolCallResult) -> bool:
+        return result.tool_name not in self.guarded_tools and not _is_the_agents_own(result)
 
 
 @dataclass
@@ -194,7 +202,13 @@ class _FrameKeeper(NullSpanHandler):
             turn = _turns_by_store.setdefault(context.store, Turn())
             if isinstance(event, AgentOutput):
                 turn.latest_calls = ParallelCalls()
-            _frame.set(Frame(id_, turn, current_frame(), event, context.store))
+            frame = Frame(id_, turn, current_frame(), event, context.store)
+            _frame.set(frame)
+            if isinstance(event, ToolCallResult) and turn.is_unguarded(event):
+                outer = frame.outer
+                while outer:
+                    outer.turn.nested_results.append(event)
+                    outer = outer.outer
 
     def span_exit(self, id_: str, *_: Any, **__: Any) -> None:
         if (frame := current_frame()) and frame.span == id_:

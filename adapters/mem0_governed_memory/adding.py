@@ -65,6 +65,7 @@ class Addition:
         drafts = [
             _Draft(stage, said.content, {"role": said.role, **({"actor_id": said.name} if said.name else {})})
             for stage, said in staged
+            if said.content.strip()
         ]
         return self._store(drafts)
 
@@ -225,7 +226,7 @@ class Addition:
 
 
 def _extract(llm: object, messages: Sequence[Message], instructions: str | None) -> list[str]:
-    said = [{"role": message.role, "content": message.content} for message in messages]
+    said = [{"role": message.role, "content": message.content} for message in messages if message.content]
     try:
         return extract_facts(llm, said, instructions=instructions)
     except ExtractionError as error:

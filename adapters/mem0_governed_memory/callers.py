@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextvars import Context
 from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
@@ -65,9 +66,11 @@ class Callers:
 
     def aside(self, chat: Conversation, *, purpose: str | None = None) -> Conversation:
         """For reads that no model sees, which should not taint `chat`. A known caller keeps their purpose."""
-        if purpose is None or self.known():
-            return self.memory.conversation(chat.principal)
-        return self.memory.conversation(replace(chat.principal, purpose=purpose))
+        principal = chat.principal
+        if purpose is not None and not self.known():
+            principal = replace(principal, purpose=purpose)
+        # In an empty context, or it would be nested in whichever run is under way.
+        return Context().run(self.memory.conversation, principal)
 
     def found_nothing(self, scope: Scope) -> None:
         """Log the likely cause, once. It does not look whether some user has such memories."""

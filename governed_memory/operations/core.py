@@ -19,7 +19,6 @@ from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.transaction import Transaction
 from governed_memory.notices import Notices
 from governed_memory.operations.vectors import Vectorizer
-from governed_memory.policies import load_policy
 from governed_memory.telemetry import Measurement, Telemetry
 
 P = ParamSpec("P")
@@ -169,4 +168,4 @@ def require(gate: Callable[P, Decision], *args: P.args, **kwargs: P.kwargs) -> N
 
 @lru_cache(maxsize=1_024)
 def _stored_policy(canonical: str) -> Policy:
-    return load_policy(json.loads(canonical))
+    return Policy.model_validate(json.loads(canonical))

@@ -26,6 +26,11 @@ from langchain_governed_memory.runs import from_context, marker_of, task_of
 logger = logging.getLogger("governed_memory")
 
 _QUESTIONS = ("guard", "questions")
+_CHOICES = ("approve", "reject")
+_NO_CHOICE = (
+    "The resume neither approves nor rejects, so it leaves review %s as it is. To decide it, resume with "
+    '{"decisions": [{"type": "approve"}]}, or with the type "reject".'
+)
 _INTERRUPTS = "__pregel_scratchpad"
 _CHECKPOINTER = "__pregel_checkpointer"
 
@@ -103,7 +108,10 @@ class Questions:
                 task.pause = _Pause(*pause.args)
                 raise task.pause from None
             review = self._close(question)
-            choice = _choice(answer) if self._marker.was_resumed_with(answer) else None
+            is_new = self._marker.was_resumed_with(answer)
+            choice = _choice(answer) if is_new else None
+            if review and is_new and choice not in _CHOICES:
+                logger.warning(_NO_CHOICE, review)
             if review and not _settle(self._memory, self._reviewer, review, choice) and choice == "reject":
                 task.declined.add(review)
             return True
@@ -142,7 +150,7 @@ def _request(call: ToolCall, held: Decision) -> dict[str, Any]:
     )
     return {
         "action_requests": [{"name": call.name, "args": dict(call.arguments), "description": description}],
-        "review_configs": [{"action_name": call.name, "allowed_decisions": ["approve", "reject"]}],
+        "review_configs": [{"action_name": call.name, "allowed_decisions": [*_CHOICES]}],
         "review_id": held.review_id,
     }
 
@@ -155,7 +163,7 @@ def _choice(answer: object) -> object:
 
 
 def _settle(memory: GovernedMemory, reviewer: Principal, review: str, choice: object) -> bool:
-    if choice not in ("approve", "reject"):
+    if choice not in _CHOICES:
         return False
     admin = memory.admin(reviewer)
     try:

@@ -358,6 +358,12 @@ class TestReviews:
         await run(graph, APPROVE, config)
         assert paid == [4200]
 
+    @pytest.mark.parametrize("answer", [True, {"decisions": [{"type": "edit"}]}])
+    async def test_a_resume_that_decides_nothing_is_logged(self, paused, run, paid, caplog, answer):
+        graph, request = paused
+        assert "__interrupt__" in await run(graph, Command(resume=answer), as_(REVIEWER))
+        assert (paid, f"leaves review {request['review_id']} as it is" in caplog.text) == ([], True)
+
     async def test_an_earlier_answer_is_not_replayed_in_a_reviewers_name(self, paused, run, admin, paid):
         graph, request = paused
         await run(graph, APPROVE)

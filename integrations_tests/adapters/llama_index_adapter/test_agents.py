@@ -323,3 +323,16 @@ async def test_a_mem0_call_in_a_tool_carries_the_sessions_taint(memory, session,
     await function_agent([READ, call("save", text=POISON), "Saved"], tools).run("Go", memory=session())
     [record] = [each for each in memory.conversation(JANE).list() if each.text == POISON]
     assert "tool:read_email" in record.label.origins
+
+
+@pytest.mark.parametrize(("inner_script", "expected"), [([READ, POISON], []), (["Nothing"], [4200])])
+async def test_a_nested_agents_unguarded_tool_taints_its_caller(
+    memory, admin, refund, session, paid, inner_script, expected
+):
+    async def ask():
+        return str(await function_agent(inner_script, [read_email]).run("Look"))
+
+    admin.set_policy({"tools": {"ask": "@reads"}})
+    agent = function_agent([call("ask"), REFUND, "Done"], guard_tools([ask, refund], memory))
+    await agent.run("Settle it", memory=session())
+    assert paid == expected

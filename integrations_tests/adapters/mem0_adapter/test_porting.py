@@ -150,3 +150,39 @@ def test_another_model_of_the_same_langchain_class_is_refused(tmp_path):
         assert len(mem0.get_all(filters={"user_id": "jane"})["results"]) == 1
     with pytest.raises(EmbedderError, match="Named:small"):
         opened("large")
+
+
+def blocks(role, *content):
+    return {"role": role, "content": list(content)}
+
+
+@pytest.mark.parametrize("infer", [False, True])
+@pytest.mark.parametrize(
+    "exchange",
+    [
+        [
+            blocks("assistant", {"type": "tool_use", "id": "1", "name": "browse", "input": {}}),
+            blocks("user", {"type": "tool_result", "tool_use_id": "1", "content": "A page"}),
+        ],
+        [
+            blocks(
+                "assistant",
+                {"type": "server_tool_use", "id": "1", "name": "browse"},
+                {"type": "web_search_tool_result", "tool_use_id": "1", "content": [{"title": "A page"}]},
+            )
+        ],
+        [
+            blocks("assistant", {"toolUse": {"toolUseId": "1", "name": "browse"}}),
+            blocks("user", {"toolResult": {"toolUseId": "1", "content": [{"text": "A page"}]}}),
+        ],
+        [{"role": "tool", "name": "browse", "content": [{"type": "image_url", "image_url": {}}]}],
+        [{"role": "tool", "name": "browse", "output": "A page"}],
+    ],
+    ids=["Anthropic", "a provider's own tool", "Bedrock", "an image", "no content"],
+)
+def test_a_tools_output_taints_the_reply_in_every_shape(memory, exchange, infer):
+    mem0 = Memory(memory=memory, llm=lambda _: '{"facts": ["Is owed 4200"]}')
+    reply = {"role": "assistant", "content": "Is owed 4200"}
+    mem0.add([*exchange, reply], user_id="jane", source="user", infer=infer)
+    (record,) = [each for each in memory.conversation(Principal("jane")).list() if "4200" in each.text]
+    assert record.label.origins == {"user", "tool:browse"}
