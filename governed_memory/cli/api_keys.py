@@ -6,7 +6,7 @@ from datetime import timedelta
 import click
 
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.opening import open_admin, open_any_admin
+from governed_memory.cli.opening import open_admin, open_or_start, operator
 from governed_memory.cli.options import Settings, all_given, as_operator, shared_options, using
 from governed_memory.cli.terminal import Screen, in_utc
 from governed_memory.types import ApiKey
@@ -63,8 +63,8 @@ def create(
     users = all_given("--user")
     if not (users or any_user or settings.roles):
         raise click.UsageError("The key could do nothing. Pass --user NAME, --any-user or --role NAME.")
-    with open_any_admin(replace(settings, agent=None), create=True) as admin:
-        key = admin.create_key(
+    with open_or_start(settings) as memory:
+        key = memory.admin(operator(replace(settings, agent=None))).create_key(
             name,
             users=users,
             any_user=any_user,

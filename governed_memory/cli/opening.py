@@ -11,7 +11,7 @@ import click
 from governed_memory import Admin, GovernedMemory, Principal
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.options import Settings
-from governed_memory.cli.terminal import warn
+from governed_memory.cli.terminal import Screen, warn
 from governed_memory.ledger.database import LEDGER_FILE
 from governed_memory.ledger.ledger import look_for_ledger
 from governed_memory.ledger.master_key import KEY_FILE
@@ -23,11 +23,8 @@ def open_memory(
     """Without `create`, a mistyped folder or database is an error and not a new, empty memory."""
     if not create:
         require_memory(settings.location)
-    elif announce or _has_key_file(settings.location):
-        try:
-            require_memory(settings.location)
-        except CommandError:
-            warn("There was no memory at that location, so this one is new and empty.")
+    elif (announce or _has_key_file(settings.location)) and not _has_memory(settings.location):
+        warn("There was no memory at that location, so this one is new and empty.")
     return GovernedMemory(
         settings.location, policy=settings.policy, embedder=settings.embedder, chroma=settings.chroma, key=key
     )
@@ -49,11 +46,24 @@ def open_admin(settings: Settings) -> Iterator[Admin]:
 
 
 @contextmanager
-def open_any_admin(settings: Settings, *, create: bool = False) -> Iterator[Admin]:
+def open_any_admin(settings: Settings) -> Iterator[Admin]:
     """The tenant may be new, or have a head that was tampered with."""
     principal = operator(settings)
-    with open_memory(settings, create=create) as memory:
+    with open_memory(settings) as memory:
         yield memory.admin(principal)
+
+
+@contextmanager
+def open_or_start(settings: Settings) -> Iterator[GovernedMemory]:
+    """Says what it started, since a mistyped folder or tenant would otherwise look like success."""
+    principal, is_told = operator(settings), not settings.as_json and settings.location != ":memory:"
+    is_new = is_told and not _has_memory(settings.location)
+    with open_memory(settings, create=True) as memory:
+        if is_new:
+            Screen().say("Started a new memory, since --memory led to none.")
+        elif is_told and not memory.admin(principal).head()["seq"]:
+            Screen().say(f"Started the tenant {settings.tenant}, which this memory did not have.")
+        yield memory
 
 
 def caller(settings: Settings, *, default_user: str | None = None) -> Principal:
@@ -100,6 +110,14 @@ def require_memory(location: str) -> None:
         if _has_key_file(location):
             cure = "It has a master key, so if it held one, restore that from a backup."
         raise CommandError(f"There is no memory at {location}. {cure}")
+
+
+def _has_memory(location: str) -> bool:
+    try:
+        require_memory(location)
+    except CommandError:
+        return False
+    return True
 
 
 def _has_key_file(folder: str) -> bool:

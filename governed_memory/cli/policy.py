@@ -4,7 +4,7 @@ import click
 
 from governed_memory import Policy, load_policy
 from governed_memory.cli.documents import print_json
-from governed_memory.cli.opening import open_admin, open_any_admin
+from governed_memory.cli.opening import open_admin, open_or_start, operator
 from governed_memory.cli.options import Settings, as_operator, shared_options, using
 from governed_memory.cli.policy_summary import show_policy
 from governed_memory.cli.terminal import Screen
@@ -36,8 +36,8 @@ def set_policy(settings: Settings, file: str) -> None:
     """Store FILE as the tenant's policy. Every process then uses it, whatever its --policy."""
     # Loaded first, so that a typo creates no memory.
     rules = load_policy(file)
-    with open_any_admin(settings, create=True) as admin:
-        admin.set_policy(rules)
+    with open_or_start(settings) as memory:
+        memory.admin(operator(settings)).set_policy(rules)
     _report(settings, rules, f"{file} is now the policy of the tenant {settings.tenant}.", file=file)
 
 

@@ -29,7 +29,7 @@ class IncomingRecord:
         write: Its "text" and its `WriteOptions`. The import sets the source and the purposes.
         origin: The file or store that it is from. Only the same origin can later bring a new version.
         renewed_at: When its `ttl` began.
-        returns: An import brings it back after a delete, with no need for `restore`.
+        returns: An import brings it back after a delete without `restore`, but not after its owner's erasure.
     """
 
     where: str

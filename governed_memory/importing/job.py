@@ -11,7 +11,7 @@ from governed_memory.kernel.decisions import Rule
 from governed_memory.kernel.labels import ANY, Status
 from governed_memory.kernel.names import OWN, TENANT, checked_name, checked_names
 from governed_memory.kernel.principal import Principal
-from governed_memory.memory import GovernedMemory
+from governed_memory.memory import GovernedMemory, checked_memory
 from governed_memory.operations.arguments import checked_flag
 from governed_memory.operations.core import Call
 from governed_memory.results import Record
@@ -23,11 +23,9 @@ CHANGED_IN_BOTH = "It has changed both here and in the memory since it was impor
 
 class Job:
     def __init__(self, memory: GovernedMemory, options: ImportOptions, caller: Principal | None) -> None:
-        if not isinstance(memory, GovernedMemory):
-            raise InvalidInput(f"memory must be a GovernedMemory, not {type(memory).__name__}.")
         if unknown := options.keys() - ImportOptions.__annotations__.keys():
             raise InvalidInput(f"An import has no option {min(unknown)!r}.")
-        self.memory = memory
+        self.memory = checked_memory(memory)
         # No public method tells the time, or what holds a key that no read shows.
         self._core = memory._core
         self.source = checked_name(options.get("source"), "source")

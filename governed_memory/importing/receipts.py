@@ -24,8 +24,12 @@ class Receipt(NamedTuple):
     origin: str
     left: str
 
+    @property
+    def is_erased(self) -> bool:
+        return self is _ERASED
+
     def covers(self, fingerprint: str) -> bool:
-        return self is _ERASED or self.fingerprint == fingerprint
+        return self.is_erased or self.fingerprint == fingerprint
 
 
 _ERASED = Receipt("", "", "")

@@ -10,6 +10,7 @@ from governed_memory.errors import Conflict, Denied, InvalidInput
 from governed_memory.importing.items import IncomingRecord
 from governed_memory.importing.job import CHANGED_IN_BOTH, DELETED, TAKEN, Job
 from governed_memory.importing.receipts import Receipt, digest
+from governed_memory.kernel.names import OWN
 from governed_memory.kernel.principal import Principal
 from governed_memory.operations import requests
 from governed_memory.operations.changes.importing import Occupant, date_renewals, occupants
@@ -38,9 +39,14 @@ class Candidate:
         principal = job.principal(item.user, draft.audience)
         content = {name: value for name, value in write.items() if name != "ref" and value is not None}
         fingerprint = digest(content, principal.purpose)
-        space = (draft.audience, item.user) if draft.audience == "user" else draft.audience
+        space = (draft.audience, item.user) if draft.audience == OWN else draft.audience
         address = digest(space, draft.namespace, draft.key, None if draft.key else fingerprint)
         return cls(item, principal, write, draft, address, fingerprint)
+
+    @property
+    def needs_receipt(self) -> bool:
+        """One that returns after a delete needs it only so that it does not after its owner's erasure."""
+        return not self.item.returns or self.draft.audience == OWN
 
     def has_expired(self, job: Job) -> bool:
         draft, renewed_at = self.draft, self.item.renewed_at
@@ -50,7 +56,11 @@ class Candidate:
 
 
 def import_batch(job: Job, batch: Sequence[Candidate], before_writing: BeforeWriting | None) -> None:
-    receipts = job.receipts.find(each.address for each in batch if not each.item.returns)
+    found = job.receipts.find(each.address for each in batch if each.needs_receipt)
+    returning = {each.address for each in batch if each.item.returns}
+    receipts = {
+        address: each for address, each in found.items() if each.is_erased or address not in returning
+    }
     by_principal: dict[Principal, list[Candidate]] = defaultdict(list)
     for each in batch:
         by_principal[each.principal].append(each)
@@ -64,7 +74,7 @@ def import_batch(job: Job, batch: Sequence[Candidate], before_writing: BeforeWri
     for who, group in by_principal.items():
         _keep_lifetimes(job, who, group, receipts)
         for each in group:
-            if each.record and not each.item.returns:
+            if each.record and each.needs_receipt:
                 new[who.user][each.address] = Receipt(each.fingerprint, digest(each.item.origin), each.record)
     job.receipts.file(new)
 

@@ -274,3 +274,35 @@ def test_a_file_is_never_held_whole(run_json, name):
 )
 def test_options_that_do_not_fit_are_refused(run, options, cure):
     assert cure in run(f"import a.csv --source user {options}", exit_code=2).stderr
+
+
+def test_a_rerun_does_not_bring_back_an_erased_users_paragraphs(run, opened, tmp_path):
+    (tmp_path / "notes.md").write_text("Lives in Leeds.\n", encoding="utf-8")
+    line = f"import {tmp_path / 'notes.md'} --source system --user kim"
+    run(line)
+    memory = opened()
+    admin = memory.admin(Principal("dana", roles=["admin"]))
+
+    def stored():
+        return [record.text for record in memory.conversation(Principal("kim")).list()]
+
+    admin.erase(admin.plan_erasure(subject="kim").id, idempotency_key="1")
+    run(line)
+    assert stored() == []
+    run(f"{line} --restore")
+    assert stored() == ["Lives in Leeds."]
+    memory.conversation(Principal("kim")).delete_by_ref(str(tmp_path / "notes.md"))
+    run(line)
+    assert stored() == ["Lives in Leeds."]
+
+
+@pytest.mark.parametrize(
+    "command", ["import {notes} --source system --user kim", "policy set {policy}", "keys create --user kim"]
+)
+def test_a_command_says_when_it_starts_a_memory_or_a_tenant(run, opened, tmp_path, command):
+    notes, policy = tmp_path / "notes.md", tmp_path / "policy.toml"
+    notes.write_text("Lives in Leeds.\n", encoding="utf-8"), policy.write_text("", encoding="utf-8")
+    line = command.format(notes=notes, policy=policy)
+    assert "Started a new memory" in run(line).stdout
+    assert "Started" not in run(line).stdout
+    assert "Started the tenant defualt" in run(f"{line} --tenant defualt").stdout

@@ -14,7 +14,7 @@ from governed_memory.cli.importing.files import checked_files, is_prose
 from governed_memory.cli.importing.request import Request
 from governed_memory.cli.importing.stores import Importer, open_store
 from governed_memory.cli.importing.summary import show_summary, summarise
-from governed_memory.cli.opening import caller, open_memory, operator, warn_of_unused_policy
+from governed_memory.cli.opening import caller, open_or_start, operator, warn_of_unused_policy
 from governed_memory.cli.options import Settings
 from governed_memory.cli.terminal import one_line, progress_bar
 from governed_memory.importing import Problem, import_items
@@ -34,8 +34,7 @@ def run(settings: Settings, request: Request, kind: str | None, locations: Seque
                 import_items, (item for file in files for item in file.items()), caller=principal
             )
         # Even a read adds to a memory's audit chain, so a dry run is given one that is thrown away.
-        memory = open_memory(Settings(":memory:") if dry_run else settings, create=True)
-        cleanup.enter_context(memory)
+        memory = cleanup.enter_context(open_or_start(Settings(":memory:") if dry_run else settings))
         policy = None if dry_run else _policy_in_force(memory, settings)
         total = sum(file.count for file in files)
         paragraphs = sum(file.count for file in files if is_prose(file.path))
