@@ -10,10 +10,11 @@ from governed_memory.facts.awaiting import in_thread
 from governed_memory.facts.models import asker
 from governed_memory.facts.reconciling import reconcile, today
 from governed_memory.facts.results import Change
-from governed_memory.facts.shelf import FactOptions, Shelf
+from governed_memory.facts.shelf import Shelf
 from governed_memory.kernel.decisions import Rule
 from governed_memory.kernel.policy import READS
 from governed_memory.limits import MAX_TEXT_CHARS
+from governed_memory.operations.requests import FactOptions
 
 
 def remember(

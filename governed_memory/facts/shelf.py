@@ -1,10 +1,9 @@
 """One space's facts, as one writer finds and changes them, through its conversation."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import date, datetime, timedelta
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
-from typing import Any, TypedDict
+from typing import Any
 
 from governed_memory.conversation import Conversation
 from governed_memory.errors import InvalidInput
@@ -14,34 +13,11 @@ from governed_memory.facts.results import Outcome
 from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.names import checked_audience, checked_names
 from governed_memory.kernel.policy import Policy
-from governed_memory.operations.requests import Names, WriteOptions
+from governed_memory.operations.requests import FactOptions, WriteOptions
 from governed_memory.results import Record
 
 # A floor on the score would lose synonyms: "Joined Globex" is hardly nearer to "Works at Initech" than noise.
 _NEIGHBOURS = 5
-
-
-class FactOptions(TypedDict, total=False):
-    """The options of a write that can hold for all the facts of a message."""
-
-    source: str | None
-    ref: str | None
-    namespace: Names | None
-    audience: str | None
-    purposes: Iterable[str] | None
-    subjects: Iterable[str] | None
-    metadata: Mapping[str, Any] | None
-    created_at: datetime | date | str | None
-    updated_at: datetime | date | str | None
-    expires: datetime | date | str | timedelta | None
-    ttl: timedelta | None
-    parents: Iterable[str] | None
-    confidence: float | None
-    independent: bool | None
-    sensitivity: Iterable[str] | None
-    identifiers: Iterable[str] | None
-
-
 _DECIDED_HERE = WriteOptions.__optional_keys__ - FactOptions.__optional_keys__
 
 

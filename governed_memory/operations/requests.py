@@ -17,18 +17,16 @@ Item = TypeVar("Item")
 Names = str | Sequence[str]
 
 
-class WriteOptions(TypedDict, total=False):
-    """The options of a write; docs/api.md describes each. None means the same as leaving one out."""
+class FactOptions(TypedDict, total=False):
+    """The options of a write that can hold for all the facts of a message."""
 
     source: str | None
     ref: str | None
-    key: str | None
     namespace: Names | None
     audience: str | None
     purposes: Iterable[str] | None
     subjects: Iterable[str] | None
     metadata: Mapping[str, Any] | None
-    at: datetime | date | str | None
     created_at: datetime | date | str | None
     updated_at: datetime | date | str | None
     expires: datetime | date | str | timedelta | None
@@ -36,11 +34,18 @@ class WriteOptions(TypedDict, total=False):
     parents: Iterable[str] | None
     confidence: float | None
     independent: bool | None
+    sensitivity: Iterable[str] | None
+    identifiers: Iterable[str] | None
+
+
+class WriteOptions(FactOptions, total=False):
+    """The options of a write; docs/api.md describes each. None means the same as leaving one out."""
+
+    key: str | None
+    at: datetime | date | str | None
     hold: bool | None
     reinforce: bool | None
     if_version: int | None
-    sensitivity: Iterable[str] | None
-    identifiers: Iterable[str] | None
     kind: str | None
     index: bool | str | None
     vector: Sequence[float] | Vectors | None
