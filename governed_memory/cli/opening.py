@@ -59,11 +59,13 @@ def open_or_start(settings: Settings) -> Iterator[GovernedMemory]:
     principal, is_told = operator(settings), not settings.as_json and settings.location != ":memory:"
     is_new = is_told and not _has_memory(settings.location)
     with open_memory(settings, create=True) as memory:
-        if is_new:
-            Screen().say("Started a new memory, since --memory led to none.")
-        elif is_told and not memory.admin(principal).head()["seq"]:
-            Screen().say(f"Started the tenant {settings.tenant}, which this memory did not have.")
+        is_new_tenant = is_told and not memory.admin(principal).head()["seq"]
         yield memory
+    # Afterwards, so that a command that fails prints only its error.
+    if is_new:
+        Screen().say("Started a new memory, since there was none at that location.")
+    elif is_new_tenant:
+        Screen().say(f"Started the tenant {settings.tenant}, which this memory did not have.")
 
 
 def caller(settings: Settings, *, default_user: str | None = None) -> Principal:

@@ -6,6 +6,7 @@ So the manager's methods are wrapped to keep the config within the store's reach
 
 import inspect
 import logging
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cache, wraps
@@ -31,7 +32,9 @@ def note_replaced(store: object) -> None:
 def let_managers_pass_their_config() -> None:
     # Imported here, since the application may import LangMem only after it has made its store.
     try:
-        manager = import_module("langmem.knowledge.extraction").MemoryStoreManager
+        # Its dependencies' deprecations are nothing to an application that did not ask for it.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            manager = import_module("langmem.knowledge.extraction").MemoryStoreManager
     except ImportError:
         return
     for name in (prefix + method for method in _METHODS for prefix in ("", "a")):

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -208,3 +210,15 @@ def test_a_manager_left_on_the_store_that_govern_replaced_is_reported_once(memor
     for _ in range(2):
         manager.invoke(said("I drink tea"), config_of(JANE))
     assert caplog.text.count("store=agent.store") == len(caplog.messages) == is_left_behind
+
+
+@pytest.mark.slow
+def test_making_a_store_shows_none_of_langmems_deprecations():
+    script = (
+        "import sys, governed_memory, langgraph_governed_memory\n"
+        "langgraph_governed_memory.GovernedStore(governed_memory.GovernedMemory(':memory:'))\n"
+        "assert 'langmem' in sys.modules"
+    )
+    command = [sys.executable, "-W", "default::DeprecationWarning", "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "trustcall" in done.stderr) == (0, False), done.stderr
