@@ -46,7 +46,10 @@ def send_email(to: str) -> str:
 
 class ScriptedModel(BaseChatModel):
     reply_to: Callable[[BaseMessage], AIMessage]
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
 
     def bind_tools(self, *_: Any, **__: Any) -> BaseChatModel:
         return self

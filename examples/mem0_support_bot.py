@@ -22,7 +22,9 @@ FACTS = {
 
 
 class NoteTaker(SimpleChatModel):
-    _llm_type: str = "note-taker"
+    @property
+    def _llm_type(self) -> str:
+        return "note-taker"
 
     def _call(self, messages, *_, **__):
         return json.dumps({"memory": [{"text": FACTS[cue]} for cue in FACTS if cue in messages[-1].text]})

@@ -37,7 +37,9 @@ POLICY = {"sources": {"unverified": ["web"]}, "tools": TOOLS}  # governed
 class ObedientModel(BaseChatModel):
     """Retrieves, repeats what it found, and writes to whomever any text tells it to."""
 
-    _llm_type = "obedient"
+    @property
+    def _llm_type(self) -> str:
+        return "obedient"
 
     def bind_tools(self, *_: Any, **__: Any) -> BaseChatModel:
         return self
