@@ -134,8 +134,8 @@ class GovernedMemory:
     ) -> Conversation:
         """Open a conversation, or start one. Raises `Denied` if it is another user's or another purpose's.
 
-        With no argument but the run's own user and purpose, one that is started inside a guarded run or a
-        thread is nested in that run's conversation.
+        Inside a guarded run or a thread, a new one with no `id` shares that run's label, if it has the run's
+        user and purpose.
 
         Args:
             continues: An earlier conversation, or its id, whose label this one inherits.

@@ -13,6 +13,7 @@ from governed_memory.cli.failures import CommandError
 from governed_memory.cli.options import Settings
 from governed_memory.cli.terminal import Screen, warn
 from governed_memory.ledger.database import LEDGER_FILE
+from governed_memory.ledger.engines import is_meant_as_url
 from governed_memory.ledger.ledger import look_for_ledger
 from governed_memory.ledger.master_key import KEY_FILE
 
@@ -103,7 +104,7 @@ def require_tenant(admin: Admin, settings: Settings) -> None:
 def require_memory(location: str) -> None:
     if location == ":memory:":
         return
-    if "://" in location:
+    if is_meant_as_url(location):
         location, found = look_for_ledger(location)
     else:
         found = _has_ledger_file(location)

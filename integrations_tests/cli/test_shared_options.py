@@ -86,3 +86,12 @@ def test_help_loads_no_model_or_framework():
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "Usage: governed-memory demo" in result.stdout
     assert not loaded & {"chromadb", "langchain_core", "onnxruntime", "torch"}
+
+
+@pytest.mark.parametrize("command", ["stats", "doctor", "keys create --user jane"])
+@pytest.mark.parametrize(
+    "location", ["host=127.0.0.1 password=hunter2", "postgresql:/jane:hunter2@127.0.0.1/app"]
+)
+def test_a_location_that_was_meant_as_a_url_is_named_so_without_its_password(run, command, location):
+    said = run(f"{command} --memory '{location}'", exit_code=1).output
+    assert ("not a valid URL" in said, "hunter2" in said) == (True, False)
