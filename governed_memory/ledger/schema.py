@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-FORMAT = "2"
+FORMAT = "3"
 VERSION_TABLE = "gm_format"
 
 _HAS_PERSON = text("person IS NOT NULL")
