@@ -7,7 +7,7 @@ from governed_memory.limits import MAX_K, MAX_NESTING, MAX_TEXT_CHARS
 from governed_memory.memory import checked_memory, derived_key
 from governed_memory.operations.actions.acting import ParallelCalls
 from governed_memory.operations.arguments import checked_json
-from governed_memory.twins import async_twin
+from governed_memory.twins import async_twin, in_thread
 
 __all__ = [
     "MAX_K",
@@ -22,5 +22,6 @@ __all__ = [
     "checked_json",
     "checked_memory",
     "derived_key",
+    "in_thread",
     "strings_in",
 ]
