@@ -14,8 +14,8 @@ from governed_memory.kernel.gates.access import AUDITOR, REVIEWER, may_administe
 from governed_memory.kernel.names import checked_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
+from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.ledger.counting import Stats, stats
-from governed_memory.ledger.reviews import ReviewStatus
 from governed_memory.operations.arguments import (
     checked_count,
     checked_flag,

@@ -17,7 +17,7 @@ from governed_memory.kernel.labels import Exposure, RatedLabel
 from governed_memory.kernel.names import checked_audience, checked_name, checked_names, optional_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
-from governed_memory.ledger.reviews import ReviewKind
+from governed_memory.kernel.reviews import ReviewKind
 from governed_memory.limits import MAX_K
 from governed_memory.operations import requests
 from governed_memory.operations.actions import acting, observing

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.labels import RatedLabel, Status
-from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
+from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 
 Item = TypeVar("Item")
 

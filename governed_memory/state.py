@@ -7,7 +7,7 @@ from dataclasses import replace
 from governed_memory.errors import InvalidInput
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.names import checked_name, checked_names
-from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
+from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.limits import MAX_STATE_BYTES
 from governed_memory.operations.changes.versions import lapse
 from governed_memory.operations.core import Core

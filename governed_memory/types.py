@@ -3,11 +3,11 @@
 from governed_memory.kernel.chain import Verification
 from governed_memory.kernel.grants import Grant
 from governed_memory.kernel.labels import RatedLabel
+from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.kernel.sections import Slot
 from governed_memory.ledger.copying import LedgerCopy
 from governed_memory.ledger.counting import Stats
 from governed_memory.ledger.master_key import KeyProvider
-from governed_memory.ledger.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger.rotation import Rotation
 from governed_memory.operations.credentials.api_keys import AdmitOptions, ApiKey
 from governed_memory.operations.erasure.results import ErasurePlan, ErasureStep, Receipt, Sweep

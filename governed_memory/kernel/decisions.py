@@ -1,7 +1,7 @@
 """A decision is a value: the same one goes to the caller, the audit chain, the span and the log."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 
@@ -123,6 +123,14 @@ class Decision:
     def allowed(self) -> bool:
         return self.verdict is Verdict.ALLOW
 
+    def under_review(self, review_id: str | None) -> "Decision":
+        """The same decision, naming the review that it opened or met."""
+        return replace(self, review_id=review_id)
+
+    def audited(self, event: int | None) -> "Decision":
+        """The same decision, naming its audit event."""
+        return replace(self, event=event)
+
     def __bool__(self) -> bool:
         return self.allowed
 
@@ -132,6 +140,12 @@ class Decision:
 
 
 PERMITTED = Decision(Verdict.ALLOW, Rule.PERMITTED)
+
+
+def gate_failed(error: Exception) -> Decision:
+    """The denial for a gate or a scanner that raised."""
+    cause = Cause(Rule.GATE_FAILED, f"A gate raised {type(error).__name__}, so nothing is allowed.")
+    return decide(Verdict.DENY, [cause])
 
 
 def decide(verdict: Verdict, causes: Sequence[Cause], *, monitor: bool = False) -> Decision:

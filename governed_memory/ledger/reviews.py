@@ -3,30 +3,15 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from enum import StrEnum
 
 from pydantic import TypeAdapter
 from sqlalchemy import bindparam, delete, insert, select, update
 
 from governed_memory.kernel.decisions import Rule
+from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger.crypto import DataKey
 from governed_memory.ledger.schema import reviews
 from governed_memory.ledger.sql import AnyRow, Sql, new_id, with_key
-
-
-class ReviewKind(StrEnum):
-    WRITE = "write"
-    DELETE = "delete"
-    PURGE = "purge"
-    ACTION = "action"
-
-
-class ReviewStatus(StrEnum):
-    OPEN = "open"
-    APPROVED = "approved"
-    SPENT = "spent"
-    REJECTED = "rejected"
-    LAPSED = "lapsed"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import Any, ParamSpec, TypeVar
@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 from governed_memory.detection.protocol import Scanner
 from governed_memory.errors import Denied
 from governed_memory.index.hybrid import HybridIndex
-from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
+from governed_memory.kernel.decisions import Decision, gate_failed
 from governed_memory.kernel.labels import Label, RatedLabel, Standing
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
@@ -148,7 +148,7 @@ class Operation:
         event = {key: value for key, value in event.items() if value}
         seq = self.ledger.tenant.append(event)
         self.events.append({"reason": decision.reason, **event, "seq": seq})
-        return replace(decision, event=seq)
+        return decision.audited(seq)
 
 
 def judge(gate: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
@@ -156,8 +156,7 @@ def judge(gate: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     try:
         return gate(*args, **kwargs)
     except Exception as error:
-        cause = Cause(Rule.GATE_FAILED, f"A gate raised {type(error).__name__}, so nothing is allowed.")
-        raise Denied(decide(Verdict.DENY, [cause])) from error
+        raise Denied(gate_failed(error)) from error
 
 
 def require(gate: Callable[P, Decision], *args: P.args, **kwargs: P.kwargs) -> None:

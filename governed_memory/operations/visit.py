@@ -11,9 +11,10 @@ from governed_memory.kernel.gates.access import may_carry_on, may_join_conversat
 from governed_memory.kernel.labels import Exposure
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.principal import Principal
+from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.ledger.conversations import ConversationBody, StoredConversation
 from governed_memory.ledger.record_rows import RecordCopy
-from governed_memory.ledger.reviews import ReviewStatus, StoredReview
+from governed_memory.ledger.reviews import StoredReview
 from governed_memory.operations.core import Call, Core, Operation, judge, require
 
 _NOTHING = Exposure()

@@ -12,8 +12,9 @@ from governed_memory.kernel.gates.acting import Attempt, may_act
 from governed_memory.kernel.labels import Exposure, Label
 from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import TOOL_PREFIX
+from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger.flows import Observation
-from governed_memory.ledger.reviews import ReviewKind, ReviewStatus, StoredReview
+from governed_memory.ledger.reviews import StoredReview
 from governed_memory.operations.actions.grounds import facts_read
 from governed_memory.operations.actions.observing import take_in
 from governed_memory.operations.changes.holding import is_open_for, open_review

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from governed_memory.kernel.gates.demands import Fact
 from governed_memory.kernel.labels import LIVE, ONCE_CURRENT, Status
 from governed_memory.kernel.lineage import FlowKind
+from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.kernel.sections import ActionRule
 from governed_memory.ledger.record_rows import StoredRecord
-from governed_memory.ledger.reviews import ReviewStatus
 from governed_memory.operations.changes.versions import Slot
 from governed_memory.operations.core import Operation
 from governed_memory.operations.visit import Visit

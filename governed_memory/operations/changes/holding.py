@@ -6,8 +6,9 @@ from typing import Any
 from governed_memory.errors import Denied
 from governed_memory.kernel.decisions import Decision, Rule
 from governed_memory.kernel.gates.writing import may_ask_again
+from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger.record_rows import StoredRecord
-from governed_memory.ledger.reviews import ReviewBody, ReviewKind, ReviewStatus, StoredReview
+from governed_memory.ledger.reviews import ReviewBody, StoredReview
 from governed_memory.operations.changes.versions import Slot
 from governed_memory.operations.core import judge
 from governed_memory.operations.visit import Visit

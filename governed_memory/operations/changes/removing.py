@@ -8,8 +8,8 @@ from governed_memory.kernel.gates.access import may_use_space
 from governed_memory.kernel.gates.writing import may_change
 from governed_memory.kernel.labels import LIVE, ONCE_CURRENT, Standing, Status
 from governed_memory.kernel.names import OWN
+from governed_memory.kernel.reviews import ReviewKind
 from governed_memory.ledger.record_rows import StoredRecord
-from governed_memory.ledger.reviews import ReviewKind
 from governed_memory.operations.changes.holding import earlier_review, hold_change
 from governed_memory.operations.changes.versions import Slot, contest, slot_id
 from governed_memory.operations.core import Call, Operation, judge, require

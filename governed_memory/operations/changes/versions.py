@@ -6,8 +6,9 @@ from dataclasses import replace
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.gates.contests import Contest
 from governed_memory.kernel.labels import Status
+from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.ledger.record_rows import StoredRecord
-from governed_memory.ledger.reviews import ReviewStatus, StoredReview
+from governed_memory.ledger.reviews import StoredReview
 from governed_memory.operations.core import Operation
 
 

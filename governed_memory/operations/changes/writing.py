@@ -18,8 +18,8 @@ from governed_memory.kernel.labels import Exposure, Label, Standing, Status
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.reviews import ReviewKind
 from governed_memory.ledger.record_rows import Content, RecordState, StoredRecord
-from governed_memory.ledger.reviews import ReviewKind
 from governed_memory.operations.changes.holding import earlier_review, hold_change
 from governed_memory.operations.changes.redacting import treated
 from governed_memory.operations.changes.versions import Slot, contest, slot_id

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from governed_memory.errors import StorageError, TamperedError
-from governed_memory.ledger.reviews import ReviewStatus, StoredReview
+from governed_memory.kernel.reviews import ReviewStatus
+from governed_memory.ledger.reviews import StoredReview
 from governed_memory.operations.changes.versions import lapse
 from governed_memory.operations.core import Call, Operation
 from governed_memory.operations.erasure.reach import Reach

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 
 from governed_memory.kernel.decisions import PERMITTED
+from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.ledger.conversations import StoredConversation
-from governed_memory.ledger.reviews import ReviewStatus
 from governed_memory.ledger.survey import Surveyed
 from governed_memory.operations.core import Call, Operation
 from governed_memory.operations.erasure.destroying import destroy, follow_up

@@ -7,7 +7,8 @@ from governed_memory.errors import Conflict, NotFound
 from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
 from governed_memory.kernel.gates.writing import approval_endorses
 from governed_memory.kernel.labels import Status
-from governed_memory.ledger.reviews import ReviewKind, ReviewStatus, StoredReview
+from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
+from governed_memory.ledger.reviews import StoredReview
 from governed_memory.operations.changes.versions import Slot, close_review, restatus
 from governed_memory.operations.core import Operation
 from governed_memory.operations.presenting import present_review
