@@ -34,6 +34,8 @@ tenants = Table(
     Column("revision", BigInteger, nullable=False),
     Column("policy", Text),
     Column("mac", Text, nullable=False),
+    # The latest time on its chain, which a clock that is set back does not undo.
+    Column("time", Text),
 )
 
 events = Table(

@@ -1,8 +1,11 @@
-"""Format 3."""
+"""Format 3: each tenant's latest time."""
+
+from alembic import op
+from sqlalchemy import Column, Text
 
 revision = "3"
 down_revision = "2"
 
 
 def upgrade() -> None:
-    """The tables are those of format 2."""
+    op.add_column("gm_tenants", Column("time", Text))
