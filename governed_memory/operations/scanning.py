@@ -61,13 +61,18 @@ def visiting_after(
 
 
 def scan(
-    call: Call, policy: Policy, *, for_injection: Sequence[str] = (), for_sensitive: Sequence[str] = ()
+    call: Call,
+    policy: Policy,
+    *,
+    for_injection: Sequence[str] = (),
+    for_sensitive: Sequence[str] = (),
+    built_in_only: bool = False,
 ) -> Scanned:
     """Each scanner is called at most once, and sees each distinct text once. One that fails denies."""
     suspects = dict.fromkeys(for_injection if policy.scanners.injection else ())
     private = dict.fromkeys(for_sensitive)
     scanned = Scanned(set(), {})
-    for scanner in (*call.core.scanners, SensitiveData(policy)):
+    for scanner in (*(() if built_in_only else call.core.scanners), SensitiveData(policy)):
         # Only of our own scanners is it known what they look for.
         wanted = {InjectionEnsemble: suspects, SensitiveData: private}.get(type(scanner))
         texts = tuple(filter(None, suspects | private if wanted is None else wanted))

@@ -1,4 +1,4 @@
-"""Records as a block for a prompt: numbered, sourced, escaped and within a budget."""
+"""Records as a block for a prompt: numbered, sourced, masked, escaped and within a budget."""
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -9,14 +9,15 @@ from governed_memory.errors import InvalidInput
 from governed_memory.index.ranking import Query
 from governed_memory.kernel.gates.contests import may_pin
 from governed_memory.kernel.labels import Status, Trust
-from governed_memory.kernel.policy import Policy
 from governed_memory.ledger.record_rows import RecordCopy
+from governed_memory.operations.changes.redacting import mask
 from governed_memory.operations.core import Call, Operation, require
+from governed_memory.operations.presenting import present
 from governed_memory.operations.reads.scopes import Scope
 from governed_memory.operations.reads.searching import Search
 from governed_memory.operations.tokens import estimate_tokens
 from governed_memory.operations.visit import Caller
-from governed_memory.results import Context, Results
+from governed_memory.results import Context, Record, Results
 
 # Measured with the default embedder; see docs/benchmarks.md.
 RELEVANT = 0.3
@@ -52,12 +53,14 @@ class _Citing(Search):
 
     def keep(self, operation: Operation, permitted: list[RecordCopy]) -> list[RecordCopy]:
         policy, budget = operation.policy, self._budget
+        masked = mask(operation.call, [present(operation, record) for record in permitted], policy)
+        shown = {record.id: record for record in masked}
         kept = [record for record in permitted if record.id not in self._scores]
-        lines = [_line(policy, number, record) for number, record in enumerate(kept, 1)]
+        lines = [_line(number, shown[record.id]) for number, record in enumerate(kept, 1)]
         if lines:
             require(may_pin, policy, budget.cost(lines), budget.max_tokens)
         for record in permitted[len(kept) :]:
-            line = _line(policy, len(lines) + 1, record)
+            line = _line(len(lines) + 1, shown[record.id])
             if budget.cost([*lines, line]) <= budget.max_tokens:
                 kept.append(record)
                 lines.append(line)
@@ -78,16 +81,15 @@ def _block(lines: Iterable[str]) -> str:
     return "\n".join((_OPENING, *lines, _CLOSING))
 
 
-def _line(policy: Policy, number: int, record: RecordCopy) -> str:
-    content, standing = record.content, record.state.standing
-    named = {"source": content.source, "ref": content.ref, "key": content.key}
+def _line(number: int, record: Record) -> str:
+    named = {"source": record.source, "ref": record.ref, "key": record.key}
     notes = [f"{name} {_quoted(value)}" for name, value in named.items() if value]
-    notes.append((content.at or content.written_at).date().isoformat())
-    if (trust := policy.trust(standing.inherited)) is not Trust.TRUSTED:
-        notes.append(trust.value)
-    if standing.status is Status.HELD:
+    notes.append((record.at or record.updated_at).date().isoformat())
+    if record.label.trust is not Trust.TRUSTED:
+        notes.append(record.label.trust.value)
+    if record.status is Status.HELD:
         notes.append("awaiting review")
-    return f"[{number}] {_quoted(content.text)} ({', '.join(notes)})"
+    return f"[{number}] {_quoted(record.text)} ({', '.join(notes)})"
 
 
 def _quoted(text: str) -> str:
