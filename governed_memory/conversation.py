@@ -357,17 +357,21 @@ class Conversation:
         ref: str | None = None,
         tool: str | None = None,
         text: str | None = None,
+        result: object = None,
     ) -> RatedLabel:
         """Note that text from `source`, or the output of `tool`, entered the model's context.
 
-        `text` is scanned and not stored. Returns the conversation's label.
+        `result` is what a tool returned, as a text or JSON-like data. It is scanned, as `text` is, and
+        neither is stored. Returns the conversation's label.
         """
         with self._call("observe") as call:
             if source is None and tool is None:
                 raise InvalidInput('observe needs a source, such as "email", or tool= with a tool\'s name.')
-            text = None if text is None else checked_string(text, "text")
+            if text is not None and result is not None:
+                raise InvalidInput("Give observe either text= or result=, not both.")
+            content = observing.checked_result(result) if text is None else checked_string(text, "text")
             names = (optional_name(source, "source"), optional_name(tool, "tool"), optional_name(ref, "ref"))
-            return observing.observe(call, self._caller, *names, text)
+            return observing.observe(call, self._caller, *names, content)
 
     def authorize(self, action: str, arguments: Mapping[str, Any] | None = None) -> Decision:
         """Whether the action may run now. Allowing it spends the approval or allowance that it needed."""

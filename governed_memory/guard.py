@@ -12,6 +12,9 @@ from governed_memory.operations.core import Core
 from governed_memory.operations.requests import Names
 from governed_memory.operations.visit import Caller, calling
 
+Hints = Mapping[str, Any]
+ToolCall = tuple[str, Mapping[str, Any], str | None] | tuple[str, Mapping[str, Any], str | None, Hints | None]
+
 
 class Guard:
     """Refusals come back as decisions, so that a guard can hand them to the model."""
@@ -20,32 +23,42 @@ class Guard:
         self._core = core
         self._caller = caller
 
+    def observe_input(self, text: str) -> None:
+        """Note what the user typed in this turn, so that it can vouch for arguments. The label stays as it is."""
+        with calling(self._core, self._caller, "observe") as call:
+            observing.observe_input(call, self._caller, checked_string(text, "text"))
+
     def authorize_tool(
         self,
         name: str,
         arguments: Mapping[str, Any] | None = None,
         *,
         call_id: str | None = None,
+        hints: Hints | None = None,
         among: ParallelCalls | None = None,
         after: Iterable[str] = (),
     ) -> Decision:
         """`authorize` a tool call and, if it may run, `observe` its output before it does.
 
-        `after` names the tools whose output is in the model's context, in case any went unobserved.
+        `after` names the tools whose output is in the model's context, in case any went unobserved. `hints` may
+        hold the arguments' JSON "schema" and the tool's MCP "annotations". They only tighten default rules.
         """
-        request = acting.request(name, arguments, is_tool=True, id=call_id)
+        request = acting.request(name, arguments, is_tool=True, id=call_id, hints=hints)
         return acting.authorize(self._core, self._caller, request, among, checked_names(after, "after"))
 
     def hold_tools(
         self,
-        calls: Iterable[tuple[str, Mapping[str, Any], str | None]],
+        calls: Iterable[ToolCall],
         *,
         among: ParallelCalls | None = None,
         after: Iterable[str] = (),
     ) -> list[Decision | None]:
-        """The hold, if any, that each (name, arguments, call id) would meet."""
+        """The hold, if any, that each (name, arguments, call id) would meet. Hints may come fourth."""
         with calling(self._core, self._caller, "hold") as call:
-            batch = [acting.request(name, arguments, is_tool=True, id=id) for name, arguments, id in calls]
+            batch = [
+                acting.request(name, arguments, is_tool=True, id=id, hints=hints[0] if hints else None)
+                for name, arguments, id, *hints in calls
+            ]
             return acting.holds(call, self._caller, batch, among, checked_names(after, "after"))
 
     def pause_tool(self, name: str, arguments: Mapping[str, Any] | None, *, call_id: str) -> None:

@@ -4,7 +4,6 @@ import pytest
 
 from governed_memory import Policy, Principal, Status
 from governed_memory.kernel.gates.access import may_use_space
-from governed_memory.kernel.gates.acting import Attempt, may_act
 from governed_memory.kernel.gates.reading import Reader, Relation, may_be_recalled, may_read
 from governed_memory.kernel.gates.remedies import describe_doubt, to_reach, toml_key
 from governed_memory.kernel.gates.writing import Claim, label_write
@@ -22,14 +21,6 @@ def test_everyone_reads_the_tenants_space():
 @pytest.mark.parametrize(("audience", "cure"), [("team:cx", 'teams=["cx"]'), ("agent:bot", 'agent="bot"')])
 def test_an_outsider_is_told_what_membership_takes(audience, cure):
     assert cure in may_use_space(JANE, audience, writing=False).remedy
-
-
-@pytest.mark.parametrize(("binding", "rule"), [("roles", "action.roles"), ("sources", "action.sources")])
-def test_limits_excuse_neither_a_missing_role_nor_a_barred_source(binding, rule):
-    pay = {binding: ["finance"], "always_allow": {"amount": {"max": 50}}}
-    policy = Policy.model_validate({"actions": {"pay": pay}})
-    decision = may_act(policy, JANE, policy.exposure_to("email"), Attempt("pay", {"amount": 1}, {}))
-    assert (decision.verdict, decision.rule) == ("deny", rule)
 
 
 @pytest.mark.parametrize("status", list(Status))

@@ -1,16 +1,40 @@
 """The action gate: whether what a conversation has seen may back a privileged action."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
 from governed_memory.kernel.gates.demands import Fact, demand_causes
 from governed_memory.kernel.gates.remedies import describe_doubt, listed, to_reach, toml_key
 from governed_memory.kernel.gates.writing import may_ask_again
 from governed_memory.kernel.labels import Exposure, Trust
-from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.policy import TOOL_PREFIX, Policy
 from governed_memory.kernel.principal import Principal
+from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.kernel.sections import ActionRule
+
+_STILL_OPEN = Cause(Rule.REVIEW_OPEN, "Its cause is gone, but its review is still open.")
+_QUARANTINED = Cause(
+    Rule.ACTION_QUARANTINED,
+    "The conversation read a record that is now quarantined.",
+    "admin.release undoes that.",
+)
+
+
+@dataclass(frozen=True)
+class ActionReview:
+    """The latest review of this very call: the same action and arguments, in the same conversation."""
+
+    id: str
+    status: ReviewStatus
+    causes: tuple[Rule, ...] = ()
+    expires: datetime | None = None
+
+    def clears(self, causes: Sequence[Cause], now: datetime) -> bool:
+        """Whether it is an unspent, unexpired approval, and the reviewer was shown all of these causes."""
+        is_valid = self.status is ReviewStatus.APPROVED and self.expires is not None and now < self.expires
+        return is_valid and all(cause.rule in self.causes for cause in causes)
 
 
 @dataclass(frozen=True)
@@ -18,52 +42,115 @@ class Attempt:
     """An action, and what went before it in the conversation.
 
     Attributes:
-        calls_within_limits: For each rule, how often `always_allow` has let it run.
-        resumed: This very tool call was allowed, and was interrupted before it finished.
-        waiting: This is a tool call that was paused for a review, which is still open.
-        rejected: A reviewer refused these very arguments.
-        cleared: The causes that an unspent, unexpired approval of these arguments clears.
+        is_tool: A guard is about to run it as a tool, whose output the model will then see.
+        was_paused: This very tool call was allowed, and was interrupted before it finished.
+        allowances_used: How often each allowance of the policy has let a call run.
         facts: What the conversation read, if the rule demands anything of that.
     """
 
     action: str
     arguments: Mapping[str, object]
-    calls_within_limits: Mapping[str, int]
-    waiting: bool = False
-    rejected: bool = False
-    cleared: frozenset[Rule] = frozenset()
-    resumed: bool = False
+    now: datetime
+    is_tool: bool = False
+    was_paused: bool = False
+    review: ActionReview | None = None
+    allowances_used: Mapping[str, int] = field(default_factory=dict)
     facts: Sequence[Fact] = ()
 
 
-def may_act(policy: Policy, principal: Principal, seen: Exposure, attempt: Attempt) -> Decision:
-    found = policy.action_rule(attempt.action)
-    if found is None:
-        return Decision(Verdict.ALLOW, Rule.ACTION_UNPRIVILEGED, "The action is not privileged.")
-    pattern, rule = found
-    if not (again := may_ask_again(rejected=attempt.rejected)):
-        return again
-    if attempt.resumed and not seen.quarantines:
-        return Decision(Verdict.ALLOW, Rule.ACTION_RESUMED, "The call was allowed before it paused.")
+@dataclass(frozen=True)
+class ActionOutcome:
+    """The decision on an action, and the effects that the engine must apply with it.
+
+    Attributes:
+        spends_approval: The call runs on the approval of `Attempt.review`, which is then used up.
+        lapses_review: `Attempt.review` no longer fits the call, and ends.
+        opens_review: The call is held, and needs a new review.
+        uses_allowance: The call counts against this allowance.
+        ends_pause: The paused call starts again, and may not do so a second time.
+        observes: The tool will run, so this source joins the conversation's label.
+    """
+
+    decision: Decision
+    spends_approval: bool = False
+    lapses_review: bool = False
+    opens_review: bool = False
+    uses_allowance: str | None = None
+    ends_pause: bool = False
+    observes: str | None = None
+
+
+def may_act(policy: Policy, principal: Principal, seen: Exposure, attempt: Attempt) -> ActionOutcome:
+    """Decide whether an action runs, is held or is denied, and what that changes."""
+    if found := policy.action_rule(attempt.action):
+        outcome = _with_review_effects(_judge(policy, principal, seen, attempt, *found), attempt.review)
+    else:
+        outcome = ActionOutcome(_allow(Rule.ACTION_UNPRIVILEGED, "The action is not privileged."))
+    if attempt.is_tool and outcome.decision.allowed:
+        return replace(outcome, observes=policy.source_behind(TOOL_PREFIX + attempt.action))
+    return outcome
+
+
+def _judge(
+    policy: Policy, principal: Principal, seen: Exposure, attempt: Attempt, pattern: str, rule: ActionRule
+) -> ActionOutcome:
+    review = attempt.review
+    status = review.status if review else None
+    if not (again := may_ask_again(rejected=status is ReviewStatus.REJECTED)):
+        return ActionOutcome(again)
+    if attempt.was_paused and not seen.quarantines:
+        resumed = _allow(Rule.ACTION_RESUMED, "The call was allowed before it paused.")
+        return ActionOutcome(resumed, ends_pause=True)
+
     section = f"[actions.{toml_key(pattern)}]"
     binding = _role_causes(principal, rule, section) + _source_causes(policy, seen, rule, section)
     binding += demand_causes(rule, attempt.facts, section)
     taint = _taint_causes(policy, seen, rule, section)
-    if not binding and not taint and attempt.waiting:
-        # Or the resume that rejects it would run it.
-        cause = Cause(Rule.REVIEW_OPEN, "Its cause is gone, but its review is still open.")
-        return decide(Verdict.HOLD, [cause], monitor=policy.monitor)
-    if not binding and not taint:
-        return Decision(Verdict.ALLOW, Rule.ACTION_TRUSTED, "The conversation has seen only trusted text.")
-    if attempt.cleared.issuperset(cause.rule for cause in binding + taint):
-        return Decision(Verdict.ALLOW, Rule.REVIEW_APPROVED, "A reviewer approved this very call.")
-    if not binding and _within_limits(rule, attempt.arguments):
-        if attempt.calls_within_limits.get(pattern, 0) < rule.max_calls:
-            return Decision(Verdict.ALLOW, Rule.ACTION_WITHIN_LIMITS, f"{section} always allows this much.")
-        spent = f" The {rule.max_calls} call(s) that max_calls allows regardless are spent."
-        taint[-1] = replace(taint[-1], reason=taint[-1].reason + spent)
-    reviewable = rule.otherwise == "review" and all(cause.rule is not Rule.ACTION_ROLES for cause in binding)
-    return decide(Verdict.HOLD if reviewable else Verdict.DENY, binding + taint, monitor=policy.monitor)
+    quarantine = [_QUARANTINED] if seen.quarantines else []
+    causes = binding + taint + quarantine
+    if causes and review and review.clears(causes, attempt.now):
+        approved = _allow(Rule.REVIEW_APPROVED, "A reviewer approved this very call.")
+        return ActionOutcome(approved, spends_approval=True)
+
+    allowed = None
+    if not causes:
+        allowed = ActionOutcome(_allow(Rule.ACTION_TRUSTED, "The conversation has seen only trusted text."))
+    elif causes == taint and _within_limits(rule, attempt.arguments):
+        if attempt.allowances_used.get(pattern, 0) < rule.max_calls:
+            within = _allow(Rule.ACTION_WITHIN_LIMITS, f"{section} always allows this much.")
+            allowed = ActionOutcome(within, uses_allowance=pattern)
+        else:
+            spent = f" The {rule.max_calls} call(s) that max_calls allows regardless are spent."
+            causes = [replace(taint[0], reason=taint[0].reason + spent)]
+    if allowed is None:
+        reviewable = rule.otherwise == "review" and all(each.rule is not Rule.ACTION_ROLES for each in causes)
+        return ActionOutcome(
+            decide(Verdict.HOLD if reviewable else Verdict.DENY, causes, monitor=policy.monitor)
+        )
+    if attempt.is_tool and status is ReviewStatus.OPEN:
+        # A framework asks again when it resumes a held call, before it applies the reviewer's answer.
+        # If the call were allowed now, it would run even when that answer is no.
+        return ActionOutcome(decide(Verdict.HOLD, [_STILL_OPEN], monitor=policy.monitor))
+    return allowed
+
+
+def _with_review_effects(outcome: ActionOutcome, review: ActionReview | None) -> ActionOutcome:
+    """Keep the call's review if the decision rests on it. Otherwise end it, and open a new one for a hold."""
+    decision = outcome.decision
+    is_held = decision.verdict is Verdict.HOLD
+    if review is None:
+        return replace(outcome, opens_review=is_held)
+    is_open = review.status is ReviewStatus.OPEN
+    still_waits = is_held and is_open and decision.causes in (review.causes, (Rule.REVIEW_OPEN,))
+    if still_waits or decision.rule in (Rule.REVIEW_APPROVED, Rule.REVIEW_REJECTED):
+        return replace(outcome, decision=decision.under_review(review.id))
+    return replace(
+        outcome, lapses_review=is_open or review.status is ReviewStatus.APPROVED, opens_review=is_held
+    )
+
+
+def _allow(rule: Rule, reason: str) -> Decision:
+    return Decision(Verdict.ALLOW, rule, reason)
 
 
 def _within_limits(rule: ActionRule, arguments: Mapping[str, object]) -> bool:
@@ -88,16 +175,12 @@ def _source_causes(policy: Policy, seen: Exposure, rule: ActionRule, section: st
 
 
 def _taint_causes(policy: Policy, seen: Exposure, rule: ActionRule, section: str) -> list[Cause]:
-    causes = []
-    if policy.trust(seen.label) is not Trust.TRUSTED:
-        reason = f"The conversation has seen text {describe_doubt(policy, seen.label, Trust.TRUSTED)}."
-        remedy = to_reach(policy, seen.label, Trust.TRUSTED)
-        if rule.otherwise == "deny":
-            remedy = f'To ask a person instead: {section} otherwise = "review". {remedy}'
-        if seen.audiences:
-            remedy += " If it came in a record, admin.endorse trusts that one for later conversations."
-        causes.append(Cause(Rule.ACTION_TAINTED, reason, remedy))
-    if seen.quarantines:
-        reason = "The conversation read a record that is now quarantined."
-        causes.append(Cause(Rule.ACTION_QUARANTINED, reason, "admin.release undoes that."))
-    return causes
+    if policy.trust(seen.label) is Trust.TRUSTED:
+        return []
+    reason = f"The conversation has seen text {describe_doubt(policy, seen.label, Trust.TRUSTED)}."
+    remedy = to_reach(policy, seen.label, Trust.TRUSTED)
+    if rule.otherwise == "deny":
+        remedy = f'To ask a person instead: {section} otherwise = "review". {remedy}'
+    if seen.audiences:
+        remedy += " If it came in a record, admin.endorse trusts that one for later conversations."
+    return [Cause(Rule.ACTION_TAINTED, reason, remedy)]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pydantic_core import to_jsonable_python
 
 from governed_memory.errors import Denied, InvalidInput
-from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
-from governed_memory.kernel.gates.acting import Attempt, may_act
+from governed_memory.kernel.decisions import PERMITTED, Decision, Verdict
+from governed_memory.kernel.gates.acting import ActionOutcome, ActionReview, Attempt, may_act
 from governed_memory.kernel.labels import Exposure, Label
 from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import TOOL_PREFIX
@@ -17,7 +17,7 @@ from governed_memory.ledger.flows import Observation
 from governed_memory.ledger.reviews import StoredReview
 from governed_memory.operations.actions.grounds import facts_read
 from governed_memory.operations.actions.observing import take_in
-from governed_memory.operations.changes.holding import is_open_for, open_review
+from governed_memory.operations.changes.holding import open_review
 from governed_memory.operations.changes.versions import lapse
 from governed_memory.operations.core import Call, Core, judge
 from governed_memory.operations.visit import Caller, Visit, calling, visiting
@@ -42,6 +42,7 @@ class Request:
     arguments: Mapping[str, object]
     is_tool: bool = False
     id: str | None = None
+    hints: Mapping[str, object] | None = None
 
     @property
     def canonical(self) -> str:
@@ -57,10 +58,16 @@ class Request:
         return self.action.casefold(), json.loads(self.canonical, parse_float=_whole_if_possible)
 
 
-def request(action: object, arguments: object, *, is_tool: bool = False, id: object = None) -> Request:
+def request(
+    action: object, arguments: object, *, is_tool: bool = False, id: object = None, hints: object = None
+) -> Request:
     if not isinstance(arguments, Mapping | None):
         raise InvalidInput(f"arguments must be a dict, not {type(arguments).__name__}.")
-    return Request(checked_name(action, "action"), arguments or {}, is_tool, optional_name(id, "call_id"))
+    if not isinstance(hints, Mapping | None):
+        raise InvalidInput(f"hints must be a dict, not {type(hints).__name__}.")
+    return Request(
+        checked_name(action, "action"), arguments or {}, is_tool, optional_name(id, "call_id"), hints
+    )
 
 
 def authorize(
@@ -84,16 +91,16 @@ def _authorize(
     call.refusal_details["action"] = request.action
     with visiting(call, caller) as visit:
         seen = _judged_by(visit, among, earlier_tools)
-        decision = _decide(visit, seen, request, visit.calls_within_limits)
-        if decision.rule is Rule.REVIEW_APPROVED and (review := _review_of(visit, request)):
+        outcome, review = _ask_gate(visit, seen, request, visit.calls_within_limits)
+        decision = _update_reviews(visit, request, outcome, review)
+        _count(visit.calls_within_limits, outcome)
+        if review and outcome.spends_approval:
             visit.ledger.reviews.save(review, ReviewStatus.SPENT)
-        if decision.rule is Rule.ACTION_RESUMED:
+        if outcome.ends_pause:
             _set_paused(visit, request, paused=False)
-        source = None
-        if request.is_tool and decision.allowed:
-            source = visit.operation.policy.source_behind(TOOL_PREFIX + request.action)
-            take_in(visit, Observation(source, tool=request.action))
-        return _audited(visit, seen, request, decision, source)
+        if outcome.observes:
+            take_in(visit, Observation(outcome.observes, tool=request.action))
+        return _audited(visit, seen, request, decision, outcome.observes)
 
 
 def holds(
@@ -105,10 +112,12 @@ def holds(
 ) -> list[Decision | None]:
     """Open the reviews that these calls would need if they were made in this order. Nothing is spent."""
     with visiting(call, caller) as visit:
-        seen, allowance = _judged_by(visit, among, earlier_tools), dict(visit.calls_within_limits)
+        seen, allowances = _judged_by(visit, among, earlier_tools), dict(visit.calls_within_limits)
         held: list[Decision | None] = []
         for request in requests:
-            decision = _decide(visit, seen, request, allowance)
+            outcome, review = _ask_gate(visit, seen, request, allowances)
+            decision = _update_reviews(visit, request, outcome, review)
+            _count(allowances, outcome)
             held.append(
                 _audited(visit, seen, request, decision) if decision.verdict is Verdict.HOLD else None
             )
@@ -137,34 +146,40 @@ def _judged_by(visit: Visit, among: ParallelCalls | None, earlier_tools: Sequenc
     return replace(visit.seen, label=among._labels.setdefault(visit.conversation.id, visit.seen.label))
 
 
-def _decide(visit: Visit, seen: Exposure, request: Request, allowance: dict[str, int]) -> Decision:
-    """Counts a call within limits in `allowance`, and keeps the request's review in step."""
+def _ask_gate(
+    visit: Visit, seen: Exposure, request: Request, allowances: Mapping[str, int]
+) -> tuple[ActionOutcome, StoredReview | None]:
+    """Load what the gate needs and ask it. Also returns the review that the outcome's effects refer to."""
     operation = visit.operation
-    rule = judge(operation.policy.action_rule, request.action)
-    review = _review_of(visit, request) if rule else None
-    status = review and review.status
+    found = judge(operation.policy.action_rule, request.action)
+    review = visit.review_of(ReviewKind.ACTION, *judge(lambda: request.identity)) if found else None
     attempt = Attempt(
         request.action,
         request.arguments,
-        allowance,
-        waiting=request.is_tool and status is ReviewStatus.OPEN,
-        rejected=status is ReviewStatus.REJECTED,
-        cleared=_cleared(visit, review),
-        resumed=bool(rule and request.id) and _pause_key(visit, request) in visit.home.body.paused_calls,
-        facts=facts_read(visit, rule[1]) if rule and rule[1].judges_facts else (),
+        operation.now,
+        is_tool=request.is_tool,
+        was_paused=bool(found and request.id) and _pause_key(visit, request) in visit.home.body.paused_calls,
+        review=review and ActionReview(review.id, review.status, review.body.causes, review.body.expires),
+        allowances_used=allowances,
+        facts=facts_read(visit, found[1]) if found and found[1].judges_facts else (),
     )
-    decision = judge(may_act, operation.policy, operation.principal, seen, attempt)
-    if rule and decision.rule is Rule.ACTION_WITHIN_LIMITS:
-        allowance[rule[0]] = allowance.get(rule[0], 0) + 1
-    held_already = review is not None and decision.verdict is Verdict.HOLD and is_open_for(review, decision)
-    if review and (held_already or decision.rule in (Rule.REVIEW_APPROVED, Rule.REVIEW_REJECTED)):
-        return replace(decision, review_id=review.id)
-    if review and status in (ReviewStatus.OPEN, ReviewStatus.APPROVED):
-        lapse(operation, review)
-    if decision.verdict is not Verdict.HOLD:
-        return decision
+    return judge(may_act, operation.policy, operation.principal, seen, attempt), review
+
+
+def _update_reviews(
+    visit: Visit, request: Request, outcome: ActionOutcome, review: StoredReview | None
+) -> Decision:
+    if review and outcome.lapses_review:
+        lapse(visit.operation, review)
+    if not outcome.opens_review:
+        return outcome.decision
     about = {"action": request.action, "arguments": request.canonical}
-    return open_review(visit, decision, ReviewKind.ACTION, request.identity, **about)
+    return open_review(visit, outcome.decision, ReviewKind.ACTION, request.identity, **about)
+
+
+def _count(allowances: dict[str, int], outcome: ActionOutcome) -> None:
+    if name := outcome.uses_allowance:
+        allowances[name] = allowances.get(name, 0) + 1
 
 
 def _audited(
@@ -174,17 +189,6 @@ def _audited(
     return visit.operation.audit(
         decision, action=request.action, source=source, origins=origins, flagged=flagged
     )
-
-
-def _review_of(visit: Visit, request: Request) -> StoredReview | None:
-    return visit.review_of(ReviewKind.ACTION, *judge(lambda: request.identity))
-
-
-def _cleared(visit: Visit, review: StoredReview | None) -> frozenset[Rule]:
-    if review is None or review.status is not ReviewStatus.APPROVED:
-        return frozenset()
-    expires = review.body.expires
-    return frozenset(review.body.causes if expires and visit.operation.now < expires else ())
 
 
 def _pause_key(visit: Visit, request: Request) -> str:

@@ -1,10 +1,10 @@
-"""What a conversation has read or had held, and how that stands now."""
+"""Loading what a conversation has read or had held, for the action gate."""
 
-from collections.abc import Container, Iterable
-from datetime import datetime, timedelta
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
 
-from governed_memory.kernel.gates.demands import Fact
-from governed_memory.kernel.labels import LIVE, ONCE_CURRENT, Status
+from governed_memory.kernel.gates.demands import Fact, KeyRead, Version, facts_of_destroyed, facts_of_key
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.kernel.sections import ActionRule
@@ -50,61 +50,39 @@ def facts_read(visit: Visit, rule: ActionRule) -> list[Fact]:
     }
     found = records.get_many(wanted := read.keys() | unapproved)
     records.load_tips(record.slot for record in found)
-    gone = wanted - {record.id for record in found}
-    destroyed = [Fact(stale=True, unconfirmed=id in unapproved) for id in gone]
-    up_to_date = {record.slot for record in found if _knows_last_value(visit, record)}
-    return destroyed + [_fact(visit, rule, record, up_to_date) for record in found]
+    by_slot = defaultdict(list)
+    for record in found:
+        by_slot[record.slot].append(record)
+    facts = facts_of_destroyed(wanted - {record.id for record in found}, unapproved)
+    for versions in by_slot.values():
+        key = _key_read(visit.operation, versions, with_history=bool(rule.unchanged_hours))
+        facts += facts_of_key(key, visit.ids, visit.operation.now)
+    return facts
 
 
-def _knows_last_value(visit: Visit, read: StoredRecord) -> bool:
-    last = Slot(visit.operation, read.slot).anchor
-    if last is None:
-        return False
-    return last.content.value == read.content.value or not visit.ids.isdisjoint(last.state.writers)
-
-
-def _fact(visit: Visit, rule: ActionRule, record: StoredRecord, up_to_date: Container[str]) -> Fact:
-    now, slot = visit.operation.now, Slot(visit.operation, record.slot)
+def _key_read(operation: Operation, read: list[StoredRecord], *, with_history: bool) -> KeyRead:
+    slot, now = Slot(operation, read[0].slot), operation.now
     last = slot.anchor
-    if record.state.standing.status not in ONCE_CURRENT:
-        # It never took effect, so it is a fact only if the same value has by another way.
-        if slot.current is None or slot.current.content.value != record.content.value:
-            return Fact(
-                confidence=record.content.confidence, age_days=_age_days(record, now), unconfirmed=True
-            )
-        record = slot.current
-    if record.state.standing.status not in LIVE and last:
-        if last.state.retracted_by in visit.ids:
-            return Fact()
-        if record.slot in up_to_date:
-            record = last
-    return Fact(
-        disputed=slot.is_disputed,
-        stale=record.state.standing.status not in LIVE or record.state.has_expired(now),
-        confidence=record.content.confidence,
-        age_days=_age_days(record, now),
-        changed_hours_ago=_hours_since_change(visit.operation, last) if rule.unchanged_hours else None,
+    has_history = with_history and last is not None and last.state.version > 1
+    return KeyRead(
+        [_version(record, now) for record in read],
+        _version(last, now) if last else None,
+        slot.is_disputed,
+        [_version(each, now) for each in operation.ledger.records.versions(slot.id)] if has_history else (),
     )
 
 
-def _age_days(record: StoredRecord, now: datetime) -> float:
-    written = record.content.written_at
-    return (now - max(written, record.state.repeated_at or written)) / timedelta(days=1)
-
-
-def _hours_since_change(operation: Operation, last: StoredRecord | None) -> float | None:
-    """Writing the same value again is no change. Where history was swept, it is taken to be one."""
-    if last is None or (last.state.version == 1 and last.state.standing.status is Status.ACTIVE):
-        return None
-    if last.state.retired_at:
-        return (operation.now - last.state.retired_at) / timedelta(hours=1)
-    earlier = {
-        each.state.version: each
-        for each in operation.ledger.records.versions(last.slot)
-        if each.state.standing.status in ONCE_CURRENT
-    }
-    while before := earlier.get(last.state.version - 1):
-        if before.state.standing.status is Status.RETRACTED or before.content.value != last.content.value:
-            break
-        last = before
-    return None if last.state.version == 1 else (operation.now - last.took_effect) / timedelta(hours=1)
+def _version(record: StoredRecord, now: datetime) -> Version:
+    content, state = record.content, record.state
+    return Version(
+        state.version,
+        state.standing.status,
+        content.value,
+        affirmed_at=max(content.written_at, state.repeated_at or content.written_at),
+        took_effect=record.took_effect,
+        retired_at=state.retired_at,
+        expired=state.has_expired(now),
+        confidence=content.confidence,
+        writers=state.writers,
+        retracted_by=state.retracted_by,
+    )

@@ -8,6 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
+from pydantic_core import to_jsonable_python
+
+from governed_memory.detection.strings import strings_in
+from governed_memory.errors import InvalidInput
 from governed_memory.kernel.decisions import PERMITTED, Decision
 from governed_memory.kernel.gates.reading import Reader, Relation, may_lose_its_label, may_read
 from governed_memory.kernel.gates.writing import treat_sensitive
@@ -21,8 +25,10 @@ from governed_memory.operations.visit import Caller, Visit, visiting
 
 
 def observe(
-    call: Call, caller: Caller, source: str | None, tool: str | None, ref: str | None, text: str | None
+    call: Call, caller: Caller, source: str | None, tool: str | None, ref: str | None, content: object
 ) -> RatedLabel:
+    """Join a source's label to the conversation's. `content` is a text, JSON data or None."""
+    text = "\n".join(strings_in(content))
     with _visiting_with(call, caller, [text] if text else []) as (visit, scanned):
         policy = visit.operation.policy
         source = source or policy.source_behind(f"{TOOL_PREFIX}{tool}")
@@ -30,6 +36,19 @@ def observe(
         take_in(visit, observation)
         visit.operation.audit(PERMITTED, source=source, tool=tool, flagged=observation.flagged)
         return policy.rate(visit.seen.label)
+
+
+def observe_input(call: Call, caller: Caller, text: str) -> None:
+    with _visiting_with(call, caller, [text] if text else []) as (visit, scanned):
+        visit.operation.audit(PERMITTED, source="user", input_flagged=bool(scanned.flagged))
+
+
+def checked_result(result: object) -> object:
+    """A tool's result as JSON data. A part that is not JSON counts by its repr."""
+    try:
+        return to_jsonable_python(result, bytes_mode="base64", inf_nan_mode="constants", fallback=repr)
+    except ValueError:
+        raise InvalidInput("result contains itself or is nested too deeply; pass it as text.") from None
 
 
 def screen(
