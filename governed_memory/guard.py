@@ -24,7 +24,7 @@ class Guard:
         self._caller = caller
 
     def observe_input(self, text: str) -> None:
-        """Note what the user typed in this turn, so that it can vouch for arguments. The label stays as it is."""
+        """Note what the user typed in this turn, to vouch for arguments. The label stays as it is."""
         with calling(self._core, self._caller, "observe") as call:
             observing.observe_input(call, self._caller, checked_string(text, "text"))
 
@@ -40,8 +40,8 @@ class Guard:
     ) -> Decision:
         """`authorize` a tool call and, if it may run, `observe` its output before it does.
 
-        `after` names the tools whose output is in the model's context, in case any went unobserved. `hints` may
-        hold the arguments' JSON "schema" and the tool's MCP "annotations". They only tighten default rules.
+        `after` names the tools whose output is in the model's context, in case any went unobserved.
+        `hints` may hold the arguments' JSON "schema" and MCP "annotations", which only tighten default rules.
         """
         request = acting.request(name, arguments, is_tool=True, id=call_id, hints=hints)
         return acting.authorize(self._core, self._caller, request, among, checked_names(after, "after"))
