@@ -2,7 +2,7 @@
 
 import click
 
-from governed_memory.cli.documents import print_json
+from governed_memory.cli.documents import make_stdout_private, print_json
 from governed_memory.cli.opening import caller, open_tenant
 from governed_memory.cli.options import Settings, using
 
@@ -15,5 +15,6 @@ from governed_memory.cli.options import Settings, using
 def attest(settings: Settings, key: str, namespace: tuple[str, ...], audience: str | None) -> None:
     """Read KEY as --user, and print its value as signed JSON, for `audit verify-statement`."""
     principal = caller(settings)
+    make_stdout_private()
     with open_tenant(settings) as memory:
         print_json(memory.conversation(principal).attest(key, namespace=namespace, audience=audience))

@@ -8,6 +8,7 @@ from governed_memory.cli.failures import CommandError
 from governed_memory.cli.opening import require_memory
 from governed_memory.cli.options import Settings, using
 from governed_memory.cli.terminal import Screen
+from governed_memory.ledger.database import Database
 from governed_memory.operations.upkeep.diagnosing import diagnose
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
@@ -36,6 +37,7 @@ def doctor(settings: Settings) -> None:
 def _absence(settings: Settings) -> str | None:
     try:
         require_memory(settings.location)
+        Database(settings.location).close()
     except (CommandError, StorageError) as error:
         return str(error)
     return None

@@ -12,10 +12,9 @@ from governed_memory import Admin, GovernedMemory, Principal
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.options import Settings
 from governed_memory.cli.terminal import Screen, warn
-from governed_memory.ledger.database import LEDGER_FILE
 from governed_memory.ledger.engines import is_meant_as_url
+from governed_memory.ledger.folder import KEY_FILE, LEDGER_FILE
 from governed_memory.ledger.ledger import look_for_ledger
-from governed_memory.ledger.master_key import KEY_FILE
 
 
 def open_memory(
@@ -24,7 +23,7 @@ def open_memory(
     """Without `create`, a mistyped folder or database is an error and not a new, empty memory."""
     if not create:
         require_memory(settings.location)
-    elif (announce or _has_key_file(settings.location)) and not _has_memory(settings.location):
+    elif announce and not _has_memory(settings.location) and not _has_key_file(settings.location):
         warn("There was no memory at that location, so this one is new and empty.")
     return GovernedMemory(
         settings.location, policy=settings.policy, embedder=settings.embedder, chroma=settings.chroma, key=key

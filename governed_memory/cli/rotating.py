@@ -23,8 +23,9 @@ _LONGEST_KEY_FILE = 4_096
 def rotate_key(settings: Settings, new_key_env: str | None, new_key_file: str | None) -> None:
     """Rewrap every live key under a new master key.
 
-    With neither option, a new master.key replaces the folder's. Backups made so far open only with the
-    old key. If the command is interrupted, run it again.
+    With neither option, a new master.key replaces the folder's. The old one is kept in
+    ~/.local/share/governed-memory-keys, for the backups made so far. If the command is interrupted, run it
+    again.
     """
     new_key = _new_key(new_key_env, new_key_file)
     with _opened(settings, new_key) as memory:
@@ -86,4 +87,6 @@ def _show(screen: Screen, rotation: Rotation, *, is_stated: bool) -> None:
         if is_stated
         else "It has replaced the folder's master.key. Keep a copy of that file somewhere safe."
     )
-    screen.say("Earlier backups open only with the old key, so make a new backup now.")
+    screen.say("Earlier backups open only with the old key. Destroy it once you no longer need them.")
+    if rotation.old_key_file:
+        screen.row(f"The old key is kept in {rotation.old_key_file}")

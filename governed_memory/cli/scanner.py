@@ -1,6 +1,5 @@
 """`scanner`: train and measure the injection classifier on labelled traffic."""
 
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from governed_memory.detection import InjectionClassifier, training
 from governed_memory.detection.injection import find_injection
 from governed_memory.detection.training import Example, measure
 from governed_memory.detection.weights import Weights, checked_threshold
+from governed_memory.ledger.files import private_file
 
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _RATIOS = {"precision": "Precision", "recall": "Recall", "f1": "F1", "false_alarm_rate": "False alarms"}
@@ -100,11 +100,8 @@ def _read(files: tuple[Path, ...], text_field: str | None, encoding: str | None)
 def _save(weights: Weights, out: Path) -> None:
     # Replaced whole, since a running application may be about to load it.
     try:
-        with tempfile.TemporaryDirectory(dir=out.parent) as folder:
-            draft = Path(folder, out.name)
-            with draft.open("wb") as file:
-                weights.save(file)
-            draft.replace(out)
+        with private_file(out) as file:
+            weights.save(file)
     except OSError as error:
         raise CommandError(f"{out} cannot be written: {error.strerror}. Choose another --out.") from error
 

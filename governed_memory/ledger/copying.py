@@ -1,22 +1,30 @@
 """Copying a whole ledger as it is stored: to a backup folder, or to PostgreSQL."""
 
+import logging
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import Connection, func, insert, inspect, select, union
+from sqlalchemy import Connection, MetaData, func, insert, inspect, select, union
 
 from governed_memory.errors import Conflict, InvalidInput, MasterKeyError, StorageError, TamperedError
 from governed_memory.kernel import chain
-from governed_memory.ledger import schema
-from governed_memory.ledger.database import IN_MEMORY, Database, sync
+from governed_memory.ledger import backup_keys, own_keys, schema
+from governed_memory.ledger.crypto import MasterKey
+from governed_memory.ledger.database import IN_MEMORY, Database, is_disk_refusal
 from governed_memory.ledger.engines import is_meant_as_url
-from governed_memory.ledger.ledger import Ledger
+from governed_memory.ledger.files import sync
+from governed_memory.ledger.folder import LEDGER_FILE, SET_UP_FILE, WAL_FILE, Folder
+from governed_memory.ledger.ledger import Ledger, master_keys
+from governed_memory.ledger.master_key import stated_key
 from governed_memory.ledger.migrations.runner import migrate, stored_format
 from governed_memory.ledger.tenants import Tenant
+
+logger = logging.getLogger("governed_memory")
 
 # Few, since one row may hold megabytes.
 _BATCH = 100
@@ -24,27 +32,108 @@ _BATCH = 100
 
 @dataclass(frozen=True)
 class LedgerCopy:
-    """Where a backup or a move went, without any password, and how much it holds."""
+    """Where a backup or a move went, without any password, and how much it holds.
+
+    Attributes:
+        key_file: Where the key that opens a backup is kept. None if you gave the memory its key.
+    """
 
     location: str
     tenants: int
     events: int
+    key_file: str | None = None
 
 
 def back_up(ledger: Ledger, path: str | os.PathLike[str]) -> LedgerCopy:
+    _require_lasting_key(ledger)
+    return _back_up(
+        ledger.database,
+        path,
+        lambda source: ledger.sql_on(source).master_in_force(),
+        has_own_key=ledger.stated is None,
+    )
+
+
+def back_up_unopened(location: str, path: str) -> LedgerCopy:
+    """Back up a memory without opening it, which would need to write there and would upgrade its format."""
+    stated = stated_key(None)
+    with closing(Database(location)) as database:
+        return _back_up(
+            database,
+            path,
+            lambda source: own_keys.master_among(source, lambda: master_keys(stated, database)),
+            has_own_key=stated is None,
+            may_copy_files=True,
+        )
+
+
+def _back_up(
+    database: Database,
+    path: str | os.PathLike[str],
+    master_of: Callable[[Connection], MasterKey],
+    *,
+    has_own_key: bool,
+    may_copy_files: bool = False,
+) -> LedgerCopy:
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
     if not name.strip() or is_meant_as_url(name) or "\0" in name or name == IN_MEMORY:
         raise InvalidInput("A backup goes to a new folder. Give its path.")
-    _require_lasting_key(ledger)
-    folder = Path(name).expanduser().absolute()
+    folder, kept = Path(name).expanduser().absolute(), None
     with _appearing_whole(folder) as draft:
+        reading = _reading_on_any_disk(database, draft.parent) if may_copy_files else database.reading()
         with closing(Database(draft)) as backup:
-            with backup.setting_up() as target, ledger.database.reading() as source:
-                counts = _copy(ledger, source, target)
+            with backup.setting_up() as target, reading as source:
+                format = _format_of(source)
+                master = master_of(source)
+                counts = _copy(source, target, format)
             if not backup.checkpoint():
                 raise StorageError("Something else opened the backup while it was being written. Try again.")
-        (draft / "set-up.lock").unlink(missing_ok=True)
-    return LedgerCopy(str(folder), *counts)
+        (draft / SET_UP_FILE).unlink(missing_ok=True)
+        if has_own_key and database.folder:
+            kept = str(_keep_key(master, database.folder, folder))
+    return LedgerCopy(str(folder), *counts, kept)
+
+
+def _keep_key(master: MasterKey, memory: Folder, backup: Path) -> Path:
+    try:
+        return backup_keys.keep(master, outside=memory.path)
+    except MasterKeyError as error:
+        # The home folder may be on the very disk that is failing, when a backup matters most.
+        kept = backup_keys.keep(master, outside=memory.path, place=backup.with_name(backup_keys.FOLDER_NAME))
+        logger.warning("%s It is in %s instead: move it away from the backup.", error, kept)
+        return kept
+
+
+@contextmanager
+def _reading_on_any_disk(database: Database, scratch: Path) -> Iterator[Connection]:
+    """Where SQLite cannot make the file that it needs in order to read, read a copy of its files.
+
+    Only for a process that has no connection to the ledger, since closing a file drops its locks.
+    """
+    with ExitStack() as stack:
+        try:
+            with database.reading() as connection:
+                stored_format(connection)
+        except StorageError as error:
+            if database.folder is None or not is_disk_refusal(error):
+                raise
+            copy = _copy_files(database.folder, scratch / "source")
+            database = stack.enter_context(closing(Database(copy)))
+        yield stack.enter_context(database.reading())
+
+
+def _copy_files(folder: Folder, copy: Path) -> Path:
+    def versions() -> dict[Path, tuple[int, int]]:
+        files = [file for file in folder.files() if file.name in (LEDGER_FILE, WAL_FILE)]
+        return {file: (file.stat().st_size, file.stat().st_mtime_ns) for file in files}
+
+    copy.mkdir()
+    before = versions()
+    for file in before:
+        shutil.copyfile(file, copy / file.name)
+    if versions() != before:
+        raise Conflict("The ledger changed while its files were being copied. Try again.")
+    return copy
 
 
 def move(ledger: Ledger, url: str) -> LedgerCopy:
@@ -53,15 +142,18 @@ def move(ledger: Ledger, url: str) -> LedgerCopy:
     if not ledger.database.is_sqlite:
         raise InvalidInput("This memory is on PostgreSQL already. To copy it, move a backup of it.")
     _require_lasting_key(ledger)
-    with (
-        closing(Database(url)) as database,
-        ledger.database.reading_alone() as source,
-        database.setting_up() as target,
-    ):
-        if inspect(target).get_table_names():
-            raise Conflict(f"{database.name} already has tables. Move to an empty database or schema.")
-        counts = _copy(ledger, source, target)
-        _verify(ledger, target)
+    with closing(Database(url)) as database, ledger.database.reading_alone() as source:
+        with database.setting_up() as target:
+            if inspect(target).get_table_names():
+                raise Conflict(f"{database.name} already has tables. Move to an empty database or schema.")
+            format = _format_of(source)
+            ledger.sql_on(source).master_in_force()
+            counts = _copy(source, target, format)
+            _verify(ledger, target)
+        # Otherwise the folder would go on taking writes that PostgreSQL lacks, and serving what it erased.
+        if folder := ledger.database.folder:
+            folder.mark_moved(database.name)
+    ledger.close()
     return LedgerCopy(database.name, *counts)
 
 
@@ -70,13 +162,19 @@ def _require_lasting_key(ledger: Ledger) -> None:
         raise MasterKeyError("This memory has a throwaway key, so no copy could be opened. Give it a key=.")
 
 
-def _copy(ledger: Ledger, source: Connection, target: Connection) -> tuple[int, int]:
-    """Gives the numbers of tenants and of events."""
-    # A newer release may have added tables since this one opened the ledger.
-    stored_format(source)
-    ledger.sql_on(source).master_in_force()
-    migrate(target)
-    for table in schema.metadata.sorted_tables:
+def _format_of(source: Connection) -> str:
+    format = stored_format(source)
+    if format is None:
+        raise StorageError("There is no ledger to copy at that location.")
+    return format
+
+
+def _copy(source: Connection, target: Connection, format: str) -> tuple[int, int]:
+    """Copy every row into new tables of the same format. Returns the numbers of tenants and of events."""
+    migrate(target, to=format)
+    tables = MetaData()
+    tables.reflect(target, only=lambda name, _: name != schema.VERSION_TABLE)
+    for table in tables.sorted_tables:
         with source.execute(select(table).execution_options(yield_per=_BATCH)) as rows:
             for batch in rows.mappings().partitions():
                 target.execute(insert(table), [dict(row) for row in batch])

@@ -46,6 +46,7 @@ class MasterKey:
         derived = HKDF(SHA256(), KEY_BYTES + _FINGERPRINT_BYTES, None, b"governed-memory master").derive(
             secret
         )
+        self.secret = secret
         self._key = DataKey(derived[:KEY_BYTES])
         self.fingerprint = derived[KEY_BYTES:]
 
@@ -54,10 +55,15 @@ class MasterKey:
 
     def wrapped(self, wrapped: bytes) -> bool:
         """Whether this master key, and not another, wrapped it."""
-        return wrapped[:_FINGERPRINT_BYTES] == self.fingerprint
+        return fingerprint_in(wrapped) == self.fingerprint
 
     def unwrap(self, wrapped: bytes, owner: str) -> DataKey:
         return DataKey(self._key.open(wrapped[_FINGERPRINT_BYTES:], f"key/{owner}"))
+
+
+def fingerprint_in(wrapped: bytes) -> bytes:
+    """The fingerprint of the master key that wrapped this key."""
+    return wrapped[:_FINGERPRINT_BYTES]
 
 
 class Keyring:

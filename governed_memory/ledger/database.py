@@ -1,12 +1,12 @@
 """Connections and transactions, the same for a folder, ":memory:" and PostgreSQL."""
 
+import logging
 import os
 import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import partial
-from pathlib import Path
 
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, Table, func, select
@@ -16,30 +16,36 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from governed_memory.errors import Conflict, StorageError
 from governed_memory.ledger import engines
+from governed_memory.ledger.folder import SET_UP_FILE, Folder
 from governed_memory.ledger.forks import PerProcess, never_free, this_process
 from governed_memory.ledger.sqlite_forks import holding_forks, require_none_inherited
 from governed_memory.ledger.turns import Expired, ProcessTurns, ThreadTurns
 
+logger = logging.getLogger("governed_memory")
+
 IN_MEMORY = engines.IN_MEMORY
-LEDGER_FILE = "ledger.sqlite3"
 POOL_SIZE = 15
 _LOCK_WAIT_SECONDS = 120
 _BRIEF_WAIT_MS = 2000
 _SET_UP_LOCK = 0x676F766D656D
 # The turn of work that is no one tenant's; with SQLite, of all work. No tenant has this name.
 _WHOLE = ""
+_UNWRITABLE = (
+    "Its disk is full or read-only, or this user may not write there. That does not damage the ledger, so "
+    "correct it rather than restore. Meanwhile, `governed-memory backup` can copy the memory to another disk."
+)
 
 
 class _Local:
     """One process's connections and queues."""
 
-    def __init__(self, connect: Callable[[], Engine], folder: Path | None, sqlite_name: str | None) -> None:
+    def __init__(self, connect: Callable[[], Engine], folder: Folder | None, sqlite_name: str | None) -> None:
         if sqlite_name:
             require_none_inherited(sqlite_name)
         self.process = this_process()
         self.engine = connect()
         self.threads = ThreadTurns()
-        self.processes = ProcessTurns(folder) if folder else None
+        self.processes = ProcessTurns(folder.path) if folder else None
         self.connected_threads: set[int] = set()
 
 
@@ -49,7 +55,7 @@ class Database:
     ) -> None:
         name = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
         self.in_memory = name == IN_MEMORY
-        self.folder: Path | None = None
+        self.folder: Folder | None = None
         # For messages. A password may be in a URL's query too.
         self.name = name
         self._wait = wait or _LOCK_WAIT_SECONDS
@@ -64,8 +70,8 @@ class Database:
             only = engines.sqlite_engine(None, self._wait)
             self._sqlite_name, connect = uuid.uuid4().hex, lambda: only
         else:
-            self.folder = _prepared_folder(name)
-            self._sqlite_name = str(self.folder.resolve() / LEDGER_FILE)
+            self.folder = Folder(name)
+            self._sqlite_name = str(self.folder.ledger)
             connect = partial(engines.sqlite_engine, self._sqlite_name, self._wait)
         self._local = PerProcess(partial(_Local, connect, self.folder, self._sqlite_name))
         dialect = self._local.get().engine.dialect
@@ -73,6 +79,7 @@ class Database:
         self.is_sqlite = self.backend == "sqlite"
         self._failures: tuple[type[Exception], ...] = (Expired, SQLAlchemyError, dialect.loaded_dbapi.Error)
         self._closed = False
+        self._needs_scrub = False
 
     @contextmanager
     def cursor(self, *, writing: bool, tenant: str = _WHOLE) -> Iterator[DBAPICursor]:
@@ -100,8 +107,10 @@ class Database:
         """A transaction that no other process's set-up runs beside. It waits for those, however long."""
         with ExitStack() as stack:
             if self.folder:
+                self.folder.require_same_ledger()
                 with self._in_folder():
-                    stack.enter_context(FileLock(self.folder / "set-up.lock"))
+                    stack.enter_context(FileLock(self.folder.path / SET_UP_FILE))
+                    self.folder.create_ledger()
             local = stack.enter_context(self._connecting(_WHOLE))
             connection = stack.enter_context(local.engine.connect())
             if self.is_sqlite:
@@ -157,8 +166,26 @@ class Database:
                     ) from None
                 yield connection
 
-    def checkpoint(self) -> bool:
-        """Whether the write-ahead log is now empty. A reader that stays keeps it from being so."""
+    def scrub(self, *, destroyed_a_key: bool) -> None:
+        """After a commit, get destroyed keys out of SQLite's files, where their old pages linger.
+
+        If a reader or a full disk prevents that, each later commit tries again, without waiting.
+        """
+        if self.folder is None or not (destroyed_a_key or self._needs_scrub):
+            return
+        is_retry, self._needs_scrub = self._needs_scrub, False
+        try:
+            is_done = self.checkpoint(wait=not is_retry)
+        except StorageError as error:
+            # The caller's change is committed, so raising would tell them something false.
+            is_done = False
+            if not is_retry:
+                logger.warning("A destroyed key stays in SQLite's files until a later call. %s", error)
+        if not is_done:
+            self._needs_scrub = True
+
+    def checkpoint(self, *, wait: bool = True) -> bool:
+        """Empty the write-ahead log, and say whether that worked. A reader that stays prevents it."""
         if self.folder is None:
             return self.in_memory
         with (
@@ -166,7 +193,7 @@ class Database:
             closing(local.engine.raw_connection()) as connection,
             closing(connection.cursor()) as cursor,
         ):
-            cursor.execute(f"PRAGMA busy_timeout={_BRIEF_WAIT_MS}")
+            cursor.execute(f"PRAGMA busy_timeout={_BRIEF_WAIT_MS if wait else 0}")
             try:
                 cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 [(busy, _, _)] = cursor.fetchall()
@@ -185,6 +212,8 @@ class Database:
     def _connecting(self, turn: str | None, *, starts_queue: bool = False) -> Iterator[_Local]:
         if self._closed:
             raise StorageError("This memory is closed. Open it again with GovernedMemory(...).")
+        if self.folder:
+            self.folder.require_same_ledger()
         local, thread = self._local.get(), threading.get_ident()
         if thread in local.connected_threads:
             raise StorageError("This call would wait for its own thread. End the state transaction first.")
@@ -211,7 +240,9 @@ class Database:
         try:
             yield
         except OSError as error:
-            raise StorageError(f"The ledger in {self.folder} cannot be locked: {error.strerror}.") from error
+            raise StorageError(
+                f"The ledger in {self.name} cannot be locked: {error.strerror}. {_UNWRITABLE}"
+            ) from error
 
     def _commit(self, commit: Callable[[], None]) -> None:
         try:
@@ -223,6 +254,8 @@ class Database:
                 f"The ledger's database failed during a commit ({_summary(error)}), so the outcome is "
                 "unknown: the call was stored whole, with its audit event, or not at all. Check, then retry."
             ) from error
+        if self.folder:
+            self.folder.require_commit_kept()
 
     def _explained(self, error: Exception) -> str:
         waited = f"for {self._wait:g} seconds, so this call changed nothing. Try again"
@@ -230,38 +263,20 @@ class Database:
             return f"Another call kept the ledger locked {waited}, or raise lock_timeout=."
         if isinstance(error, PoolTimeout):
             return f"Every connection to the ledger was in use {waited}, or raise pool_size=."
-        return f"The ledger's database failed: {_summary(error)}"
+        failed = f"The ledger's database failed: {_summary(error).rstrip('.')}."
+        if engines.is_damage(_cause(error)):
+            return f"{failed} The file is damaged. Set it aside, and restore the ledger from a backup."
+        return f"{failed} {_UNWRITABLE}" if engines.is_unwritable(_cause(error)) else failed
 
 
-def _cause(error: Exception) -> BaseException | None:
+def is_disk_refusal(error: StorageError) -> bool:
+    """Whether a `Database` raised this because its folder cannot be written."""
+    return engines.is_unwritable(_cause(error.__cause__))
+
+
+def _cause(error: BaseException | None) -> BaseException | None:
     return error.orig if isinstance(error, DBAPIError) else error
 
 
 def _summary(error: Exception) -> str:
     return str(_cause(error)).partition("\n")[0]
-
-
-def sync(path: Path) -> None:
-    """Puts a file's contents, or a folder's names, on disk. Never the ledger's: closing drops its locks."""
-    is_folder = path.is_dir()
-    # Windows cannot open a folder.
-    if is_folder and os.name == "nt":
-        return
-    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _prepared_folder(name: str) -> Path:
-    if not name.strip():
-        raise StorageError(f'The location is empty. Give a folder, "{IN_MEMORY}" or a postgresql:// URL.')
-    try:
-        folder = Path(name).expanduser().absolute()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise StorageError(f"{name} cannot be used as a memory folder: {error.strerror}.") from error
-    except (RuntimeError, ValueError) as error:  # No such user's home; a NUL.
-        raise StorageError(f"{name!r} cannot be used as a memory folder: {error}") from error
-    return folder

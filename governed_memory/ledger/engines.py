@@ -1,6 +1,7 @@
 """What differs between SQLite's driver and PostgreSQL's: how to connect, and what an error means."""
 
 import math
+import os
 import re
 import sqlite3
 from typing import Any
@@ -18,6 +19,10 @@ IN_MEMORY = ":memory:"
 _LOCK_NOT_AVAILABLE = "55P03"
 # Also a URL that pathlib has shortened, and libpq's "host=... dbname=...", which must not become folders.
 _MEANT_AS_URL = re.compile(r"://|^postgres(ql)?(\+\w+)?:|^(host|dbname|user)=\S* +\w+=")
+# With a weaker setting, a crash or a failover loses commits that have returned. Only one is stronger.
+_DURABLE_COMMITS = """SELECT set_config('synchronous_commit',
+    CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END,
+    false)"""
 _NOT_A_URL = (
     "The location is not a valid URL. Use postgresql://USER@HOST/DATABASE, or for several hosts "
     "postgresql://USER@/DATABASE?host=ONE,TWO&port=5432,5432."
@@ -66,6 +71,9 @@ def postgres_url(location: str) -> URL:
 
 def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
     _require_libpq_options(url)
+    if "target_session_attrs" not in url.query and "PGTARGETSESSIONATTRS" not in os.environ:
+        # Of several hosts, libpq would take the first that answers, and stay on a standby.
+        url = url.update_query_dict({"target_session_attrs": "read-write"})
     try:
         engine = create_engine(
             url,
@@ -86,6 +94,7 @@ def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         connection.execute(f"SET lock_timeout = {milliseconds(wait)}")
+        connection.execute(_DURABLE_COMMITS)
         connection.commit()
 
     return engine
@@ -110,6 +119,21 @@ def is_lock_timeout(error: BaseException | None) -> bool:
     if isinstance(error, sqlite3.Error):
         return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
     return getattr(error, "sqlstate", None) == _LOCK_NOT_AVAILABLE
+
+
+def is_damage(error: BaseException | None) -> bool:
+    return _primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def is_unwritable(error: BaseException | None) -> bool:
+    """Whether SQLite failed as it does on a full or read-only disk, where even reading needs a new file."""
+    refusals = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+    failed_writes = (sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
+    return _primary_code(error) in refusals or getattr(error, "sqlite_errorcode", None) in failed_writes
+
+
+def _primary_code(error: BaseException | None) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def surely_undid_commit(error: BaseException | None) -> bool:

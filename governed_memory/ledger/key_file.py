@@ -13,8 +13,9 @@ from pathlib import Path
 
 from governed_memory.errors import MasterKeyError
 from governed_memory.ledger.crypto import KEY_BYTES, MasterKey
-from governed_memory.ledger.database import LEDGER_FILE, sync
-from governed_memory.ledger.master_key import KEY_FILE, KEY_VARIABLE, checked_key
+from governed_memory.ledger.files import sync
+from governed_memory.ledger.folder import KEY_FILE, WAL_FILE
+from governed_memory.ledger.master_key import KEY_VARIABLE, checked_key
 
 
 class KeyFile:
@@ -58,7 +59,7 @@ class KeyFile:
             with _using(self.path):
                 # A process that died while committing may have left that commit visible but not on disk.
                 with suppress(FileNotFoundError):
-                    sync(self.path.with_name(f"{LEDGER_FILE}-wal"))
+                    sync(self.path.with_name(WAL_FILE))
                 self._next.replace(self.path)
                 sync(self.path.parent)
 

@@ -34,7 +34,7 @@ class Ledger:
         given = [] if self.stated is None else keys_from(self.stated)
         self._database = Database(location, wait, pool_size)
         self.backend = self._database.backend
-        self.key_file = KeyFile(self._database.folder) if self._database.folder else None
+        self.key_file = KeyFile(self._database.folder.path) if self._database.folder else None
         try:
             self._open(given)
         except BaseException:
@@ -57,11 +57,13 @@ class Ledger:
         """Holds the tenant's lock, and commits its changes with their audit events or not at all."""
         process = this_process()
         with self._database.cursor(writing=True, tenant=tenant) as cursor:
-            transaction = Transaction(Sql(cursor, self._database.backend, self.keyring, tenant), lock=True)
+            sql = Sql(cursor, self._database.backend, self.keyring, tenant)
+            transaction = Transaction(sql, lock=True)
             yield transaction
             if process != this_process():
                 raise StorageError("This transaction began before a fork, and is the parent's to finish.")
             transaction.flush()
+        self._database.scrub(destroyed_a_key=sql.destroyed_a_key)
 
     def space(self, tenant: str, audience: str, user: str) -> str:
         return self.keyring.blind(tenant, "space", audience, user if audience == OWN else None)
@@ -79,13 +81,17 @@ class Ledger:
 
     def _open(self, given: list[MasterKey]) -> None:
         with self._database.setting_up() as connection:
+            if folder := self._database.folder:
+                # A move may have ended while this waited for the lock.
+                folder.require_not_moved()
+                folder.protect()
             found = stored_format(connection)
             if found is None:
                 master = given[0] if given else self._first_key()
                 migrate(connection)
                 own_keys.create(connection, master)
             else:
-                master = own_keys.master_among(connection, given or self._load_keys())
+                master = own_keys.master_among(connection, given.copy if given else self._load_keys)
             self.keyring = own_keys.keyring(connection, master, self._load_keys)
             if found not in (None, schema.FORMAT):
                 migrate(connection, self.keyring)
@@ -94,21 +100,26 @@ class Ledger:
                 self.key_file.settle(own_keys.wrapped(connection))
 
     def _load_keys(self) -> list[MasterKey]:
-        if self.stated is not None:
-            return keys_from(self.stated)
-        if self.key_file is None:
-            raise MasterKeyError(_NEEDS_A_KEY)
-        return self.key_file.keys()
+        return master_keys(self.stated, self._database)
 
     def _first_key(self) -> MasterKey:
         if not self._database.is_sqlite:
             raise MasterKeyError(_NEEDS_A_KEY)
         if self.key_file and self.key_file.exists():
-            return self.key_file.keys()[-1]
+            raise StorageError(f"The ledger beside {self.key_file.path} has no tables. Restore a backup.")
         secret = new_secret()
         if self.key_file:
             self.key_file.propose(secret)
         return MasterKey(secret)
+
+
+def master_keys(stated: StatedKey | None, database: Database) -> list[MasterKey]:
+    """The keys that may open a ledger: the stated ones, or else its folder's."""
+    if stated is not None:
+        return keys_from(stated)
+    if database.folder is None:
+        raise MasterKeyError(_NEEDS_A_KEY)
+    return KeyFile(database.folder.path).keys()
 
 
 def look_for_ledger(url: str) -> tuple[str, bool]:

@@ -7,7 +7,6 @@ from governed_memory.errors import MasterKeyError
 from governed_memory.ledger.crypto import KEY_BYTES, MasterKey
 
 KEY_VARIABLE = "GOVERNED_MEMORY_KEY"
-KEY_FILE = "master.key"
 HOW_TO_MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe(32))"'
 
 # Gives the master key; or, around a rotation, the new one and the old.

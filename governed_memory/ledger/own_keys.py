@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable
 from sqlalchemy import Connection, insert, select
 
 from governed_memory.errors import MasterKeyError, TamperedError
-from governed_memory.ledger.crypto import DataKey, Keyring, MasterKey
-from governed_memory.ledger.master_key import KEY_FILE, KEY_VARIABLE
+from governed_memory.ledger.backup_keys import where_kept
+from governed_memory.ledger.crypto import DataKey, Keyring, MasterKey, fingerprint_in
+from governed_memory.ledger.folder import KEY_FILE
+from governed_memory.ledger.master_key import KEY_VARIABLE
 from governed_memory.ledger.schema import keys, settings
 
 BLINDING, SIGNING = "ledger:blinding", "ledger:signing"
@@ -30,8 +32,14 @@ def keyring(connection: Connection, master: MasterKey, reload: Callable[[], list
     return Keyring(master, blinding, signing, reload)
 
 
-def master_among(connection: Connection, given: list[MasterKey]) -> MasterKey:
+def master_among(connection: Connection, load: Callable[[], list[MasterKey]]) -> MasterKey:
+    """The master key in force, of those that `load` gives."""
     witness = wrapped(connection)
+    hint = where_kept(fingerprint_in(witness)) if connection.dialect.name == "sqlite" else ""
+    try:
+        given = load()
+    except MasterKeyError as error:
+        raise MasterKeyError(f"{error} {hint}".strip()) from error
     if master := next((key for key in given if key.wrapped(witness)), None):
         return master
     problem = (
@@ -41,7 +49,7 @@ def master_among(connection: Connection, given: list[MasterKey]) -> MasterKey:
     )
     raise MasterKeyError(
         f"{problem} Give the right one as key=, in {KEY_VARIABLE} or as the folder's {KEY_FILE}; "
-        "they are tried in that order."
+        f"they are tried in that order. {hint}".strip()
     )
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, select, update
 
 from governed_memory.errors import MasterKeyError
-from governed_memory.ledger import own_keys
+from governed_memory.ledger import backup_keys, own_keys
 from governed_memory.ledger.crypto import DESTROYED, MasterKey
+from governed_memory.ledger.folder import KEY_FILE
 from governed_memory.ledger.key_file import new_secret
 from governed_memory.ledger.ledger import Ledger
-from governed_memory.ledger.master_key import KEY_FILE, StatedKey, keys_from
+from governed_memory.ledger.master_key import StatedKey, keys_from
 from governed_memory.ledger.migrations.runner import stored_format
 from governed_memory.ledger.schema import keys, tenants
 from governed_memory.ledger.sql import Sql
@@ -31,10 +32,12 @@ class Rotation:
         keys: How many were rewrapped. 0 if the memory was under the new key already.
         purged: Nothing wrapped by the old key is left in the database's files. False on PostgreSQL, and
             while a reader keeps SQLite from emptying its write-ahead log.
+        old_key_file: Where the folder's old key is kept, for earlier backups. None if you hold that key.
     """
 
     keys: int
     purged: bool
+    old_key_file: str | None = None
 
 
 def rotate(ledger: Ledger, new_key: StatedKey | None, audit: Audit) -> Rotation:
@@ -52,7 +55,9 @@ def rotate(ledger: Ledger, new_key: StatedKey | None, audit: Audit) -> Rotation:
         # An interrupted rotation may have left the key in force waiting, where the next is about to go.
         if ledger.key_file:
             ledger.key_file.settle(own_keys.wrapped(connection))
-        rewrapped = _change_master(ledger, connection, new, audit)
+        old = ledger.sql_on(connection).master_in_force()
+        rewrapped = _change_master(ledger, connection, old, new, audit)
+        kept = _keep_for_backups(ledger, old) if rewrapped else None
         if ledger.key_file and new_key is None:
             ledger.key_file.propose(secret)
         ledger.keyring.incoming = new
@@ -61,12 +66,12 @@ def rotate(ledger: Ledger, new_key: StatedKey | None, audit: Audit) -> Rotation:
     if new_key is not None and (callable(new_key) or not callable(ledger.stated)):
         ledger.stated = new_key
     _tidy_key_file(ledger)
-    return Rotation(rewrapped, purged=ledger.checkpoint())
+    return Rotation(rewrapped, purged=ledger.checkpoint(), old_key_file=kept)
 
 
-def _change_master(ledger: Ledger, connection: Connection, new: MasterKey, audit: Audit) -> int:
-    sql = ledger.sql_on(connection)
-    old = sql.master_in_force()
+def _change_master(
+    ledger: Ledger, connection: Connection, old: MasterKey, new: MasterKey, audit: Audit
+) -> int:
     if new.fingerprint == old.fingerprint:
         return 0
     if own_keys.any_retired(connection, [new]):
@@ -76,7 +81,14 @@ def _change_master(ledger: Ledger, connection: Connection, new: MasterKey, audit
         audit(name, transaction)
         transaction.flush()
     own_keys.retire(connection, old)
-    return _rewrap(sql, old, new)
+    return _rewrap(ledger.sql_on(connection), old, new)
+
+
+def _keep_for_backups(ledger: Ledger, old: MasterKey) -> str | None:
+    """The folder's file is about to go, and any copy of the ledger made so far opens only with it."""
+    if ledger.stated is None and ledger.key_file:
+        return str(backup_keys.keep(old, outside=ledger.key_file.path.parent))
+    return None
 
 
 def _rewrap(sql: Sql, old: MasterKey, new: MasterKey) -> int:

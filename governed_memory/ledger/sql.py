@@ -49,6 +49,7 @@ class Sql:
         # A snapshot may read rows from both sides of a rotation.
         self._masters = [keyring.master]
         self._wrapping: MasterKey | None = None
+        self.destroyed_a_key = False
 
     def rows(self, statement: ClauseElement, **parameters: object) -> list[AnyRow]:
         return self._fetch(prepared(statement, self._backend, tuple(parameters)), parameters)
@@ -120,6 +121,7 @@ class Sql:
     def destroy_keys(self, owners: Collection[str]) -> None:
         self.flush_keys()
         self.run(_DESTROY_KEY, [{"of": owner} for owner in owners])
+        self.destroyed_a_key |= bool(owners)
 
     def flush_keys(self) -> None:
         self.run(_ADD_KEY, self._new_keys)

@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary, finalize
 
-QUEUE_FILE = "queue.lock"
+from governed_memory.ledger.folder import QUEUE_FILE
+
 _POLL_SECONDS = 0.0005
 _NEXT, _WRITING = 0, 1
 
@@ -57,7 +58,7 @@ class ProcessTurns:
         import fcntl
 
         if self._descriptor is None:
-            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             finalize(self, os.close, self._descriptor)
             if os.geteuid() == 0:
                 # As SQLite does, or one command run as root would lock the application out.

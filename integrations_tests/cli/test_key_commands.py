@@ -21,7 +21,9 @@ def held(location, key=None):
 
 def test_rotate_key_replaces_the_key_file(run, run_json, folder):
     old = (folder / "master.key").read_text()
-    assert run_json("rotate-key") == {"keys": 5, "purged": True}
+    rotation = run_json("rotate-key")
+    assert Path(rotation.pop("old_key_file")).read_text() == old
+    assert rotation == {"keys": 5, "purged": True}
     output = run("rotate-key").output
     assert "5 keys rewrapped" in output
     assert (folder / "master.key").read_text().strip() not in output + old
@@ -57,7 +59,9 @@ def test_a_bad_new_key_is_refused_and_not_shown(run, folder, options, saved, mes
 
 
 def test_backup(run, run_json, folder):
-    assert run_json("backup copy") == {"location": str(Path("copy").absolute()), "tenants": 1, "events": 1}
+    copy = run_json("backup copy")
+    assert Path(copy.pop("key_file")).read_text() == (folder / "master.key").read_text()
+    assert copy == {"location": str(Path("copy").absolute()), "tenants": 1, "events": 1}
     assert "replaces nothing" in run("backup copy", exit_code=1).stderr
     assert "1 tenant and 1 event backed up" in run("backup second").stdout
     assert held("copy", (folder / "master.key").read_text()) == ["kept"]

@@ -153,6 +153,7 @@ class TestMovingToPostgres:
         assert (copy.tenants, copy.events) == (2, len(rows["gm_events"]))
         assert "hunter2" not in copy.location
         assert_same_and_usable(url, rows)
+        Path(location, "moved.txt").unlink()
         assert_same_and_usable(location, rows)
 
     def test_a_target_with_tables_is_refused(self, filled, new_postgres_url):

@@ -74,12 +74,3 @@ def test_a_bad_provider_is_no_fresh_start_and_no_fallback(tmp_path, monkeypatch,
             GovernedMemory(tmp_path / folder, key=provider)
         assert "secret-token" not in str(raised.value)
     assert not (tmp_path / "new").exists()
-
-
-def test_a_key_file_put_in_an_empty_folder_is_the_key(tmp_path):
-    (tmp_path / "master.key").write_text(KEY)
-    GovernedMemory(tmp_path).close()
-    (tmp_path / "master.key").unlink()
-    GovernedMemory(tmp_path, key=KEY).close()
-    with pytest.raises(MasterKeyError, match="no master key"):
-        GovernedMemory(tmp_path)

@@ -27,8 +27,8 @@ def stored_format(connection: Connection) -> str | None:
     return found
 
 
-def migrate(connection: Connection, keyring: Keyring | None = None) -> None:
-    """`keyring` is None only for an empty database."""
+def migrate(connection: Connection, keyring: Keyring | None = None, *, to: str = FORMAT) -> None:
+    """Bring the tables to a format. `keyring` is None only for an empty database."""
     # Importing Alembic takes longer than opening a current ledger does.
     from alembic import command
     from alembic.config import Config
@@ -36,4 +36,4 @@ def migrate(connection: Connection, keyring: Keyring | None = None) -> None:
     config = Config(attributes={"connection": connection, "keyring": keyring})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     with _ALEMBIC.get():
-        command.upgrade(config, FORMAT)
+        command.upgrade(config, to)

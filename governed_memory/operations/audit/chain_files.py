@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain as joined
 from itertools import count
@@ -12,6 +11,7 @@ from typing import Any, TextIO
 from governed_memory.errors import FormatError, InvalidInput, StorageError
 from governed_memory.kernel import chain
 from governed_memory.kernel.chain import Anchor, Head, Link, Verification
+from governed_memory.ledger.files import private_file
 from governed_memory.operations.audit import statements
 from governed_memory.operations.audit.statements import StatementSource, parsed
 
@@ -35,15 +35,9 @@ def write_export(path: Path, head: Mapping[str, Any], anchor: Anchor | None, lin
         for seq, body, signature in links
     )
     try:
-        with tempfile.TemporaryDirectory(prefix=".unfinished-export-", dir=path.parent) as folder:
-            draft = Path(folder, "events")
-            with draft.open("w", encoding="ascii", newline="\n") as file:
-                file.writelines(
-                    f"{json.dumps(line, separators=(',', ':'))}\n" for line in joined(opening, events)
-                )
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+        with private_file(path) as file:
+            for line in joined(opening, events):
+                file.write(f"{json.dumps(line, separators=(',', ':'))}\n".encode("ascii"))
     except OSError as error:
         raise StorageError(f"{path} cannot be written: {error.strerror}.") from error
 

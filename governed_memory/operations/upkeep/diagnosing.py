@@ -10,7 +10,7 @@ from typing import Literal
 
 from sqlalchemy import Executable, Row, inspect, select, union
 
-from governed_memory.errors import FormatError, GovernedMemoryError, StorageError
+from governed_memory.errors import GovernedMemoryError
 from governed_memory.index import onnx_model
 from governed_memory.index.chroma_client import Client, checked_target
 from governed_memory.index.embedded_space import EmbeddedSpace
@@ -20,6 +20,7 @@ from governed_memory.ledger import own_keys, schema
 from governed_memory.ledger.crypto import Keyring, MasterKey
 from governed_memory.ledger.database import Database
 from governed_memory.ledger.embedding import SETTING, Embedding, parsed
+from governed_memory.ledger.files import is_exposed
 from governed_memory.ledger.key_file import KeyFile
 from governed_memory.ledger.master_key import KEY_VARIABLE, keys_from, stated_key
 from governed_memory.ledger.migrations.runner import stored_format
@@ -75,8 +76,10 @@ def diagnose(
                 yield Finding(name, "skipped", str(skipped))
             except GovernedMemoryError as error:
                 yield Finding(name, "failed", str(error))
+            except OSError as error:
+                yield Finding(name, "failed", f"{error.filename} cannot be used: {error.strerror}.")
             except Exception as error:  # noqa: BLE001  A damaged ledger can break a check in any way.
-                yield Finding(name, "failed", f"The check raised {type(error).__name__}. {_RESTORE}")
+                yield Finding(name, "failed", f"The check raised {type(error).__name__}. Run `audit verify`.")
 
 
 class _Doctor:
@@ -91,13 +94,8 @@ class _Doctor:
 
     def format(self) -> _Outcome:
         assert self._opened
-        try:
-            with self._opened.reading() as connection:
-                self._format = stored_format(connection)
-        except StorageError as error:
-            if isinstance(error, FormatError) or not self._opened.is_sqlite:
-                raise
-            return "failed", f"{error}. {_RESTORE}"
+        with self._opened.reading() as connection:
+            self._format = stored_format(connection)
         if self._format is None:
             return "failed", f"{self._opened.name} holds no ledger. Check --memory, or restore a backup."
         if self._format != schema.FORMAT:
@@ -117,7 +115,7 @@ class _Doctor:
 
     def key_source(self) -> _Outcome:
         with self._database.reading() as connection:
-            master = own_keys.master_among(connection, self._keys()) if self._has_key_source else None
+            master = own_keys.master_among(connection, self._keys) if self._has_key_source else None
             if master is None:
                 return "failed", f"PostgreSQL needs a master key. Set {KEY_VARIABLE}."
             self._keyring = own_keys.keyring(connection, master, self._keys)
@@ -128,7 +126,7 @@ class _Doctor:
         if not self._key_file.exists() or os.name == "nt":
             raise _Skipped("There is no key file with a mode to check.")
         path = self._key_file.path
-        if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
+        if is_exposed(mode := stat.S_IMODE(path.stat().st_mode)):
             return (
                 "failed",
                 f"The key file has mode {mode:o}, and so is open to others. Run: chmod 600 {path}",
@@ -228,7 +226,7 @@ class _Doctor:
     def _key_file(self) -> KeyFile:
         if self._database.folder is None:
             raise _Skipped("PostgreSQL has no key file.")
-        return KeyFile(self._database.folder)
+        return KeyFile(self._database.folder.path)
 
     @property
     def _has_key_source(self) -> bool:
