@@ -154,6 +154,16 @@ state = Table(
     Index("gm_state_person", "person", sqlite_where=_HAS_PERSON, postgresql_where=_HAS_PERSON),
 )
 
+# What a conversation has seen and passed to tools, in chunks that only grow. Sealed under its key.
+evidence = Table(
+    "gm_evidence",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("lookup", Text, primary_key=True),
+    Column("part", Integer, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)
+
 api_keys = Table(
     "gm_api_keys",
     metadata,

@@ -173,4 +173,4 @@ def test_stats_counts_one_tenant(run, run_json, location, memory, chat, admin):
 def test_a_lost_ledger_is_not_replaced_in_silence(filled, run):
     Path("memory/ledger.sqlite3").unlink()
     assert "restore that from a backup" in run("doctor", exit_code=1).stdout
-    assert "new and empty" in run("keys create --any-user").stderr
+    assert "missing or empty" in run("keys create --any-user", exit_code=1).stderr
