@@ -13,27 +13,13 @@ from pydantic import ConfigDict, InstanceOf
 from governed_memory import Conversation, GovernedMemory, InvalidInput, Principal
 from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory.documents import as_document, text_of
-from langchain_governed_memory.runs import connect, current_site, passing
+from langchain_governed_memory.runs import connect, current_site
 
 ADAPTER = "langchain"
 _SEARCH_OPTIONS = ("k", "filter", "min_score", "namespace", "audience", "include_untrusted")
 
 
-class ConfigAwareRetriever(BaseRetriever):
-    """Keeps each call's config, which says who is calling, within reach of that call alone."""
-
-    def invoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
-        with passing(config):
-            return super().invoke(input, config, **kwargs)
-
-    async def ainvoke(
-        self, input: str, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> list[Document]:
-        with passing(config):
-            return await super().ainvoke(input, config, **kwargs)
-
-
-class _MemoryRetriever(ConfigAwareRetriever):
+class _MemoryRetriever(BaseRetriever):
     model_config = ConfigDict(extra="forbid")
 
     memory: GovernedMemory

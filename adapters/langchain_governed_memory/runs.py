@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig, ensure_config
@@ -20,6 +20,7 @@ from langgraph.types import Command
 
 from governed_memory import GovernedMemory, Principal
 from governed_memory.adapting import CallSite, PrincipalSource, Run, checked_memory
+from langchain_governed_memory import _compat
 
 Handler = TypeVar("Handler", bound=BaseCallbackHandler)
 
@@ -42,6 +43,7 @@ class RunMarker(_Inert):
         notes: The guard's own.
         guarded: The guards that watch each graph as its middleware.
         callers: The ids of the tools and nodes that have called a memory.
+        used_memory: Whether anything in the run has called a memory or its guard.
     """
 
     ignore_chain = False
@@ -51,6 +53,7 @@ class RunMarker(_Inert):
         self.notes: dict[Hashable, Any] = {}
         self.guarded: dict[Hashable, set[Guarding]] = {}
         self.callers: set[object] = set()
+        self.used_memory = False
         self._answers: list[object] = []
 
     def on_chain_start(self, serialized: dict[str, Any], inputs: object, **kwargs: Any) -> None:
@@ -84,9 +87,15 @@ class _Hook:
     get: Callable[[], BaseCallbackHandler | None]
 
 
-# A config passed to something that does not make it ambient, and the ambient one that it overrides.
-_passed: ContextVar[tuple[RunnableConfig, RunnableConfig | None] | None] = ContextVar("passed", default=None)
+class _Passed(NamedTuple):
+    """A config given to something that does not make it ambient, and the config that was ambient then."""
 
+    config: RunnableConfig
+    ambient: RunnableConfig | None
+
+
+# Innermost first.
+_passed: ContextVar[tuple[_Passed, ...]] = ContextVar("passed", default=())
 
 # The guard that middleware lends to whatever its tool calls.
 lent_guard: ContextVar[Guarding | None] = ContextVar("lent_guard", default=None)
@@ -100,13 +109,17 @@ def connect(memory: GovernedMemory) -> None:
 
 def current_site() -> CallSite | None:
     ambient, passed = var_child_runnable_config.get(), _passed.get()
-    configs = [passed[0]] if passed and passed[1] is ambient else []
+    configs = [each.config for each in passed if each.ambient is ambient] + ([ambient] if ambient else [])
+    if not configs and not passed:
+        return None
+    further_out = [each.config for each in passed if each.ambient is not ambient]
+    configs += [*_outwards(_innermost(ambient) or _innermost(next(iter(configs), None))), *further_out]
+    for config in configs:
+        if marker := handler_of(config, RunMarker):
+            marker.used_memory = True
     if ambient:
         marker_of(ambient).callers.add(getattr(ambient.get("callbacks"), "parent_run_id", None))
-        configs.append(ambient)
-    if not configs:
-        return None
-    return _nested([*configs, *_outwards(_innermost(ambient) or _innermost(configs[0]))])
+    return _nested(configs)
 
 
 def site_of(config: RunnableConfig) -> CallSite:
@@ -136,8 +149,12 @@ def _nested(configs: list[RunnableConfig]) -> CallSite:
 
 @contextmanager
 def passing(config: RunnableConfig | None) -> Iterator[None]:
-    """LangChain hands a retriever's config to none of its methods, so it is kept here for the call."""
-    token = _passed.set((ensure_config(config), var_child_runnable_config.get()))
+    """Let `current_site` find `config` during a call that does not make it ambient."""
+    ambient, outer = var_child_runnable_config.get(), _passed.get()
+    if outer and outer[0].ambient is ambient and not ensure_config(config)["configurable"]:
+        # A wrapping retriever gives its inner one only callbacks.
+        config = {**(config or {}), "configurable": outer[0].config["configurable"]}
+    token = _passed.set((_Passed(ensure_config(config), ambient), *outer))
     try:
         yield
     finally:
@@ -246,8 +263,16 @@ def _guard_for_new_run() -> Guarding | None:
     return lent_guard.get() or handler_of(var_child_runnable_config.get(), Guarding)
 
 
+def _may_cache(config: RunnableConfig) -> bool:
+    """Nothing is cached once a run has used a memory: a hit would pass no gate, and carry no label."""
+    marker = handler_of(config, RunMarker)
+    return marker is not None and not marker.used_memory
+
+
 @cache
 def _install_hooks() -> None:
+    _compat.wrap_calls_that_drop_config(lambda arguments: passing(arguments.get("config")))
+    _compat.cache_results_only_if(_may_cache)
     register_configure_hook(cast("ContextVar[Any]", _Hook(_marker_for_new_run)), True, RunMarker)
     register_configure_hook(cast("ContextVar[Any]", _Hook(_enclosure_for_new_run)), True)
     register_configure_hook(cast("ContextVar[Any]", _Hook(_guard_for_new_run)), True)

@@ -15,13 +15,13 @@ from governed_memory import Conversation, Decision, GovernedMemory, InvalidInput
 from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory.documents import as_document, may_be_record_id, ref_of
 from langchain_governed_memory.guard.held_changes import note_holds
-from langchain_governed_memory.retrievers import ADAPTER, ConfigAwareRetriever
+from langchain_governed_memory.retrievers import ADAPTER
 from langchain_governed_memory.runs import connect
 
 logger = logging.getLogger("governed_memory")
 
 
-class GovernedVectorStoreRetriever(ConfigAwareRetriever, VectorStoreRetriever):
+class GovernedVectorStoreRetriever(VectorStoreRetriever):
     model_config = ConfigDict(extra="forbid")
 
 

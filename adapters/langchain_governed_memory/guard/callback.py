@@ -1,8 +1,10 @@
 """The guard as a callback handler, which reaches every tool of any graph or chain."""
 
 import threading
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 from uuid import UUID
 
 from cachetools import TTLCache
@@ -10,7 +12,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.errors import GraphInterrupt
 
-from governed_memory import Denied, GovernedMemory
+from governed_memory import Decision, Denied, GovernedMemory
 from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory.guard.calls import ToolCall, pending_calls
 from langchain_governed_memory.guard.provider_tools import provider_tools
@@ -21,12 +23,35 @@ _LANGMEM_TOOLS = ("search_memory", "manage_memory")
 _TASK = "langgraph_checkpoint_ns"
 
 
-class Ticket(NamedTuple):
-    """A call that the middleware has let through. One that differs in any way is decided again."""
+@dataclass
+class Ticket:
+    """A call that the middleware has let through, good for one start of exactly that call.
+
+    Attributes:
+        decide: Puts the call to the gates again, for a later start such as a retry.
+    """
 
     memory: GovernedMemory
     task: tuple[str | None, str]
     call: ToolCall
+    decide: Callable[[], Decision]
+    _spent: threading.Lock = field(default_factory=threading.Lock)
+
+    def is_for(self, memory: GovernedMemory, config: RunnableConfig, call: ToolCall) -> bool:
+        return (self.memory, self.task, self.call) == (memory, task_of(config), call)
+
+    @property
+    def is_spent(self) -> bool:
+        return self._spent.locked()
+
+    def spend(self) -> bool:
+        """True for the first caller only."""
+        return self._spent.acquire(blocking=False)
+
+
+def require_allowed(decision: Decision) -> None:
+    if not decision.allowed:
+        raise Denied(decision)
 
 
 ticket: ContextVar[Ticket | None] = ContextVar("ticket", default=None)
@@ -81,10 +106,11 @@ class GuardCallback(Guarding):
         )
         if not self._is_first(config, run_id):
             return
-        if ticket.get() != Ticket(self._memory, task_of(config), call):
-            decision = self._guard.decide(config, call, self._chosen_with(config, call))
-            if not decision.allowed:
-                raise Denied(decision)
+        admitted = ticket.get()
+        if not (admitted and admitted.is_for(self._memory, config, call)):
+            require_allowed(self._guard.decide(config, call, self._chosen_with(config, call)))
+        elif not admitted.spend():
+            require_allowed(admitted.decide())
         marker_of(config).notes[self, run_id] = call
 
     def on_tool_end(self, output: object, *, run_id: UUID, **kwargs: Any) -> None:

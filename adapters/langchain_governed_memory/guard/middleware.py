@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
@@ -12,7 +13,7 @@ from langgraph.types import Command
 
 from governed_memory import Decision, Denied, GovernedMemory, Verdict
 from governed_memory.adapting import PrincipalSource
-from langchain_governed_memory.guard.callback import GuardCallback, Ticket, ticket
+from langchain_governed_memory.guard.callback import GuardCallback, Ticket, require_allowed, ticket
 from langchain_governed_memory.guard.calls import ToolCall, answered_tools
 from langchain_governed_memory.guard.held_changes import collecting_holds, telling_of_holds
 from langchain_governed_memory.guard.tools import ToolGuard
@@ -72,15 +73,15 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
             return None
         config = ensure_config()
         call = ToolCall(request.tool_call["id"], request.tool.name, dict(request.tool_call["args"]))
-        admitted = Ticket(self._memory, task_of(config), call)
-        if ticket.get() != admitted:
-            noted = (guard._chosen_with(config, call) for guard in handlers_of(config, GuardCallback))
-            known = {tool.name for tool in request.runtime.tools}
-            chosen = [each for each in next(filter(None, noted), [call]) if each.name in known] or [call]
-            decision = self._guard.decide(config, call, chosen, answered_tools(request.state, known))
-            if not decision.allowed:
-                raise Denied(decision)
-        return admitted
+        outer = ticket.get()
+        if outer and outer.is_for(self._memory, config, call) and not outer.is_spent:
+            return outer
+        noted = (guard._chosen_with(config, call) for guard in handlers_of(config, GuardCallback))
+        known = {tool.name for tool in request.runtime.tools}
+        chosen = [each for each in next(filter(None, noted), [call]) if each.name in known] or [call]
+        decide = partial(self._guard.decide, config, call, chosen, answered_tools(request.state, known))
+        require_allowed(decide())
+        return Ticket(self._memory, task_of(config), call, decide)
 
     @contextmanager
     def _watching(self, admitted: Ticket | None = None) -> Iterator[None]:

@@ -126,13 +126,12 @@ def test_a_call_with_a_thread_of_its_own_still_taints_its_caller(retriever, memo
     assert memory.conversation(JANE, id="outer").label.origins == {"import"}
 
 
-def test_a_retriever_that_wraps_ours_keeps_the_caller_as_a_step(retriever):
+def test_a_retriever_that_wraps_ours_keeps_the_caller(retriever):
     class Ensemble(BaseRetriever):
         def _get_relevant_documents(self, query, *, run_manager):
             return retriever.invoke(query, {"callbacks": run_manager.get_child()})
 
-    with pytest.raises(IdentityError):
-        Ensemble().invoke("tea", as_(BOB))
+    assert contents(Ensemble().invoke("tea", as_(BOB))) == ["Bob likes tea"]
     assert contents(RunnableLambda(Ensemble().invoke).invoke("tea", as_(BOB))) == ["Bob likes tea"]
 
 
