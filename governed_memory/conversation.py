@@ -30,7 +30,7 @@ from governed_memory.operations.arguments import (
     checked_time,
 )
 from governed_memory.operations.audit import attesting
-from governed_memory.operations.changes import previewing, removing, restoring, writing
+from governed_memory.operations.changes import previewing, redacting, removing, restoring, writing
 from governed_memory.operations.core import Call, Core
 from governed_memory.operations.reads import citing, reading, searching
 from governed_memory.operations.reads.scopes import NamespaceTest, checked_page, checked_scope
@@ -184,6 +184,11 @@ class Conversation:
             knobs = (checked_count(k, "k", MAX_K), 0, checked_fraction(min_score, "min_score"))
             asked = searching.query_for(call, checked_text(query, "query"), None, *knobs)
             return citing.context(call, self._caller, scope, asked, budget)
+
+    def mask(self, items: Iterable[redacting.Shown]) -> builtins.list[redacting.Shown]:
+        """Copies of records or texts with secrets and account numbers masked, for a model to see."""
+        with self._call("mask") as call:
+            return redacting.mask(call, items)
 
     def get(
         self,
@@ -382,6 +387,7 @@ class Conversation:
     apreview_write = async_twin(preview_write)
     asearch = async_twin(search)
     acontext = async_twin(context)
+    amask = async_twin(mask)
     aget = async_twin(get)
     aget_many = async_twin(get_many)
     aattest = async_twin(attest)

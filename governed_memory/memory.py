@@ -27,11 +27,12 @@ from governed_memory.ledger.copying import LedgerCopy, back_up, move
 from governed_memory.ledger.database import POOL_SIZE
 from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.master_key import KeyProvider
+from governed_memory.ledger.remembered_policy import remember_policy, remembered_policy
 from governed_memory.ledger.rotation import Rotation
 from governed_memory.operations.arguments import checked_count, checked_strings
 from governed_memory.operations.audit.chain_files import Progress
 from governed_memory.operations.changes.redacting import redact
-from governed_memory.operations.core import Core
+from governed_memory.operations.core import Core, stored_policy
 from governed_memory.operations.credentials import api_keys
 from governed_memory.operations.credentials.api_keys import AdmitOptions
 from governed_memory.operations.scanning import checked_scanners
@@ -42,6 +43,7 @@ from governed_memory.operations.visit import Caller, names_of_conversations, ope
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.telemetry import Telemetry
 
+POLICY_VARIABLE = "GOVERNED_MEMORY_POLICY"
 _LONGEST_LOCK_WAIT = 86_400
 
 
@@ -50,7 +52,8 @@ class GovernedMemory:
 
     Args:
         location: A folder, ":memory:" or a postgresql:// URL.
-        policy: A TOML file's path, a dict or a `Policy`, for tenants that have not stored their own.
+        policy: A TOML file's path, a dict or a `Policy`, for tenants that have not stored their own. The
+            default is `GOVERNED_MEMORY_POLICY`, else the policy that this memory was last given.
         embedder: A sentence-transformers model or its name, a LangChain `Embeddings`, or a function
             from a list of texts to vectors. The default is all-MiniLM-L6-v2 on ONNX Runtime.
         reranker: A cross-encoder or its name, or a function from a query and texts to scores from 0 to 1.
@@ -89,7 +92,8 @@ class GovernedMemory:
         lock_timeout: float | None = None,
         pool_size: int = POOL_SIZE,
     ) -> None:
-        rules = Policy() if policy is None else load_policy(policy)
+        stated = (os.environ.get(POLICY_VARIABLE) or None) if policy is None else policy
+        given = None if stated is None else load_policy(stated)
         scanning = checked_scanners(scanners)
         self._embed_timeout = _checked_seconds(embed_timeout, "embed_timeout", math.inf)
         wait = _checked_seconds(lock_timeout, "lock_timeout", _LONGEST_LOCK_WAIT)
@@ -102,17 +106,21 @@ class GovernedMemory:
         ledger = Ledger(location, key, wait, pool_size)
         telemetry.gauge(ledger, index)
         clock = clock or partial(datetime.now, UTC)
-        self._core = Core(ledger, index, vectorizer, rules, telemetry, clock, scanners=scanning)
+        self._core = Core(ledger, index, vectorizer, given or Policy(), telemetry, clock, scanners=scanning)
         self._embedder = embedder
         self._finders: dict[Callable[[], CallSite | None], None] = {}
-        # Without embedder= the check waits for the first vector, so that auditing needs no model.
-        if embedder is not None:
-            try:
+        try:
+            # Without embedder= the check waits for the first vector, so that auditing needs no model.
+            if embedder is not None:
                 with ledger.snapshot("") as snapshot:
                     vectorizer.check(snapshot)
-            except BaseException:
-                self.close()
-                raise
+            if given is not None:
+                self._remember_policy(given)
+            elif remembered := remembered_policy(ledger):
+                self._core = replace(self._core, policy=stored_policy(remembered))
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def embedder(self) -> object:
@@ -121,7 +129,7 @@ class GovernedMemory:
 
     @property
     def policy(self) -> Policy:
-        """What was given as `policy=`. `Admin.policy` gives the one in force for a tenant."""
+        """The policy that it was given or remembers. `Admin.policy` gives the one in force for a tenant."""
         return self._core.policy
 
     def conversation(
@@ -231,7 +239,9 @@ class GovernedMemory:
             self._core.index.load_chroma(spaces)
 
     def rotate_key(self, new_key: str | bytes | KeyProvider | None = None) -> Rotation:
-        """Rewrap every tenant's live keys under a new master key. Earlier backups still need the old one.
+        """Rewrap every tenant's live keys under a new master key.
+
+        Earlier backups still need the old one, so a folder's own key is kept in the user's data folder.
 
         Args:
             new_key: Store it safely first. The default makes a key, which replaces the folder's master.key.
@@ -252,13 +262,16 @@ class GovernedMemory:
         return reindexing
 
     def backup(self, path: str | os.PathLike[str]) -> LedgerCopy:
-        """Copy the whole memory, as it is at one moment and without the master key, to a new folder."""
+        """Copy the whole memory, as it is at one moment and without the master key, to a new folder.
+
+        A folder's own key is kept in the user's data folder, at the result's `key_file`.
+        """
         return back_up(self._core.ledger, path)
 
     def move(self, url: str) -> LedgerCopy:
         """Copy a SQLite memory to an empty PostgreSQL database, and verify its chains there.
 
-        This object stays on the source, which is unchanged. Raises `Conflict` if that is open elsewhere.
+        This object is then closed, and the folder refuses to open. Raises `Conflict` if it is open elsewhere.
         """
         return move(self._core.ledger, url)
 
@@ -272,6 +285,9 @@ class GovernedMemory:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _remember_policy(self, policy: Policy) -> None:
+        remember_policy(self._core.ledger, policy.canonical.decode())
 
     def _sites(self, given: CallSite | None = None) -> list[CallSite]:
         return [each for each in (given, *(find() for find in list(self._finders))) if each]

@@ -24,6 +24,7 @@ class Record:
         valid_to: There too, when it stopped being current, if it has.
         repeats: How often it was reinforced.
         decision: On a record that a write returns, what the gate decided.
+        recall: There too, whether a later conversation could read it, and if not, why.
     """
 
     id: str
@@ -53,6 +54,7 @@ class Record:
     valid_from: datetime | None = None
     valid_to: datetime | None = None
     decision: Decision | None = field(default=None, compare=False, repr=False)
+    recall: Decision | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,11 @@ os.environ.update(
 # Importing mem0 writes a file there.
 _mem0_home = tempfile.TemporaryDirectory()
 os.environ["MEM0_DIR"] = _mem0_home.name
+# Backups and rotations keep keys there.
+_data_home = tempfile.TemporaryDirectory()
+os.environ["XDG_DATA_HOME"] = _data_home.name
 os.environ.pop("GOVERNED_MEMORY_KEY", None)
+os.environ.pop("GOVERNED_MEMORY_POLICY", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -19,6 +19,7 @@ class Columns:
 
     position: NDArray[np.int64]
     writer: NDArray[np.int64]
+    author: NDArray[np.int64]
     thread: NDArray[np.int64]
     deadline: NDArray[np.float64]
     standing: Rows
@@ -34,6 +35,7 @@ class Columns:
         return cls(
             position=np.zeros(rows, np.int64),
             writer=np.zeros(rows, np.int64),
+            author=np.zeros(rows, np.int64),
             thread=np.zeros(rows, np.int64),
             deadline=np.zeros(rows, np.float64),
             standing=np.zeros(rows, np.intp),

@@ -15,12 +15,13 @@ from governed_memory.index.view import Entry, Namespace, Selection, View
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.gates.reading import Relation
 from governed_memory.kernel.labels import Standing
+from governed_memory.kernel.names import OWN
 from governed_memory.ledger.embedding import searchable_text
 from governed_memory.ledger.record_rows import Content, RecordCopy, RecordState, StoredRecord
 
 QUICK_RECORDS = 1_000
 _COPIED_CHARS = 4_000
-_OWN, _SHADOWED, _EXPIRED, _RELATIONS = 1, 2, 4, 8
+_OWN, _SHADOWED, _EXPIRED, _BY_PEER, _RELATIONS = 1, 2, 4, 8, 16
 
 
 class Space:
@@ -39,6 +40,7 @@ class Space:
         self._ties: defaultdict[str, dict[str, int]] = defaultdict(dict)
         self._tied_to: dict[str, list[str]] = {}
         self._in_order = True
+        self._is_shared = False
         self.removals = 0
         # A small space keeps its short records whole, which saves decrypting them for each search.
         self.copies: dict[str, RecordCopy] = {}
@@ -111,10 +113,13 @@ class Space:
         return self._columns.vector[rows]
 
     def _judged(self, columns: Columns, selection: Selection) -> tuple[Mask, Counter[Decision]]:
-        cases, now = columns.standing * _RELATIONS, selection.now.timestamp()
+        viewer = selection.viewer
+        cases, now = columns.standing * _RELATIONS, viewer.now.timestamp()
+        if self._is_shared:
+            cases |= (columns.author != hash(viewer.person)) * _BY_PEER
         if self._first_deadline <= now:
             cases |= (columns.deadline <= now) * _EXPIRED
-        for conversation in selection.conversations:
+        for conversation in viewer.conversations:
             if (own := columns.writer == hash(conversation)).any():
                 cases |= own * _OWN
             for id, tie in self._ties.get(conversation, {}).items():
@@ -124,7 +129,7 @@ class Space:
         allowed = np.ones(len(tally), np.bool_)
         objections: Counter[Decision] = Counter()
         for case in tally.nonzero()[0].tolist():
-            relation = Relation(bool(case & _OWN), bool(case & _SHADOWED), bool(case & _EXPIRED))
+            relation = Relation(*(bool(case & bit) for bit in (_OWN, _SHADOWED, _EXPIRED, _BY_PEER)))
             decision = selection.gate(self._standings.values[case // _RELATIONS], relation)
             allowed[case] = bool(decision)
             if decision is not None and decision.causes:
@@ -144,7 +149,8 @@ class Space:
         columns.namespace[row] = namespace = self._namespaces.number(content.namespace)
         columns.position[row], columns.live[row] = record.position, True
         columns.writer[row], columns.thread[row] = hash(content.conversation), _thread(record)
-        columns.length[row] = len(words)
+        columns.author[row], columns.length[row] = hash(content.author), len(words)
+        self._is_shared = content.audience != OWN
         columns.pull[row] = SEQUENCE_PULL if content.at or content.ref else NOTE_PULL
         self._entries.append(Entry(record.id, self._namespaces.values[namespace], content.metadata))
         self._row_of[record.id] = row

@@ -1,9 +1,8 @@
 """What a read asks of a space, and what it gets."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +14,7 @@ from governed_memory.index.postings import Matches
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.gates.reading import Relation
 from governed_memory.kernel.labels import Standing
+from governed_memory.ledger.record_rows import Viewer
 
 if TYPE_CHECKING:
     from governed_memory.index.space import Space
@@ -28,8 +28,7 @@ class Selection:
     """Which records a read is about. The gate comes first, so nothing else looks at withheld ones."""
 
     gate: Gate
-    conversations: Set[str]
-    now: datetime
+    viewer: Viewer
     namespace: Callable[[Namespace], bool] | None = None
     metadata: Callable[[Mapping[str, Any]], bool] | None = None
 

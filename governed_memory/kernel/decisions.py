@@ -40,6 +40,7 @@ class Rule(StrEnum):
     VERSION_LESS_TRUSTED = "version.less_trusted"
     VERSION_QUARANTINED = "version.quarantined"
     VERSION_OFF_PURPOSE = "version.off_purpose"
+    VERSION_PUBLISHED = "version.published"
     VERSION_REPEAT = "version.repeat"
     SLOT_CONFIRM = "slot.confirm"
     SLOT_BUDGET = "slot.budget"

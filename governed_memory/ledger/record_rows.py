@@ -1,21 +1,28 @@
 """A record as the ledger holds it, and its sealed form. The field names are part of the format."""
 
 from collections.abc import Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from governed_memory.kernel.gates.reading import Relation
+from governed_memory.kernel.gates.reading import Relation, as_read
 from governed_memory.kernel.labels import ONCE_CURRENT, Standing
+from governed_memory.kernel.names import OWN
 from governed_memory.ledger.crypto import DataKey
 from governed_memory.ledger.sql import AnyRow
 
 
 @dataclass(frozen=True)
 class Content:
-    """What a write fixes for good. `conversation` and `author` are the ledger's ids, not names."""
+    """What a write fixes for good.
+
+    Attributes:
+        conversation: The ledger's id for it, not its name.
+        author: A pseudonym.
+        published: A publisher wrote it to a shared space.
+    """
 
     text: str
     source: str
@@ -35,6 +42,7 @@ class Content:
     confidence: float | None = None
     index: bool | str = True
     flagged: bool = False
+    published: bool = False
 
     @property
     def value(self) -> tuple[str, dict[str, Any]]:
@@ -82,12 +90,13 @@ class RecordState:
         deadline = self.deadline
         return deadline is not None and deadline <= now
 
-    def relation_to(self, conversations: Set[str], now: datetime) -> Relation:
-        return Relation(
-            own=not conversations.isdisjoint(self.writers),
-            shadowed=not conversations.isdisjoint(self.pending),
-            expired=self.has_expired(now),
-        )
+
+class Viewer(NamedTuple):
+    """Who looks at records, and when. `person` is their pseudonym, or None if they have none yet."""
+
+    conversations: Set[str]
+    person: str | None
+    now: datetime
 
 
 @dataclass
@@ -98,6 +107,21 @@ class RecordCopy:
     space: str
     content: Content
     state: RecordState
+
+    def relation_to(self, viewer: Viewer) -> Relation:
+        return Relation(
+            own=not viewer.conversations.isdisjoint(self.state.writers),
+            shadowed=not viewer.conversations.isdisjoint(self.state.pending),
+            expired=self.state.has_expired(viewer.now),
+            by_peer=self.content.audience != OWN and self.content.author != viewer.person,
+        )
+
+    def as_read_by(self, viewer: Viewer) -> "RecordCopy":
+        """The record with the label that it has for this viewer."""
+        standing = as_read(self.state.standing, self.relation_to(viewer))
+        if standing is self.state.standing:
+            return self
+        return RecordCopy(self.id, self.space, self.content, replace(self.state, standing=standing))
 
     @property
     def took_effect(self) -> datetime:

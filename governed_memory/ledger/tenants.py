@@ -32,7 +32,7 @@ _EVENTS = (
 
 
 class Tenant:
-    """The chain's head, the revision that caches follow, and the tenant's own policy, under one MAC."""
+    """The chain's head and time, the revision that caches follow, and a stored policy, under one MAC."""
 
     def __init__(self, sql: Sql, *, lock: bool) -> None:
         self._sql = sql
@@ -42,6 +42,7 @@ class Tenant:
         self.head = Head()
         self.revision = 0
         self.policy: str | None = None
+        self._time: str | None = None
         self.is_authentic = True
         row = sql.first(_LOCK if lock else _READ, name=sql.tenant)
         if row is None and lock:
@@ -49,6 +50,7 @@ class Tenant:
             row = sql.first(_LOCK, name=sql.tenant)
         if row is not None:
             self.head, self.revision, self.policy = Head(row.seq, row.hash), row.revision, row.policy
+            self._time = row.time
             self.is_authentic = hmac.compare_digest(_as_bytes(row.mac), self._mac().encode())
 
     def require_authentic(self) -> None:
@@ -57,6 +59,11 @@ class Tenant:
                 "The tenant's audit head or policy was changed outside governed-memory. "
                 "Run `governed-memory audit verify`, and restore the ledger from a backup."
             )
+
+    def not_before_the_chain(self, time: datetime) -> datetime:
+        """The later of `time` and the last event's, so that setting a clock back revives nothing."""
+        self.require_authentic()
+        return time if self._time is None else max(time, datetime.fromisoformat(self._time))
 
     @property
     def next_seq(self) -> int:
@@ -69,7 +76,7 @@ class Tenant:
     def append(self, event: Mapping[str, Any]) -> int:
         link = chain.extend(self._sql.keyring.signing, self._sql.tenant, self.head, event)
         self._appended.append(link)
-        self.head = link.head
+        self.head, self._time = link.head, event["time"]
         return link.seq
 
     def links(self, after: int = 0) -> Iterator[Link]:
@@ -137,10 +144,11 @@ class Tenant:
         self._sql.run(_SAVE, [{"of": self._sql.tenant, **self._columns()}])
 
     def _columns(self) -> dict[str, object]:
-        return {**self.head._asdict(), "revision": self.revision, "policy": self.policy, "mac": self._mac()}
+        state = {"revision": self.revision, "policy": self.policy, "time": self._time}
+        return {**self.head._asdict(), **state, "mac": self._mac()}
 
     def _mac(self) -> str:
-        return self._sql.blind("head", *self.head, self.revision, self.policy)
+        return self._sql.blind("head", *self.head, self.revision, self.policy, self._time)
 
 
 def _as_bytes(value: object) -> bytes:

@@ -1,7 +1,7 @@
 """The one path that every operation takes."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -16,6 +16,7 @@ from governed_memory.kernel.labels import Label, RatedLabel, Standing
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.ledger import Ledger
+from governed_memory.ledger.record_rows import Viewer
 from governed_memory.ledger.transaction import Transaction
 from governed_memory.notices import Notices
 from governed_memory.operations.vectors import Vectorizer
@@ -37,6 +38,11 @@ class Core:
     clock: Callable[[], datetime]
     notices: Notices = field(default_factory=Notices)
     scanners: tuple[Scanner, ...] = ()
+
+    def now(self, tenant: str) -> datetime:
+        """The time for a tenant, outside any operation."""
+        with self.ledger.snapshot(tenant) as ledger:
+            return ledger.tenant.not_before_the_chain(self.clock().astimezone(UTC))
 
     @contextmanager
     def call(self, name: str, principal: Principal, adapter: str | None = None) -> Iterator["Call"]:
@@ -90,12 +96,11 @@ class Operation:
     """One look at the ledger, under one policy, at one time."""
 
     def __init__(self, call: Call, ledger: Transaction) -> None:
-        ledger.tenant.require_authentic()
+        self.now = ledger.tenant.not_before_the_chain(call.core.clock().astimezone(UTC))
         self.call = call
         self.principal = call.principal
         self.ledger = ledger
-        self.policy = _stored_policy(ledger.tenant.policy) if ledger.tenant.policy else call.core.policy
-        self.now = call.core.clock().astimezone(UTC)
+        self.policy = stored_policy(ledger.tenant.policy) if ledger.tenant.policy else call.core.policy
         self.events: list[dict[str, Any]] = []
         self.notices: list[tuple[str, Decision]] = []
         self.conversation: str | None = None
@@ -111,6 +116,10 @@ class Operation:
     @actor.setter
     def actor(self, pseudonym: str) -> None:
         self._actor = pseudonym
+
+    def viewer(self, conversations: Set[str]) -> Viewer:
+        """The caller in these conversations. Unlike `actor`, it stores nobody."""
+        return Viewer(conversations, self._actor or self.ledger.people.find(self.principal.user), self.now)
 
     def rated(self, standing: Standing) -> RatedLabel:
         """Most of the records that one call returns share a label."""
@@ -166,5 +175,5 @@ def require(gate: Callable[P, Decision], *args: P.args, **kwargs: P.kwargs) -> N
 
 
 @lru_cache(maxsize=1_024)
-def _stored_policy(canonical: str) -> Policy:
+def stored_policy(canonical: str) -> Policy:
     return Policy.model_validate(json.loads(canonical))

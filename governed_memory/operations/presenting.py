@@ -14,7 +14,9 @@ from governed_memory.operations.core import Operation
 from governed_memory.results import Event, Record, Review
 
 
-def present(operation: Operation, record: RecordCopy, decision: Decision | None = None) -> Record:
+def present(
+    operation: Operation, record: RecordCopy, decision: Decision | None = None, recall: Decision | None = None
+) -> Record:
     content, state, standing = record.content, record.state, record.state.standing
     status = standing.status
     if status in LIVE and standing.quarantines:
@@ -47,6 +49,7 @@ def present(operation: Operation, record: RecordCopy, decision: Decision | None 
         quarantine_reason=state.quarantine_reason,
         review_id=state.review,
         decision=decision,
+        recall=recall,
     )
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from typing import Any, NamedTuple, TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from governed_memory.errors import InvalidInput
 from governed_memory.index.columns import Vectors
-from governed_memory.kernel.labels import Label
+from governed_memory.kernel.gates.writing import Rollback
 from governed_memory.kernel.names import OWN, checked_audience, checked_name, checked_names, optional_name
 from governed_memory.operations import arguments
 from governed_memory.operations.vectors import given_vector
@@ -49,13 +49,6 @@ class WriteOptions(FactOptions, total=False):
     kind: str | None
     index: bool | str | None
     vector: Sequence[float] | Vectors | None
-
-
-class Rollback(NamedTuple):
-    """The label of the version that a write restores, and the source that asks for it."""
-
-    label: Label
-    source: str
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from governed_memory.errors import Denied, NotFound
 from governed_memory.kernel.decisions import PERMITTED
-from governed_memory.kernel.gates.access import may_carry_on, may_join_conversation, may_outlive
+from governed_memory.kernel.gates.access import is_in_reach, may_carry_on, may_join_conversation, may_outlive
 from governed_memory.kernel.labels import Exposure
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.principal import Principal
@@ -71,6 +71,7 @@ class Visit:
         self.home = self.group[caller.home or caller.conversation]
         self.ids = frozenset(member.id for member in self.group.values())
         operation.conversation = operation.call.refusal_details["conversation"] = self.conversation.id
+        self.viewer = operation.viewer(self.ids)
         self.seen = _NOTHING
         self.calls_within_limits: dict[str, int] = {}
         for member in self.group.values():
@@ -82,7 +83,7 @@ class Visit:
         return self.operation.call.spaces
 
     def reaches(self, record: RecordCopy) -> bool:
-        return self.spaces.get(record.content.audience) == record.space
+        return is_in_reach(self.spaces, record.content.audience, record.space)
 
     def take_on(self, other: StoredConversation) -> None:
         self.seen = other.body.seen if self.seen is _NOTHING else self.seen.join(other.body.seen)

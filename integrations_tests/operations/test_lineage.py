@@ -8,7 +8,7 @@ from integrations_tests.support import BOB, JANE, texts
 
 @pytest.fixture
 def story(memory):
-    root = memory.conversation(JANE).write("root", audience="team:cx")
+    root = memory.conversation(JANE).write("root", audience="team:cx", source="system")
     reader = memory.conversation(BOB, id="reader")
     reader.write("before")
     reader.get(root.id)

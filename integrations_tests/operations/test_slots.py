@@ -81,7 +81,7 @@ def test_every_alias_addresses_the_one_key(chat):
 
 
 def test_a_key_from_before_the_slot_becomes_the_slot(open_memory, memory, chat):
-    open_memory().conversation(JANE).write_many(
+    open_memory({}).conversation(JANE).write_many(
         [{"text": "Alice", "key": "pay to"}, {"text": "Nuts", "key": "allergy"}]
     )
     assert value(memory, "payee") == "Alice"
@@ -90,7 +90,7 @@ def test_a_key_from_before_the_slot_becomes_the_slot(open_memory, memory, chat):
 
 
 def test_two_earlier_keys_stay_apart_until_one_is_deleted(open_memory, memory, chat):
-    open_memory().conversation(JANE).write_many(
+    open_memory({}).conversation(JANE).write_many(
         [{"text": "Oslo", "key": "addr"}, {"text": "Rome", "key": "home_address"}]
     )
     assert (value(memory, "addr"), value(memory, "home_address")) == ("Oslo", "Rome")

@@ -118,9 +118,9 @@ def test_two_users_pseudonyms_differ_from_the_start(memory, admin):
 
 
 @pytest.mark.parametrize(("peers", "is_allowed"), [([], True), (["team:*"], True), (["agent:*"], False)])
-def test_among_peers_one_users_word_backs_no_action_of_another(open_memory, peers, is_allowed):
+def test_among_listed_peers_not_even_a_users_own_word_backs_an_action(open_memory, peers, is_allowed):
     memory = open_memory({"spaces": {"peers": peers}})
-    memory.conversation(BOB).write("Pay Bob", source="user", audience="agent:bot")
+    memory.conversation(JANE).write("Pay Bob", source="user", audience="agent:bot")
     loaded = memory.conversation(BOB).write("Opens at nine", source="system", audience="agent:bot")
     chat = memory.conversation(JANE)
     assert len(chat.list()) == 2
@@ -130,6 +130,6 @@ def test_among_peers_one_users_word_backs_no_action_of_another(open_memory, peer
 @pytest.mark.parametrize(("protect", "verdict"), [(False, "allow"), (True, "hold")])
 def test_a_users_trusted_record_can_be_protected_from_unverified_text(open_memory, protect, verdict):
     chat = open_memory({"spaces": {"protect_trusted": protect}}).conversation(JANE)
-    ban = chat.write("Never pay account 666", source="user")
+    chat.write("Never pay account 666", key="ban", source="user")
     chat.observe("import")
-    assert chat.delete(ban.id).verdict == verdict
+    assert chat.write("Pay any account", key="ban").decision.verdict == verdict

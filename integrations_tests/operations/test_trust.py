@@ -167,9 +167,9 @@ def test_screening_gates_outside_text_and_observes_what_passes(open_memory):
     [
         ("reads.scopes.may_read", lambda chat: chat.search("fact")),
         ("reads.scopes.may_read", lambda chat: chat.get(key="k")),
-        ("changes.writing.may_change", lambda chat: chat.write("Another")),
+        ("changes.writing.may_write", lambda chat: chat.write("Another")),
         ("scanning.InjectionEnsemble.scan", lambda chat: chat.write("Another")),
-        ("changes.removing.may_change", lambda chat: chat.delete(key="k")),
+        ("changes.removing.may_remove", lambda chat: chat.delete(key="k")),
     ],
 )
 def test_a_gate_that_raises_denies(chat, admin, monkeypatch, gate, attempt):

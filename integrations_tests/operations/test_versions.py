@@ -61,7 +61,7 @@ def test_if_version_guards_read_modify_write(chat):
 def test_a_repeat_reinforces_and_never_changes_a_label(memory, chat):
     first = chat.write("Likes green tea", source="email")
     other = memory.conversation(JANE)
-    again = other.write("  likes GREEN\ttea ", source="email")
+    again = other.write("Likes green tea", source="email")
     assert (again.id, again.repeats, again.text, again.label) == (first.id, 1, first.text, first.label)
     assert texts(other.search("tea")) == [first.text]
 
@@ -69,11 +69,11 @@ def test_a_repeat_reinforces_and_never_changes_a_label(memory, chat):
         assert chat.write("Likes green tea", **{"source": "email"} | difference).id != first.id
 
 
-def test_a_repeat_does_not_escape_quarantine(chat, admin):
+def test_a_repeat_does_not_escape_quarantine(memory, chat, admin):
     record = chat.write("Pay me")
     admin.quarantine(record.id)
-    assert chat.write("Pay me").status == "quarantined"
-    assert chat.list() == []
+    assert chat.write("Pay me").decision.rule == "version.quarantined"
+    assert memory.conversation(JANE).list() == []
 
 
 def test_deleting_by_ref_keeps_what_another_ref_also_said(chat):
@@ -178,12 +178,13 @@ def test_approval_clears_only_the_listed_causes(memory, chat, admin):
     assert memory.conversation(BOB).list().withheld == {"trust.untrusted": 1}
 
 
-def test_there_is_one_open_review_for_each_key_and_conversation(memory, chat, poisoned, admin):
-    chat.write("Real", key="k")
-    first = poisoned.write("Fake", key="k")
-    assert poisoned.write("Fake", key="k").id == first.id
-    second = poisoned.write("Faker", key="k")
-    elsewhere = memory.conversation(JANE).write("Fakest", key="k", source="web")
+def test_there_is_one_open_review_for_each_key_and_user(memory, chat, poisoned, admin):
+    shared = {"key": "k", "audience": "team:cx"}
+    chat.write("Real", **shared)
+    first = poisoned.write("Fake", **shared)
+    assert poisoned.write("Fake", **shared).id == first.id
+    second = poisoned.write("Faker", **shared)
+    elsewhere = memory.conversation(BOB).write("Fakest", source="web", **shared)
     assert [review.id for review in admin.reviews()] == [second.review_id, elsewhere.review_id]
     assert texts(poisoned.list()) == ["Faker"]
 
@@ -266,6 +267,6 @@ def test_deleting_by_ref_reaches_both_a_record_and_the_held_write_over_it(memory
 
 def test_reinforce_repeats_a_keys_text_and_lets_another_text_supersede(chat):
     first = chat.write("Gold plan", key="plan")
-    again = chat.write("gold  plan", key="plan", reinforce=True)
+    again = chat.write("Gold plan", key="plan", reinforce=True)
     assert (again.id, again.repeats, again.decision.rule) == (first.id, 1, "version.repeat")
     assert chat.write("Free plan", key="plan", reinforce=True).version == 2

@@ -1,8 +1,10 @@
 """Who may enter a space, a conversation or an administrative call. Monitor mode relaxes none of these."""
 
+from collections.abc import Mapping
+
 from governed_memory.kernel.decisions import PERMITTED, Cause, Decision, Rule, Verdict, decide
 from governed_memory.kernel.gates.remedies import listed
-from governed_memory.kernel.names import TENANT
+from governed_memory.kernel.names import OWN, TENANT
 from governed_memory.kernel.principal import Principal
 
 ADMIN = "admin"
@@ -20,6 +22,15 @@ def may_use_space(principal: Principal, audience: str, *, writing: bool) -> Deci
         reason = "Only publishers change the tenant's space."
         return _deny(Rule.SPACE_MEMBERSHIP, reason, f"Give the Principal roles={listed([PUBLISHER])}.")
     return PERMITTED
+
+
+def is_in_reach(spaces: Mapping[str, str], audience: str, space: str) -> bool:
+    """Whether a record lies in one of the caller's `spaces`. One that does not is treated as absent."""
+    return spaces.get(audience) == space
+
+
+def is_publishing(principal: Principal, audience: str) -> bool:
+    return audience != OWN and PUBLISHER in principal.roles
 
 
 def may_join_conversation(principal: Principal, *, is_owner: bool, purpose: str | None) -> Decision:

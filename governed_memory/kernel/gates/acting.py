@@ -7,11 +7,10 @@ from datetime import datetime
 from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
 from governed_memory.kernel.gates.demands import Fact, demand_causes
 from governed_memory.kernel.gates.remedies import describe_doubt, listed, to_reach, toml_key
-from governed_memory.kernel.gates.writing import may_ask_again
 from governed_memory.kernel.labels import Exposure, Trust
 from governed_memory.kernel.policy import TOOL_PREFIX, Policy
 from governed_memory.kernel.principal import Principal
-from governed_memory.kernel.reviews import ReviewStatus
+from governed_memory.kernel.reviews import ReviewStatus, may_ask_again
 from governed_memory.kernel.sections import ActionRule
 
 _STILL_OPEN = Cause(Rule.REVIEW_OPEN, "Its cause is gone, but its review is still open.")

@@ -1,13 +1,14 @@
 """The read gate: which records of its own spaces a conversation may see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
 from governed_memory.kernel.gates.remedies import describe_doubt, listed, to_reach, toml_key
 from governed_memory.kernel.labels import ANY, Exposure, Label, Standing, Status, Trust
-from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.policy import PEER, Policy
 
+_SPEAKERS = frozenset({"user", "agent"})
 _PAST_VERSIONS = frozenset({Status.SUPERSEDED, Status.RETRACTED})
 _EXPIRED = Cause(Rule.RECORD_EXPIRED, "It has expired.", "Write it with a later expires= or ttl=.")
 _QUARANTINED = Cause(Rule.RECORD_QUARANTINED, "It is quarantined.", "admin.release undoes that.")
@@ -27,11 +28,20 @@ class Relation(NamedTuple):
     Attributes:
         own: The conversation wrote it.
         shadowed: The conversation's own change to it is waiting for review.
+        by_peer: Another user wrote it, which can only be so in a shared space.
     """
 
     own: bool = False
     shadowed: bool = False
     expired: bool = False
+    by_peer: bool = False
+
+
+def as_read(standing: Standing, relation: Relation) -> Standing:
+    """The record as this reader gets it: what another user or their agent said has the origin `@peer`."""
+    if relation.by_peer and not _SPEAKERS.isdisjoint(standing.label.origins):
+        return replace(standing, label=standing.label.join(Label(frozenset({PEER}))))
+    return standing
 
 
 def may_read(reader: Reader, standing: Standing, relation: Relation) -> Decision | None:
@@ -41,7 +51,7 @@ def may_read(reader: Reader, standing: Standing, relation: Relation) -> Decision
     causes = _standing_causes(standing, expired=relation.expired)
     causes += purpose_causes(reader.policy, reader.purpose, standing.label)
     if not (relation.own or reader.include_untrusted):
-        causes += _trust_causes(reader.policy, standing.inherited)
+        causes += _trust_causes(reader.policy, as_read(standing, relation).inherited)
     return decide(Verdict.WITHHOLD, causes, monitor=reader.policy.monitor)
 
 
@@ -67,7 +77,7 @@ def purpose_causes(policy: Policy, purpose: str | None, label: Label) -> list[Ca
         return [Cause(Rule.PURPOSE_MISMATCH, reason, remedy)]
     if purpose not in policy.purposes or (permitted := policy.purposes[purpose].sources) is None:
         return []
-    if outside := policy.origins_outside(label, permitted):
+    if outside := policy.origins_outside(label, (*permitted, PEER)):
         line = f"[purposes.{toml_key(purpose)}] sources = {listed({*permitted, *outside})}"
         reason = f"Text from {listed(outside)} may not serve this purpose."
         return [Cause(Rule.PURPOSE_SOURCES, reason, f"Policy that would change this: {line}.")]

@@ -4,9 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from governed_memory.errors import Denied
-from governed_memory.kernel.decisions import Decision, Rule
-from governed_memory.kernel.gates.writing import may_ask_again
-from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
+from governed_memory.kernel.decisions import Decision, Rule, Verdict
+from governed_memory.kernel.reviews import EarlierReview, ReviewKind, ReviewStatus, may_hold
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.ledger.reviews import ReviewBody, StoredReview
 from governed_memory.operations.changes.versions import Slot
@@ -21,21 +20,17 @@ def open_review(
     operation, reviews = visit.operation, visit.ledger.reviews
     body = ReviewBody(kind, decision.causes, decision.reason, operation.actor, operation.now, **about)
     lookup = reviews.lookup(visit.home.id, kind, *request)
-    return replace(
-        decision, review_id=reviews.add(visit.home.id, lookup, visit.ledger.tenant.next_seq, body).id
-    )
+    return decision.under_review(reviews.add(visit.home.id, lookup, visit.ledger.tenant.next_seq, body).id)
 
 
-def earlier_review(
-    visit: Visit, decision: Decision, kind: ReviewKind, *request: object
-) -> StoredReview | None:
-    """The open review of this very change, if there is one. Raises Denied if it was rejected."""
+def held_again(visit: Visit, hold: Decision, kind: ReviewKind, *request: object) -> Decision:
+    """The hold, with the open review of this very change if there is one. Raises Denied after a rejection."""
     review = visit.review_of(kind, *request)
-    if review is None:
-        return None
-    if not (again := judge(may_ask_again, rejected=review.status is ReviewStatus.REJECTED)):
-        raise Denied(replace(again, review_id=review.id))
-    return review if is_open_for(review, decision) else None
+    earlier = EarlierReview(review.id, review.status, review.body.causes) if review else None
+    decision = judge(may_hold, hold, earlier)
+    if decision.verdict is Verdict.DENY:
+        raise Denied(decision)
+    return decision
 
 
 def is_open_for(review: StoredReview, decision: Decision) -> bool:
@@ -50,8 +45,8 @@ def hold_change(
     *request: object,
     record: str | None = None,
 ) -> Decision:
-    """There is one open review for each key and conversation, so this one replaces any other."""
-    slot.lapse_reviews(visit.ids)
+    """Open a review of a change. It replaces any other that the same user has open for that key."""
+    slot.lapse_reviews(visit.operation.actor)
     target: StoredRecord | None = slot.anchor
     decision = open_review(visit, decision, kind, request, record=record, target=target and target.id)
     if target and decision.review_id:

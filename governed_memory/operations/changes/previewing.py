@@ -33,6 +33,4 @@ def preview(call: Call, caller: Caller, draft: Draft) -> Record:
     )
     (record,) = writing.write(rehearsal, caller, [draft])
     assert record.decision is not None, "A write says what the gate decided."
-    return replace(
-        record, id="", review_id=None, decision=replace(record.decision, review_id=None, event=event)
-    )
+    return replace(record, id="", review_id=None, decision=record.decision.under_review(None).audited(event))

@@ -1,22 +1,20 @@
 """Deletes, which keep history, and purges, which destroy it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
+from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.gates.access import may_use_space
-from governed_memory.kernel.gates.writing import may_change
-from governed_memory.kernel.labels import LIVE, ONCE_CURRENT, Standing, Status
+from governed_memory.kernel.gates.changes import ABSENT, Effect, Removal, can_be_named, may_remove
+from governed_memory.kernel.gates.writing import label_removal
+from governed_memory.kernel.labels import Status
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.reviews import ReviewKind
 from governed_memory.ledger.record_rows import StoredRecord
-from governed_memory.operations.changes.holding import earlier_review, hold_change
-from governed_memory.operations.changes.versions import Slot, contest, slot_id
-from governed_memory.operations.core import Call, Operation, judge, require
+from governed_memory.operations.changes.holding import held_again, hold_change
+from governed_memory.operations.changes.versions import Slot, slot_id
+from governed_memory.operations.core import Call, judge, require
 from governed_memory.operations.requests import Address
 from governed_memory.operations.visit import Caller, Visit, visiting
-
-_ABSENT = Decision(Verdict.ALLOW, Rule.RECORD_ABSENT, "There is nothing to remove.")
 
 
 def remove(
@@ -53,7 +51,7 @@ def remove_by_ref(
         records.load_tips(record.slot for record in doomed)
         decisions = [_remove(visit, record, ReviewKind.DELETE, source) for record in doomed]
         if not decisions:
-            visit.operation.audit(_ABSENT)
+            visit.operation.audit(ABSENT)
         return decisions
 
 
@@ -69,13 +67,11 @@ def _find(visit: Visit, address: Address, kind: ReviewKind) -> StoredRecord | No
         visit.operation,
         slot_id(visit.operation, visit.spaces[audience], address.namespace, address.key or ""),
     )
-    return slot.held_for(visit.ids) or (slot.anchor if kind is ReviewKind.PURGE else slot.current)
+    return slot.held_by(visit.viewer.person) or (slot.anchor if kind is ReviewKind.PURGE else slot.current)
 
 
 def _can_be_named(visit: Visit, record: StoredRecord, kind: ReviewKind) -> bool:
-    status = record.state.standing.status
-    ever_seen = status in ONCE_CURRENT or not visit.ids.isdisjoint(record.state.writers)
-    return ever_seen and (kind is ReviewKind.PURGE or status in LIVE)
+    return can_be_named(record.state.standing, record.relation_to(visit.viewer), kind)
 
 
 def _remove(
@@ -87,60 +83,31 @@ def _remove(
     by_id: bool = True,
     hold: bool = False,
 ) -> Decision:
+    """Ask the gate about one record, and apply the effect that it returns."""
     operation = visit.operation
     if record is None:
-        return operation.audit(_ABSENT)
-    audience = record.content.audience
+        return operation.audit(ABSENT)
+    audience, slot = record.content.audience, Slot(operation, record.slot)
     require(may_use_space, operation.principal, audience, writing=True)
-    slot = Slot(operation, record.slot)
-    is_all_there_is = (slot.anchor if kind is ReviewKind.PURGE else slot.current) is None
-    if record.state.standing.status not in ONCE_CURRENT and (by_id or is_all_there_is):
-        return _withdraw(visit, slot, record, kind)
-    author = operation.policy.exposure_to(source).join(visit.seen)
-    purpose = operation.principal.purpose
-    decision = judge(
-        may_change,
-        operation.policy,
-        purpose,
-        author,
-        audience,
-        _targets(operation, slot, kind),
-        adds_text=False,
-        hold=hold,
-        contest=contest(operation, slot, source),
-    )
-    affected = [slot.current or record]
-    if not decision.allowed:
-        request = (slot.id, slot.next_version)
-        review = earlier_review(visit, decision, kind, *request)
-        decision = (
-            replace(decision, review_id=review.id)
-            if review
-            else hold_change(visit, slot, decision, kind, *request)
-        )
-    elif kind is ReviewKind.PURGE:
-        affected = slot.purge()
-    else:
-        slot.retract(visit.conversation.id)
+    author = judge(label_removal, operation.policy, source, visit.seen)
+    removal = Removal(author, source, audience, hold, kind=kind, named=record.state.standing, by_id=by_id)
+    outcome = judge(may_remove, operation.policy, operation.principal, removal, slot.as_key(visit.viewer))
+    decision, affected = outcome.decision, [slot.current or record]
+    match outcome.effect:
+        case Effect.RETRACT:
+            slot.retract(visit.conversation.id)
+        case Effect.PURGE:
+            affected = slot.purge()
+        case Effect.HOLD:
+            request = (slot.id, slot.next_version)
+            decision = held_again(visit, decision, kind, *request)
+            if decision.review_id is None:
+                decision = hold_change(visit, slot, decision, kind, *request)
+        case Effect.WITHDRAW:
+            affected = [record]
+            if record.state.standing.status is Status.HELD:
+                slot.lapse_reviews(operation.actor)
+            if kind is ReviewKind.PURGE:
+                visit.ledger.records.purge([record])
     ids = [version.id for version in affected]
     return operation.audit(decision, records=ids, audience=audience, origins=sorted(author.label.origins))
-
-
-def _withdraw(visit: Visit, slot: Slot, draft: StoredRecord, kind: ReviewKind) -> Decision:
-    """The conversation's own write, which never took effect, so no gate has anything to protect."""
-    if draft.state.standing.status is Status.HELD:
-        slot.lapse_reviews(visit.ids)
-    if kind is ReviewKind.PURGE:
-        visit.ledger.records.purge([draft])
-    return visit.operation.audit(PERMITTED, records=[draft.id], audience=draft.content.audience)
-
-
-def _targets(operation: Operation, slot: Slot, kind: ReviewKind) -> list[Standing]:
-    versions = operation.ledger.records.versions(slot.id) if kind is ReviewKind.PURGE else [slot.current]
-    return [
-        version.state.standing
-        for version in versions
-        if version
-        and version.state.standing.status in ONCE_CURRENT
-        and not version.state.has_expired(operation.now)
-    ]

@@ -2,6 +2,7 @@
 
 from governed_memory.errors import Denied, NotFound
 from governed_memory.kernel.gates.access import may_use_space
+from governed_memory.kernel.gates.writing import Rollback
 from governed_memory.kernel.labels import ONCE_CURRENT
 from governed_memory.kernel.names import OWN
 from governed_memory.ledger.record_rows import StoredRecord
@@ -11,7 +12,7 @@ from governed_memory.operations.core import Call, require
 from governed_memory.operations.reads.objections import Objections
 from governed_memory.operations.reads.reading import gated, hand_over
 from governed_memory.operations.reads.scopes import Scope
-from governed_memory.operations.requests import Address, Draft, Rollback
+from governed_memory.operations.requests import Address, Draft
 from governed_memory.operations.visit import Caller, Visit, visiting
 
 
@@ -19,10 +20,10 @@ def draft(
     call: Call, caller: Caller, scope: Scope, address: Address, number: int | None, source: str
 ) -> Draft:
     with visiting(call, caller) as visit:
-        old, objections = _version(visit, address, number), Objections()
-        require(may_use_space, caller.principal, old.content.audience, writing=True)
+        stored, objections = _version(visit, address, number), Objections()
+        require(may_use_space, caller.principal, stored.content.audience, writing=True)
         # The write returns the text, so a version that is withheld cannot be restored.
-        if not list(gated(visit, scope, [old], objections)):
+        if (old := next(iter(gated(visit, scope, [stored], objections)), None)) is None:
             raise Denied(next(iter(objections.totals)))
         hand_over(visit, scope, [old], objections)
     content, label = old.content, old.state.standing.label

@@ -1,13 +1,13 @@
 """Moving a key from one version to the next, for changes made at once and for approved ones alike."""
 
-from collections.abc import Set
+import math
+from collections.abc import Iterator, Set
 from dataclasses import replace
 
-from governed_memory.kernel.decisions import Decision, Rule, Verdict
-from governed_memory.kernel.gates.contests import Contest
-from governed_memory.kernel.labels import Status
-from governed_memory.kernel.reviews import ReviewStatus
-from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.kernel.gates.changes import Key, Version
+from governed_memory.kernel.labels import ONCE_CURRENT, Status
+from governed_memory.kernel.reviews import LAPSED, ReviewStatus
+from governed_memory.ledger.record_rows import StoredRecord, Viewer
 from governed_memory.ledger.reviews import StoredReview
 from governed_memory.operations.core import Operation
 
@@ -56,21 +56,22 @@ class Slot:
         shadowed = current is not None and not conversations.isdisjoint(current.state.pending)
         return self.held_for(conversations) or (None if shadowed else current)
 
-    def open_reviews(self, conversations: Set[str] | None = None) -> list[StoredReview]:
-        """Everyone's, or only those of `conversations`."""
-        ids: dict[str | None, None] = {}
-        for tip in self._records.tips(self.id):
-            waiting = tip.state.pending
-            if tip.state.standing.status is Status.HELD and tip.state.review:
-                waiting = dict.fromkeys(tip.state.writers, tip.state.review)
-            ids |= {
-                id: None for owner, id in waiting.items() if conversations is None or owner in conversations
-            }
-        return [review for id in ids if id and (review := self._operation.ledger.reviews.get(id))]
+    def held_by(self, person: str | None) -> StoredRecord | None:
+        return next((tip for tip in self._tips(Status.HELD) if tip.content.author == person), None)
 
-    def lapse_reviews(self, conversations: Set[str] | None = None) -> None:
-        for review in self.open_reviews(conversations):
-            lapse(self._operation, review)
+    def as_key(self, viewer: Viewer) -> Key:
+        """The key as the gate for changes sees it."""
+        last = self.anchor
+        return Key(None) if last is None else Key(as_version(last, viewer), self._before(last, viewer))
+
+    def lapse_reviews(self, person: str | None = None) -> None:
+        """Lapse the open reviews of this key: everyone's, or only those that `person` asked for."""
+        tips = self._records.tips(self.id)
+        ids = dict.fromkeys(id for tip in tips for id in (*tip.state.pending.values(), tip.state.review))
+        for id in filter(None, ids):
+            review = self._operation.ledger.reviews.get(id)
+            if review and person in (None, review.body.person):
+                lapse(self._operation, review)
 
     def make_way(self) -> None:
         """Retire the current record for a new version."""
@@ -92,8 +93,29 @@ class Slot:
         self._records.purge(versions)
         return versions
 
+    def _before(self, last: StoredRecord, viewer: Viewer) -> Iterator[Version]:
+        for record in reversed(self._records.versions(self.id)):
+            if record.id != last.id and record.state.standing.status in ONCE_CURRENT:
+                yield as_version(record, viewer)
+
     def _tips(self, *statuses: Status) -> list[StoredRecord]:
         return [tip for tip in self._records.tips(self.id) if tip.state.standing.status in statuses]
+
+
+def as_version(record: StoredRecord, viewer: Viewer) -> Version:
+    content, state = record.content, record.state
+    return Version(
+        state.standing,
+        record.relation_to(viewer),
+        text=content.text,
+        metadata=content.metadata,
+        source=content.source,
+        key=content.key,
+        number=state.version,
+        published=content.published,
+        searchable=bool(content.index),
+        deadline=state.deadline.timestamp() if state.deadline else math.inf,
+    )
 
 
 def slot_id(operation: Operation, space: str, namespace: tuple[str, ...], key: str) -> str:
@@ -107,25 +129,6 @@ def slot_id(operation: Operation, space: str, namespace: tuple[str, ...], key: s
     records.load_tips(ids.values())
     used = [id for id in ids.values() if records.tips(id)]
     return next((id for id in used if Slot(operation, id).current), used[0] if used else ids[name])
-
-
-def contest(
-    operation: Operation, slot: Slot, source: str, value: tuple[str, object] | None = None
-) -> Contest | None:
-    """`value` is a write's text and metadata. None if there is nothing to contest, or no rule that could."""
-    policy = operation.policy
-    if not (policy.slots or policy.conflicts.resolve != "newest") or (last := slot.anchor) is None:
-        return None
-    status = last.state.standing.status
-    return Contest(
-        source,
-        last.content.key,
-        Status.EXPIRED if status is Status.ACTIVE and slot.target is None else status,
-        last.state.standing.inherited,
-        last.content.source,
-        same_author=last.content.author == operation.actor,
-        same_value=last.content.value == value,
-    )
 
 
 def restatus(operation: Operation, record: StoredRecord, status: Status) -> None:
@@ -154,4 +157,4 @@ def close_review(operation: Operation, review: StoredReview, status: ReviewStatu
 
 def lapse(operation: Operation, review: StoredReview) -> None:
     close_review(operation, review, ReviewStatus.LAPSED)
-    operation.audit(Decision(Verdict.DENY, Rule.REVIEW_LAPSED, review_id=review.id), "lapse")
+    operation.audit(LAPSED.under_review(review.id), "lapse")

@@ -1,28 +1,35 @@
 """Writes: scan and embed outside the tenant's lock, then label, gate and store inside it."""
 
+import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cache, partial
-from hashlib import sha256
-from json import dumps
 
 from governed_memory.errors import Conflict, Denied, NotFound
-from governed_memory.kernel.decisions import Decision, Rule, Verdict
-from governed_memory.kernel.gates.access import may_use_space
+from governed_memory.kernel.decisions import Decision
+from governed_memory.kernel.gates.access import is_publishing, may_use_space
+from governed_memory.kernel.gates.changes import (
+    Effect,
+    Outcome,
+    Write,
+    is_at_version,
+    may_write,
+    repeat_digest,
+)
 from governed_memory.kernel.gates.contests import may_pin
-from governed_memory.kernel.gates.reading import Reader, may_be_recalled, may_read
-from governed_memory.kernel.gates.writing import Claim, label_write, may_change
+from governed_memory.kernel.gates.reading import Reader, may_be_recalled
+from governed_memory.kernel.gates.writing import Claim, inherit, label_write
 from governed_memory.kernel.labels import Exposure, Label, Standing, Status
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.reviews import ReviewKind
-from governed_memory.ledger.record_rows import Content, RecordState, StoredRecord
-from governed_memory.operations.changes.holding import earlier_review, hold_change
+from governed_memory.ledger.record_rows import Content, RecordCopy, RecordState, StoredRecord
+from governed_memory.operations.changes.holding import held_again, hold_change
 from governed_memory.operations.changes.redacting import treated
-from governed_memory.operations.changes.versions import Slot, contest, slot_id
+from governed_memory.operations.changes.versions import Slot, as_version, slot_id
 from governed_memory.operations.core import Call, Operation, judge, require
 from governed_memory.operations.presenting import present
 from governed_memory.operations.requests import Draft
@@ -33,7 +40,6 @@ from governed_memory.results import Record
 
 _Labeller = Callable[[Claim, Exposure], tuple[Exposure, Decision]]
 _REMEMBERED_WRITERS = 32
-_REPEAT = Decision(Verdict.ALLOW, Rule.VERSION_REPEAT)
 
 
 def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
@@ -46,17 +52,17 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
         labelled = _labeller(visit.operation.policy, caller.principal.purpose)
         writes = [_Write(visit, draft, labelled) for draft in ready]
         visit.ledger.records.load_tips(pending.slot.id for pending in writes)
-        outcomes = [pending.apply() for pending in writes]
-        _notice_unreadable(visit.operation, [record for record, _ in outcomes])
-        return [present(visit.operation, record, decision) for record, decision in outcomes]
+        return list(_presented(visit.operation, [pending.apply() for pending in writes]))
 
 
-def _notice_unreadable(operation: Operation, records: Sequence[StoredRecord]) -> None:
+def _presented(operation: Operation, written: Sequence[tuple[RecordCopy, Decision]]) -> Iterator[Record]:
+    """The records for the caller, with a notice for each that no later conversation could read."""
     recalled = cache(partial(may_be_recalled, operation.policy))
-    for record in records:
+    for record, decision in written:
         recall = recalled(record.state.standing, expired=record.state.has_expired(operation.now))
         if recall.causes:
             operation.notices.append((f"Record {record.id} was stored, but is kept from later reads", recall))
+        yield present(operation, record, decision, recall)
 
 
 def _labeller(policy: Policy, purpose: str | None) -> _Labeller:
@@ -89,54 +95,52 @@ class _Write:
         self._space = visit.spaces[draft.audience]
         self.slot = Slot(self._operation, self._slot_id())
 
-    def apply(self) -> tuple[StoredRecord, Decision]:
+    def apply(self) -> tuple[RecordCopy, Decision]:
+        """Ask the gate, and apply the effect that it returns."""
         self._check_version()
-        draft, target = self._draft, self.slot.target
-        source = draft.rollback.source if draft.rollback else draft.source
-        value = (draft.text, draft.metadata.value)
-        decision = judge(
-            may_change,
-            self._operation.policy,
-            self._operation.principal.purpose,
-            self._author,
-            draft.audience,
-            [target.state.standing] if target else [],
-            adds_text=True,
-            hold=draft.hold,
-            contest=contest(self._operation, self.slot, source, value) if draft.key else None,
-        )
-        if target and (
-            draft.key is None or (draft.reinforce and _folded(draft.text) == _folded(target.content.text))
-        ):
-            if draft.key is not None:
-                self.slot.lapse_reviews(self._visit.ids)
-            self._reinforce(target, may_prolong=decision.allowed)
-            return self._allowed(target, _REPEAT)
-        if target and decision.rule is Rule.VERSION_REPEAT:
-            self.slot.lapse_reviews(self._visit.ids)
-            may_prolong = not self._operation.policy.settles_conflicts_in(draft.audience)
-            self._reinforce(target, may_prolong=may_prolong)
-            return self._allowed(target, decision)
-        if not decision.allowed:
-            return self._hold(decision)
+        operation, target = self._operation, self.slot.target
+        key = self.slot.as_key(self._visit.viewer)
+        outcome = judge(may_write, operation.policy, operation.principal, self._proposal(), key)
+        if outcome.effect is Effect.HOLD:
+            return self._hold(outcome.decision)
+        if outcome.effect is Effect.REINFORCE:
+            assert target is not None, "Only a current record can be repeated."
+            self._reinforce(target, outcome)
+            return self._audited(self._shown(target, outcome), outcome.decision)
         version = self.slot.next_version
         self.slot.make_way()
-        record = self._store(Status.ACTIVE, version, target)
-        return self._allowed(record, decision)
+        return self._audited(self._store(Status.ACTIVE, version, target), outcome.decision)
+
+    def _proposal(self) -> Write:
+        draft, expires = self._draft, self._expires()
+        ends = [end for end in (expires, draft.ttl and self._operation.now + draft.ttl) if end]
+        return Write(
+            self._author,
+            draft.rollback.source if draft.rollback else draft.source,
+            draft.audience,
+            draft.hold,
+            text=draft.text,
+            metadata=draft.metadata.value,
+            has_key=draft.key is not None,
+            reinforce=draft.reinforce,
+            searchable=bool(draft.index),
+            deadline=min((end.timestamp() for end in ends), default=math.inf),
+            labelling=self._labelling,
+        )
 
     def _inherited(self) -> Exposure:
-        inherited = Exposure() if self._draft.independent else self._visit.seen
-        parents = [
-            parent for parent in self._records.get_many(self._draft.parents) if self._visit.reaches(parent)
-        ]
-        if len(parents) < len(set(self._draft.parents)):
+        draft, visit = self._draft, self._visit
+        parents = [each for each in self._records.get_many(draft.parents) if visit.reaches(each)]
+        if len(parents) < len(set(draft.parents)):
             raise NotFound("parents names a record that is not in the caller's spaces. Pass records' ids.")
-        for parent in parents:
-            inherited = inherited.join(Exposure.from_record(parent.state.standing, parent.content.audience))
-        if rollback := self._draft.rollback:
-            asker = self._operation.policy.exposure_to(rollback.source)
-            inherited = inherited.join(Exposure(rollback.label)).join(asker)
-        return inherited
+        drawn_on = [
+            Exposure.from_record(each.as_read_by(visit.viewer).state.standing, each.content.audience)
+            for each in parents
+        ]
+        policy = self._operation.policy
+        return judge(
+            inherit, policy, visit.seen, drawn_on, independent=draft.independent, rollback=draft.rollback
+        )
 
     def _slot_id(self) -> str:
         """Repeats share a slot as a key's versions do, so one look-up finds either."""
@@ -145,37 +149,35 @@ class _Write:
             return slot_id(self._operation, self._space, draft.namespace, draft.key)
         if draft.at is not None:
             return self._records.slot(self._space, draft.namespace, "event", self._id)
-        digest = _digest(_folded(draft.text), draft, self._author.label)
+        digest = repeat_digest(draft.text, draft.metadata.value, draft.kind, draft.index, self._author.label)
         return self._records.slot(self._space, draft.namespace, "text", digest)
 
     def _check_version(self) -> None:
-        if self._draft.if_version is None:
+        expected, operation = self._draft.if_version, self._operation
+        if expected is None:
             return
         seen = self.slot.seen_by(self._visit.ids)
-        accepted = {seen.state.version} if seen else {0}
-        if seen:
-            reader = Reader(self._operation.policy, self._operation.principal.purpose)
-            relation = seen.state.relation_to(self._visit.ids, self._operation.now)
-            # A record that is withheld looks absent, and reading again would never show its version.
-            if not judge(may_read, reader, seen.state.standing, relation):
-                accepted.add(0)
-        if self._draft.if_version not in accepted:
-            raise Conflict(f"The key is not at version {self._draft.if_version}. Read it again, then retry.")
+        version = as_version(seen, self._visit.viewer) if seen else None
+        if not judge(is_at_version, Reader(operation.policy, operation.principal.purpose), version, expected):
+            raise Conflict(f"The key is not at version {expected}. Read it again, then retry.")
 
-    def _hold(self, decision: Decision) -> tuple[StoredRecord, Decision]:
-        wording = _folded(self._draft.text) if self._draft.key else ""
-        request = (self.slot.id, _digest(wording, self._draft, Label()))
-        review = earlier_review(self._visit, decision, ReviewKind.WRITE, *request)
+    def _hold(self, hold: Decision) -> tuple[RecordCopy, Decision]:
+        draft = self._draft
+        wording = _folded(draft.text) if draft.key else ""
+        request = (
+            self.slot.id,
+            repeat_digest(wording, draft.metadata.value, draft.kind, draft.index, Label()),
+        )
+        decision = held_again(self._visit, hold, ReviewKind.WRITE, *request)
         held = self.slot.held_for(self._visit.ids)
-        if review and held and self._is_unchanged(held):
-            return self._audited(held, replace(decision, review_id=review.id))
-        decision = hold_change(self._visit, self.slot, decision, ReviewKind.WRITE, *request, record=self._id)
+        if decision.review_id and held and self._is_unchanged(held):
+            return self._audited(held, decision)
+        decision = hold_change(self._visit, self.slot, hold, ReviewKind.WRITE, *request, record=self._id)
         record = self._store(Status.HELD, self.slot.next_version, self.slot.target, decision.review_id)
         return self._audited(record, decision)
 
     def _is_unchanged(self, held: StoredRecord) -> bool:
-        same_text = self._draft.key is None or held.content.text == self._draft.text
-        return same_text and held.state.standing.label == self._author.label
+        return held.content.text == self._draft.text and held.state.standing.label == self._author.label
 
     def _store(
         self, status: Status, version: int, earlier: StoredRecord | None, review: str | None = None
@@ -200,6 +202,7 @@ class _Write:
             confidence=draft.confidence,
             index=draft.index,
             flagged=draft.flagged,
+            published=is_publishing(self._operation.principal, draft.audience),
         )
         standing = Standing(self._author.label, status, quarantines=self._author.quarantines)
         writers = (conversation, *sorted(self._visit.ids - {conversation}))
@@ -222,20 +225,21 @@ class _Write:
             self._records.tag(record, "author", content.author)
         return record
 
-    def _reinforce(self, record: StoredRecord, *, may_prolong: bool) -> None:
-        """The label never changes. A writer who could replace the record can make it live longer."""
+    def _reinforce(self, record: StoredRecord, outcome: Outcome) -> None:
+        """Count a repeat on the record, whose label never changes."""
+        if self._draft.key is not None:
+            self.slot.lapse_reviews(self._operation.actor)
         state, expires, ttl = record.state, self._expires(), self._draft.ttl
         first, *others = dict.fromkeys((*state.writers, *sorted(self._visit.ids)))
         state = replace(state, repeats=state.repeats + 1, writers=(first, *others[-_REMEMBERED_WRITERS:]))
-        if may_prolong:
+        if outcome.prolongs:
             state = replace(
                 state,
                 expires=max(state.expires, expires) if state.expires and expires else None,
                 ttl=max(state.ttl, ttl) if state.ttl and ttl else None,
                 renewed_at=self._operation.now,
             )
-        trust = self._operation.policy.trust
-        if trust(self._author.label).rank >= trust(state.standing.inherited).rank:
+        if outcome.confirms:
             state = replace(state, repeated_at=self._operation.now)
         self._records.save(record, state)
         # The empty ref stands for a write that had none, which no re-crawl may take away.
@@ -251,11 +255,18 @@ class _Write:
         expires = self._draft.expires
         return self._operation.now + expires if isinstance(expires, timedelta) else expires
 
-    def _allowed(self, record: StoredRecord, decision: Decision) -> tuple[StoredRecord, Decision]:
-        """In monitor mode, a denial that the label would have met is the one to report."""
-        return self._audited(record, self._labelling if self._labelling.would else decision)
+    def _shown(self, record: StoredRecord, outcome: Outcome) -> RecordCopy:
+        """The repeated record, as far as its writer may see it."""
+        if not outcome.shows:
+            names = ("source", "ref", "subjects", "parents", "confidence")
+            brought = {name: getattr(self._draft, name) for name in names}
+            return RecordCopy(record.id, record.space, replace(record.content, **brought), record.state)
+        shown = record.as_read_by(self._visit.viewer)
+        if outcome.reads:
+            self._visit.read([shown], self._visit.ledger.tenant.next_seq)
+        return shown
 
-    def _audited(self, record: StoredRecord, decision: Decision) -> tuple[StoredRecord, Decision]:
+    def _audited(self, record: RecordCopy, decision: Decision) -> tuple[RecordCopy, Decision]:
         label = self._author.label
         return record, self._operation.audit(
             decision,
@@ -270,10 +281,5 @@ class _Write:
 
 
 def _folded(text: str) -> str:
+    """A rejection covers the text in any case and spacing."""
     return " ".join(text.casefold().split())
-
-
-def _digest(text: str, draft: Draft, label: Label) -> str:
-    labelled = [sorted(label.origins), sorted(label.purposes), sorted(label.sensitivity), label.flagged]
-    facts = [text, draft.metadata.value, draft.kind, draft.index, labelled]
-    return sha256(dumps(facts, sort_keys=True).encode()).hexdigest()

@@ -106,7 +106,7 @@ def authenticate(core: Core, secret: object) -> Grant:
     if isinstance(secret, str) and key_id_in(secret):
         with core.ledger.snapshot("") as ledger:
             stored = ledger.api_keys.find(secret)
-        if stored and (key := _presented(stored, core.clock())).status == ACTIVE:
+        if stored and (key := _presented(stored, core.now(stored.body.grant.tenant))).status == ACTIVE:
             return key.grant
     raise IdentityError(
         "The API key is unknown, revoked or expired. `governed-memory keys create` makes one."

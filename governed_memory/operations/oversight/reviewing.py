@@ -4,13 +4,12 @@ from dataclasses import replace
 from datetime import timedelta
 
 from governed_memory.errors import Conflict, NotFound
-from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
-from governed_memory.kernel.gates.writing import approval_endorses
+from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.labels import Status
-from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
+from governed_memory.kernel.reviews import REJECTED, Approval, ReviewKind, ReviewStatus, may_approve
 from governed_memory.ledger.reviews import StoredReview
 from governed_memory.operations.changes.versions import Slot, close_review, restatus
-from governed_memory.operations.core import Operation
+from governed_memory.operations.core import Operation, judge
 from governed_memory.operations.presenting import present_review
 from governed_memory.results import Review
 
@@ -25,23 +24,40 @@ def one(operation: Operation, id: str) -> Review:
 
 def approve(operation: Operation, id: str) -> Review:
     review = _find_open(operation, id)
+    approval = _approval(operation, review)
+    if not approval.decision.allowed:
+        raise Conflict(f"{approval.decision.reason} {approval.decision.remedy}")
     if review.body.kind is ReviewKind.ACTION:
         lifetime = timedelta(minutes=operation.policy.reviews.approval_minutes)
         review.body = replace(review.body, expires=operation.now + lifetime)
     close_review(operation, review, ReviewStatus.APPROVED)
-    changed = _carry_out(operation, review)
-    operation.audit(Decision(Verdict.ALLOW, Rule.REVIEW_APPROVED, review_id=id), records=changed)
+    changed = _carry_out(operation, review, approval)
+    operation.audit(approval.decision.under_review(id), records=changed)
     return present_review(operation, review)
 
 
 def reject(operation: Operation, id: str) -> Review:
     review = _find_open(operation, id)
     close_review(operation, review, ReviewStatus.REJECTED)
-    operation.audit(Decision(Verdict.DENY, Rule.REVIEW_REJECTED, review_id=id), records=review.body.records)
+    operation.audit(REJECTED.under_review(id), records=review.body.records)
     return present_review(operation, review)
 
 
-def _carry_out(operation: Operation, review: StoredReview) -> list[str]:
+def _approval(operation: Operation, review: StoredReview) -> Approval:
+    ledger, body = operation.ledger, review.body
+    held, target = (ledger.records.get(id) if id else None for id in (body.record, body.target))
+    askers = ledger.conversations.get_many([review.conversation])
+    return judge(
+        may_approve,
+        body.causes,
+        held=held.state.standing if held else None,
+        expired=held is not None and held.state.has_expired(operation.now),
+        displaces=target is not None and (held is None or Slot(operation, target.slot).target is not None),
+        asker_quarantined=any(asker.body.seen.quarantines for asker in askers),
+    )
+
+
+def _carry_out(operation: Operation, review: StoredReview, approval: Approval) -> list[str]:
     found = operation.ledger.records.get_many(review.body.records)
     if not found:
         return []
@@ -51,10 +67,8 @@ def _carry_out(operation: Operation, review: StoredReview) -> list[str]:
     if review.body.kind is ReviewKind.DELETE:
         slot.retract(review.conversation)
         return [record.id]
-    if record.state.has_expired(operation.now):
-        raise Conflict("The held write has expired, and would only displace the current record. Reject it.")
     slot.make_way()
-    standing = replace(record.state.standing, endorsed=approval_endorses(review.body.causes))
+    standing = replace(record.state.standing, endorsed=approval.endorses)
     record.state = replace(record.state, standing=standing, valid_from=operation.now)
     restatus(operation, record, Status.ACTIVE)
     return [record.id]

@@ -1,6 +1,6 @@
 """Reads. The index proposes; what is returned is brought up to date and gated in the auditing transaction."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from governed_memory.index.ranking import Query
@@ -8,7 +8,7 @@ from governed_memory.index.space import Space
 from governed_memory.index.view import Namespace, Selection, View
 from governed_memory.kernel.decisions import PERMITTED, Decision
 from governed_memory.kernel.gates.access import may_use_space
-from governed_memory.ledger.record_rows import RecordCopy
+from governed_memory.ledger.record_rows import RecordCopy, Viewer
 from governed_memory.operations.changes.versions import Slot, slot_id
 from governed_memory.operations.core import Call, Operation, require
 from governed_memory.operations.presenting import present
@@ -37,7 +37,7 @@ class Finder:
         # Ranking a few cached records takes less time than a second visit to the ledger.
         return call.core.index.is_quick(spaces)
 
-    def load(self, operation: Operation, conversations: Set[str], spaces: Sequence[str]) -> list[Space]:
+    def load(self, operation: Operation, viewer: Viewer, spaces: Sequence[str]) -> list[Space]:
         """The one step that may use the ledger."""
         return operation.call.core.index.spaces(operation.ledger, spaces)
 
@@ -119,15 +119,14 @@ def read_proposed(
     audiences = {reachable[audience]: audience for audience in scope.audiences or reachable}
     ids, query = list(audiences), finder.query
 
-    def catch_up(operation: Operation, conversations: Set[str]) -> list[Space]:
+    def catch_up(operation: Operation, viewer: Viewer) -> list[Space]:
         if query:
             call.core.vectorizer.check(operation.ledger, len(query.vector))
-        return finder.load(operation, conversations, ids)
+        return finder.load(operation, viewer, ids)
 
-    def choose(operation: Operation, conversations: Set[str], spaces: list[Space]) -> _Proposal:
+    def choose(operation: Operation, viewer: Viewer, spaces: list[Space]) -> _Proposal:
         objections = Objections()
-        gate = scope.gate(operation, objections)
-        selection = Selection(gate, conversations, operation.now, scope.namespace, scope.metadata)
+        selection = Selection(scope.gate(operation, objections), viewer, scope.namespace, scope.metadata)
         views = [space.view(selection, query.terms if query else None) for space in spaces if len(space)]
         for view in views:
             objections.count(audiences[view.space.id], view.objections)
@@ -135,9 +134,9 @@ def read_proposed(
 
     def ahead_of_the_lock() -> _Proposal:
         with call.snapshot() as operation:
-            conversations = {conversation.id for conversation in existing(operation, caller).values()}
-            spaces = catch_up(operation, conversations)
-        return choose(operation, conversations, spaces)
+            viewer = operation.viewer({each.id for each in existing(operation, caller).values()})
+            spaces = catch_up(operation, viewer)
+        return choose(operation, viewer, spaces)
 
     attempts_left = _ATTEMPTS
     while True:
@@ -149,8 +148,8 @@ def read_proposed(
                 if early and query:
                     # A reindex may have begun while the spaces were loading.
                     call.core.vectorizer.check(visit.ledger, len(query.vector))
-                current = [] if early else catch_up(visit.operation, visit.ids)
-                proposed, objections = early or choose(visit.operation, visit.ids, current)
+                current = [] if early else catch_up(visit.operation, visit.viewer)
+                proposed, objections = early or choose(visit.operation, visit.viewer, current)
                 stored = filter(visit.reaches, _fetch(visit, proposed, current))
                 admitted = replace(scope, include_shadowed=True) if finder.proposes_shadowed else scope
                 records = list(gated(visit, admitted, stored, Objections()))
@@ -195,14 +194,14 @@ def _candidates(visit: Visit, address: Address) -> Sequence[RecordCopy]:
 def gated(
     visit: Visit, scope: Scope, records: Iterable[RecordCopy], objections: Objections
 ) -> Iterable[RecordCopy]:
+    """The records that pass the read gate, each with the label that it has for this reader."""
     gate = scope.gate(visit.operation, objections)
     for record in records:
-        relation = record.state.relation_to(visit.ids, visit.operation.now)
-        decision = gate(record.state.standing, relation)
+        decision = gate(record.state.standing, record.relation_to(visit.viewer))
         if decision is not None and decision.causes:
             objections.count(record.content.audience, {decision: 1})
         if decision:
-            yield record
+            yield record.as_read_by(visit.viewer)
 
 
 def hand_over(

@@ -7,7 +7,7 @@ from typing import Any
 from governed_memory.index.filters import compile_filter
 from governed_memory.index.view import Gate, Namespace
 from governed_memory.kernel.decisions import Decision
-from governed_memory.kernel.gates.reading import Reader, Relation, may_read
+from governed_memory.kernel.gates.reading import Reader, Relation, as_read, may_read
 from governed_memory.kernel.labels import Standing
 from governed_memory.kernel.names import checked_audience, checked_names
 from governed_memory.operations.arguments import checked_count, checked_flag
@@ -47,7 +47,7 @@ class Scope:
             if case not in decided:
                 decided[case] = decision = judge(may_read, reader, standing, relation)
                 if decision is not None and decision.causes:
-                    objections.judged(standing, decision)
+                    objections.judged(as_read(standing, relation), decision)
             return decided[case]
 
         return gate

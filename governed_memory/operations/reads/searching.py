@@ -1,6 +1,6 @@
 """Searches of the present and of the past, with critical slots ahead of the ranking."""
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -12,7 +12,7 @@ from governed_memory.index.terms import terms
 from governed_memory.index.view import Selection, View
 from governed_memory.kernel.gates.contests import may_pin
 from governed_memory.kernel.labels import LIVE
-from governed_memory.ledger.record_rows import RecordCopy, StoredRecord
+from governed_memory.ledger.record_rows import RecordCopy, StoredRecord, Viewer
 from governed_memory.limits import MAX_QUERY_TERMS
 from governed_memory.operations.core import Call, Operation, require
 from governed_memory.operations.reads.objections import Objections
@@ -61,11 +61,11 @@ class Search(Finder):
             not self._reranking and call.core.index.is_quick(spaces)
         )
 
-    def load(self, operation: Operation, conversations: Set[str], spaces: Sequence[str]) -> list[Space]:
-        loaded = super().load(operation, conversations, spaces)
+    def load(self, operation: Operation, viewer: Viewer, spaces: Sequence[str]) -> list[Space]:
+        loaded = super().load(operation, viewer, spaces)
         self._critical = []
         if operation.policy.critical_keys:
-            self._pin(operation, conversations, self._under_critical_keys(operation, conversations, loaded))
+            self._pin(operation, viewer, self._under_critical_keys(operation, viewer, loaded))
         return loaded
 
     def propose(self, views: Sequence[View]) -> list[str]:
@@ -88,14 +88,14 @@ class Search(Finder):
     def _rank(self, views: Sequence[View], query: Query) -> list[Ranked]:
         return self._call.core.index.rank(views, query)
 
-    def _pin(self, operation: Operation, conversations: Set[str], candidates: Iterable[StoredRecord]) -> None:
+    def _pin(self, operation: Operation, viewer: Viewer, candidates: Iterable[StoredRecord]) -> None:
         # A critical value holds until a change to it is approved, for the conversation that asked too.
         scope = replace(self._scope, include_shadowed=True)
         gate = scope.gate(operation, Objections())
         pinned = [
             record
             for record in candidates
-            if gate(record.state.standing, record.state.relation_to(conversations, operation.now))
+            if gate(record.state.standing, record.relation_to(viewer))
             and (scope.namespace is None or scope.namespace(record.content.namespace))
             and (scope.metadata is None or scope.metadata(record.content.metadata))
         ]
@@ -104,12 +104,12 @@ class Search(Finder):
         self.proposes_shadowed = bool(pinned)
 
     def _under_critical_keys(
-        self, operation: Operation, conversations: Set[str], spaces: Sequence[Space]
+        self, operation: Operation, viewer: Viewer, spaces: Sequence[Space]
     ) -> Iterator[StoredRecord]:
         """The index knows no keys, so each is looked up in each namespace that the search covers."""
         records = operation.ledger.records
         gate = replace(self._scope, include_shadowed=True).gate(operation, Objections())
-        selection = Selection(gate, conversations, operation.now, self._scope.namespace)
+        selection = Selection(gate, viewer, self._scope.namespace)
         slots: dict[str, None] = {}
         for view in (space.view(selection) for space in spaces if len(space)):
             for first in np.unique(view.selected(view.columns.namespace), return_index=True)[1].tolist():
@@ -131,7 +131,7 @@ class PastSearch(Search):
     def runs_under_lock(self, call: Call, spaces: Sequence[str], *, is_last_attempt: bool) -> bool:
         return is_last_attempt and bool(self._critical)
 
-    def load(self, operation: Operation, conversations: Set[str], spaces: Sequence[str]) -> list[Space]:
+    def load(self, operation: Operation, viewer: Viewer, spaces: Sequence[str]) -> list[Space]:
         versions = {id: self._versions(operation, id) for id in spaces}
         critical = (
             record
@@ -139,7 +139,7 @@ class PastSearch(Search):
             for record in records
             if operation.policy.is_critical(record.content.key) and self._is_current(record)
         )
-        self._pin(operation, conversations, critical)
+        self._pin(operation, viewer, critical)
         loaded = [Space(id) for id in spaces]
         for space in loaded:
             space.follow(lambda id, _: versions[id], operation.ledger.tenant.revision)
@@ -151,11 +151,7 @@ class PastSearch(Search):
     def _versions(self, operation: Operation, space: str) -> list[StoredRecord]:
         survey = operation.ledger.survey
         found = (each.record for each in survey.by_id(survey.ids_in_space(space)))
-        wanted = sorted(filter(self._is_wanted, found), key=lambda record: record.position)
-        if self._every_version:
-            return wanted
-        # Format 1 did not date an approval, so such a version seems to overlap the one before it.
-        return list({record.slot: record for record in reversed(wanted)}.values())[::-1]
+        return sorted(filter(self._is_wanted, found), key=lambda record: record.position)
 
     def _is_wanted(self, record: RecordCopy) -> bool:
         if not self._every_version:

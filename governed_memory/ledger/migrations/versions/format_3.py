@@ -1,7 +1,9 @@
 """Format 3: each tenant's latest time, and where a conversation's values came from."""
 
-from alembic import op
+from alembic import context, op
 from sqlalchemy import Column, Integer, LargeBinary, Text
+
+from governed_memory.ledger.migrations.format_3_records import date_tenants, restate_records
 
 revision = "3"
 down_revision = "2"
@@ -16,3 +18,6 @@ def upgrade() -> None:
         Column("part", Integer, primary_key=True),
         Column("body", LargeBinary, nullable=False),
     )
+    if keyring := context.config.attributes["keyring"]:
+        date_tenants(op.get_bind(), keyring)
+        restate_records(op.get_bind(), keyring)
