@@ -65,7 +65,10 @@ people = Table(
     Column("tenant", Text, nullable=False),
     Column("lookup", Text, nullable=False),
     Column("name", LargeBinary, nullable=False),
+    # A keyed hash of the name without its case, which finds other spellings of it.
+    Column("folded", Text),
     Index("gm_people_lookup", "lookup", unique=True),
+    Index("gm_people_folded", "folded"),
 )
 
 conversations = Table(

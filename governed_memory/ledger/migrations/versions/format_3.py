@@ -1,12 +1,19 @@
-"""Format 3: each tenant's latest time, and where a conversation's values came from."""
+"""Format 3: each tenant's latest time, a conversation's evidence, and a caseless look-up of people."""
+
+import unicodedata
 
 from alembic import context, op
-from sqlalchemy import Column, Integer, LargeBinary, Text
+from sqlalchemy import Column, Connection, Integer, LargeBinary, Text, text
 
+from governed_memory.errors import TamperedError
+from governed_memory.ledger.crypto import Keyring
 from governed_memory.ledger.migrations.format_3_records import date_tenants, restate_records
 
 revision = "3"
 down_revision = "2"
+
+_PEOPLE = """SELECT id, tenant, name, wrapped FROM gm_people JOIN gm_keys ON owner = id
+    WHERE id > :after ORDER BY id LIMIT 1000"""
 
 
 def upgrade() -> None:
@@ -18,6 +25,24 @@ def upgrade() -> None:
         Column("part", Integer, primary_key=True),
         Column("body", LargeBinary, nullable=False),
     )
+    op.add_column("gm_people", Column("folded", Text))
+    op.create_index("gm_people_folded", "gm_people", ["folded"])
+    # A new ledger has no keys yet, and nothing to convert.
     if keyring := context.config.attributes["keyring"]:
         date_tenants(op.get_bind(), keyring)
         restate_records(op.get_bind(), keyring)
+        _fold_names(op.get_bind(), keyring)
+
+
+def _fold_names(connection: Connection, keyring: Keyring) -> None:
+    after = ""
+    while rows := connection.execute(text(_PEOPLE), {"after": after}).all():
+        for row in rows:
+            try:
+                name = keyring.master.unwrap(row.wrapped, row.id).open(row.name, f"person/{row.id}").decode()
+            except TamperedError:
+                continue  # One bad row must not lock everyone out.
+            folded = unicodedata.normalize("NFKC", name).casefold().strip()
+            values = {"id": row.id, "folded": keyring.blind(row.tenant, "folded name", folded)}
+            connection.execute(text("UPDATE gm_people SET folded = :folded WHERE id = :id"), values)
+        after = rows[-1].id
