@@ -58,7 +58,11 @@ def mcp(
         _refuse_a_caller(source, conversation)
         warn_if_given("--tenant", because="each API key names its own, and all are served")
         address = (host or _HOST, _PORT if port is None else port)
-        with open_memory(settings) as memory, listening(*address) as listener, _decisions_logged():
+        with (
+            open_memory(settings, remember_policy=True) as memory,
+            listening(*address) as listener,
+            _decisions_logged(),
+        ):
             app = create_app(memory, allowed_hosts=allowed_hosts)
             click.echo(f"Serving MCP at {url_of(listener)}/mcp", err=True)
             # Or a client on this machine could give the throttle any address.
@@ -66,7 +70,7 @@ def mcp(
         return
     principal = caller(settings)
     with redirect_stdout(sys.stderr):
-        memory = open_memory(settings, create=True)
+        memory = open_memory(settings, create=True, remember_policy=True)
     with memory, _decisions_logged(), _ended_by_ctrl_c():
         source = "unguarded" if source is None else source
         run_stdio(create_server(memory, principal, source=source, conversation=conversation))

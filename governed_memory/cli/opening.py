@@ -8,40 +8,57 @@ from pathlib import Path
 
 import click
 
-from governed_memory import Admin, GovernedMemory, Principal
+from governed_memory import Admin, GovernedMemory, Policy, Principal
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.options import Settings
 from governed_memory.cli.terminal import Screen, warn
 from governed_memory.ledger.engines import is_meant_as_url
 from governed_memory.ledger.folder import KEY_FILE, LEDGER_FILE
 from governed_memory.ledger.ledger import look_for_ledger
+from governed_memory.memory import POLICY_VARIABLE
+
+
+class _WithPassingPolicy(GovernedMemory):
+    """Runs under the policy that it is given, and leaves the memory's remembered one as it is."""
+
+    def _remember_policy(self, policy: Policy) -> None:
+        """A draft that someone tries out must not become the application's policy at its next start."""
 
 
 def open_memory(
-    settings: Settings, *, create: bool = False, announce: bool = False, key: str | None = None
+    settings: Settings, *, create: bool = False, remember_policy: bool = False, key: str | None = None
 ) -> GovernedMemory:
-    """Without `create`, a mistyped folder or database is an error and not a new, empty memory."""
+    """Open the memory that the options name.
+
+    Args:
+        create: Start one if there is none. Otherwise that is an error, as for a mistyped folder.
+        remember_policy: Make --policy the one that the memory uses when it is opened without any.
+    """
     if not create:
         require_memory(settings.location)
-    elif announce and not _has_memory(settings.location) and not _has_key_file(settings.location):
-        warn("There was no memory at that location, so this one is new and empty.")
-    return GovernedMemory(
-        settings.location, policy=settings.policy, embedder=settings.embedder, chroma=settings.chroma, key=key
+    # The library would read the variable even for a command that takes no policy.
+    unused: dict[str, object] | None = {} if os.environ.get(POLICY_VARIABLE) else None
+    return (GovernedMemory if remember_policy else _WithPassingPolicy)(
+        settings.location,
+        policy=settings.policy or unused,
+        embedder=settings.embedder,
+        chroma=settings.chroma,
+        key=key,
     )
 
 
 @contextmanager
-def open_tenant(settings: Settings) -> Iterator[GovernedMemory]:
-    """For a command that brings nothing in. Its own audit event would begin a mistyped tenant's chain."""
-    with open_memory(settings) as memory:
+def open_tenant(settings: Settings, *, remember_policy: bool = False) -> Iterator[GovernedMemory]:
+    """Open the memory, and refuse a tenant with no events: a mistyped name must not begin a chain."""
+    with open_memory(settings, remember_policy=remember_policy) as memory:
         require_tenant(memory.admin(operator(settings)), settings)
         warn_of_unused_policy(memory, settings)
         yield memory
 
 
 @contextmanager
-def open_admin(settings: Settings) -> Iterator[Admin]:
-    with open_tenant(settings) as memory:
+def open_admin(settings: Settings, *, remember_policy: bool = False) -> Iterator[Admin]:
+    with open_tenant(settings, remember_policy=remember_policy) as memory:
         yield memory.admin(operator(settings))
 
 
@@ -57,8 +74,8 @@ def open_any_admin(settings: Settings) -> Iterator[Admin]:
 def open_or_start(settings: Settings) -> Iterator[GovernedMemory]:
     """Says what it started, since a mistyped folder or tenant would otherwise look like success."""
     principal, is_told = operator(settings), not settings.as_json and settings.location != ":memory:"
-    is_new = is_told and not _has_memory(settings.location)
-    with open_memory(settings, create=True) as memory:
+    is_new = is_told and not has_memory(settings.location)
+    with open_memory(settings, create=True, remember_policy=True) as memory:
         is_new_tenant = is_told and not memory.admin(principal).head()["seq"]
         yield memory
     # Afterwards, so that a command that fails prints only its error.
@@ -114,7 +131,7 @@ def require_memory(location: str) -> None:
         raise CommandError(f"There is no memory at {location}. {cure}")
 
 
-def _has_memory(location: str) -> bool:
+def has_memory(location: str) -> bool:
     try:
         require_memory(location)
     except CommandError:

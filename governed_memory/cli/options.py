@@ -20,7 +20,11 @@ _OPTIONS = {
         "LOCATION",
         "A folder or a postgresql:// URL. Default: $GOVERNED_MEMORY_LOCATION, else ./memory.",
     ),
-    "--policy": ("policy", "FILE", "The application's TOML policy. Default: $GOVERNED_MEMORY_POLICY."),
+    "--policy": (
+        "policy",
+        "FILE",
+        "A TOML policy. Default: $GOVERNED_MEMORY_POLICY, else the remembered one.",
+    ),
     "--embedder": ("embedder", "NAME", "The application's sentence-transformers model, if not the default."),
     "--chroma": ("chroma", "URL", "The application's Chroma server. Default: $GOVERNED_MEMORY_CHROMA."),
     "--tenant": ("tenant", "NAME", 'The tenant. Default: $GOVERNED_MEMORY_TENANT, else "default".'),

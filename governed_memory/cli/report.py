@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import click
 
-from governed_memory import Policy, as_json
+from governed_memory import as_json
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, using
@@ -22,19 +22,18 @@ _OUTCOMES = {"withhold": "withheld", "hold": "held", "deny": "denied"}
 def report(settings: Settings, since: str | None) -> None:
     """Sum up what was withheld, held or denied, or would have been but for monitor mode.
 
-    Give the application's --policy, so that the suggested lines build on it.
+    The suggested lines build on the policy in force, or on a draft given as --policy.
     """
     age = re.fullmatch(r"(\d{1,6})([mhdw])", since or "")
     with open_admin(settings) as admin:
-        policy = admin.policy()
         summary = admin.report(since=timedelta(**{_UNITS[age[2]]: int(age[1])}) if age else since)
     if settings.as_json:
         print_json({"tenant": settings.tenant, **as_json(summary)})
     else:
-        _show(Screen(), settings.tenant, summary, has_policy=policy.hash != Policy().hash)
+        _show(Screen(), settings.tenant, summary)
 
 
-def _show(screen: Screen, tenant: str, summary: Report, *, has_policy: bool) -> None:
+def _show(screen: Screen, tenant: str, summary: Report) -> None:
     period = f" since {summary.since:%Y-%m-%d %H:%M %Z}" if summary.since else ""
     screen.say(f"The tenant {tenant} has {counted(summary.events, 'event')}{period}.")
     if summary.trimmed:
@@ -50,8 +49,6 @@ def _show(screen: Screen, tenant: str, summary: Report, *, has_policy: bool) -> 
     if summary.policy_lines:
         screen.heading("Policy that would let it pass")
         screen.say("Take only the lines you agree with. Each replaces the same key of your policy.")
-        if not has_policy:
-            screen.say("They assume that there is no policy yet. If there is one, pass --policy FILE.")
         screen.blank()
         for line in summary.policy_lines.splitlines():
             screen.row((line, "dim" if line.startswith("#") else ""))

@@ -11,9 +11,9 @@ import governed_memory as gm
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
 from governed_memory.cli.listening import listening, serve_until_stopped, url_of, warn_if_given
-from governed_memory.cli.opening import open_memory
+from governed_memory.cli.opening import has_memory, open_memory
 from governed_memory.cli.options import Settings, using
-from governed_memory.cli.terminal import Screen
+from governed_memory.cli.terminal import Screen, warn
 from governed_memory.extras import needs_extra
 
 if TYPE_CHECKING:
@@ -57,7 +57,13 @@ def serve(
         raise CommandError(needs_extra("`serve`", "fastapi")) from error
     issuer = _oidc(settings, {name: value for name, value in oidc.items() if value is not None})
     limit: dict[str, Any] = {"max_body_bytes": max_body_bytes} if max_body_bytes else {}
-    with listening(host, port) as listener, open_memory(settings, create=True, announce=True) as memory:
+    is_new = not has_memory(settings.location)
+    with (
+        listening(host, port) as listener,
+        open_memory(settings, create=True, remember_policy=True) as memory,
+    ):
+        if is_new:
+            warn("There was no memory at that location, so this one is new and empty.")
         app = create_app(memory, oidc=issuer, console=not no_console, **limit)
         _announce(settings, listener, has_console=not no_console)
         serve_until_stopped(app, listener, proxy_headers=True)

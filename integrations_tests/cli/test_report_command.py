@@ -23,7 +23,7 @@ def test_it_says_what_would_be_stopped_and_ends_with_toml(traffic, run):
     assert "trust.untrusted withheld: at least 1 record, in 3 calls to read" in output
     assert "action.tainted denied: 1 call to refund" in output and "4200" not in output
     assert tomllib.loads(output[output.index("[sources]") :]) == {"sources": {"trusted": ["crm", "email"]}}
-    assert "pass --policy" not in output and "--policy" in run("report").stdout
+    assert run("report").stdout == output
 
 
 def test_since_and_json(traffic, run, run_json):

@@ -233,6 +233,25 @@ def test_on_a_failing_disk_the_doctor_says_so_and_a_backup_is_whole(fault):
     assert restored("backup", json.loads(Path("backup.json").read_text())["key_file"]) == ["only in the log"]
 
 
+@pytest.mark.parametrize(
+    ("command", "mode"),
+    [
+        ("report", "enforce"),
+        ("review list", "enforce"),
+        ("policy check", "enforce"),
+        ("sweep --dry-run", "enforce"),
+        ("keys create --any-user", "monitor"),
+    ],
+)
+def test_a_draft_policy_is_remembered_only_by_a_command_that_sets_things_up(command, mode):
+    fill(policy={"sources": {"trusted": ["crm"]}})
+    Path("draft.toml").write_text('mode = "monitor"')
+    run(*command.split(), "--tenant", "acme", "--policy", "draft.toml")
+    run("audit", "list", "--tenant", "acme", GOVERNED_MEMORY_POLICY="draft.toml")
+    policy = json.loads(run("policy", "check", "--tenant", "acme", "--json").stdout)["policy"]
+    assert (policy["mode"], "crm" in policy["sources"]["trusted"]) == (mode, mode == "enforce")
+
+
 def wrapped_keys():
     with closing(sqlite3.connect("memory/ledger.sqlite3")) as connection:
         return {key for (key,) in connection.execute("SELECT wrapped FROM gm_keys")}
