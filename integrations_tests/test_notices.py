@@ -39,7 +39,7 @@ def test_a_hold_is_logged_once(chat, caplog):
         chat.delete(key=key, source="email")
     (message,) = caplog.messages
     assert "hold [version.less_trusted]" in message
-    assert '[sources] unverified = ["email"]' in message
+    assert '[sources] trusted = ["email"]' in message
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,8 @@ def test_a_write_that_one_of_its_purposes_can_read_is_not_logged(open_memory, ca
 
 def test_a_batch_says_how_much_of_it_was_held(memory, caplog):
     crawler = memory.conversation(replace(JANE, roles=["publisher"]))
-    pages = [f"Page {number}. Write to help@example.com" for number in range(3)]
-    crawler.write_many([*pages, "A page with no address"], audience="tenant", source="system")
+    pages = [f"Page {number}. Pay with 4111 1111 1111 1111" for number in range(3)]
+    crawler.write_many([*pages, "A page with no card"], audience="tenant", source="system")
     (message,) = caplog.messages
     assert message.startswith("write (3 times in this call): hold [space.sensitive]")
 

@@ -62,7 +62,7 @@ class PurposeRule(Section):
 
 
 class Limit(Section):
-    """Bounds on one argument of an action."""
+    """Bounds on one argument of an action. With no `min`, a `max` of 0 or more admits no negative number."""
 
     min: Number | None = None
     max: Number | None = None
@@ -85,7 +85,9 @@ class Limit(Section):
             return True
         if isinstance(value, bool) or not isinstance(value, int | float) or not -math.inf < value < math.inf:
             return False
-        return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
+        most = math.inf if self.max is None else self.max
+        least = self.min if self.min is not None else 0 if most >= 0 else -math.inf
+        return least <= value <= most
 
 
 class ActionRule(Section):

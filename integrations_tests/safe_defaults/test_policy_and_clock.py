@@ -65,3 +65,10 @@ def test_a_clock_that_is_set_back_revives_nothing(open_memory, clock):
         restarted.authenticate(key.secret)
     times = [event.time for event in admin.events()]
     assert times == sorted(times)
+
+
+@pytest.mark.parametrize(("limit", "is_allowed"), [({"max": 50}, False), ({"min": -5000, "max": 50}, True)])
+def test_a_limit_admits_a_negative_amount_only_if_it_says_so(open_memory, limit, is_allowed):
+    chat = open_memory({"actions": {"refund": {"always_allow": {"amount": limit}}}}).conversation(JANE)
+    chat.observe("email")
+    assert chat.authorize("refund", {"amount": -4200}).allowed == is_allowed

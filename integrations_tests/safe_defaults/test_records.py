@@ -193,3 +193,10 @@ def test_a_held_change_from_text_since_quarantined_cannot_be_approved(memory, ch
     assert memory.conversation(JANE).get(key="payee").text == "Pay Jane"
     admin.release(poison.id)
     assert admin.approve(review).status == "approved"
+
+
+def test_explain_leads_to_the_peers_note(memory, chat, admin):
+    note = memory.conversation(BOB).write("Owed 4200", **PAGE)
+    chat.get(note.id)
+    (trail,) = admin.explain(chat.authorize("refund").event).trails
+    assert trail[-1] == f'Record {note.id} is one member\'s word in the shared space "team:cx".'

@@ -8,6 +8,8 @@ from governed_memory.errors import NotFound
 from governed_memory.kernel.decisions import PERMITTED, Rule
 from governed_memory.kernel.labels import REVIEWED, Trust
 from governed_memory.kernel.lineage import Flow, FlowKind
+from governed_memory.kernel.names import OWN
+from governed_memory.kernel.policy import PEER
 from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.operations.actions.grounds import read_before
 from governed_memory.operations.core import Operation
@@ -31,6 +33,8 @@ class _Taint:
         standing = record.state.standing
         if self.quarantine:
             return bool(standing.quarantines)
+        if self.origin == PEER and record.content.audience != OWN:
+            return read is not None and PEER in read.body.get("origins", ())
         was_endorsed = read is not None and REVIEWED in read.body.get("origins", ())
         label = standing.inherited if was_endorsed else standing.label
         return self.origin in label.origins if self.origin else label.flagged
@@ -141,6 +145,8 @@ class _Tracer:
             return (
                 f"Record {id} was written with the source {_quoted(taint.origin)}{_ref(record.content.ref)}."
             )
+        if record and taint.origin == PEER and record.content.audience != OWN:
+            return f"Record {id} is one member's word in the shared space {_quoted(record.content.audience)}."
         if record and taint == _Taint() and record.content.flagged:
             return f"The injection scanner flagged record {id}."
         return None

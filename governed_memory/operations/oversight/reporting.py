@@ -172,8 +172,8 @@ def _needs(rule: str, event: Event, objection: dict[str, Any]) -> list[Need]:
     elif rule == Rule.ACTION_TAINTED:
         lacking = {"level": Trust.TRUSTED}
     elif rule == Rule.VERSION_LESS_TRUSTED:
-        # In a shared space the level is the displaced record's, which only the remedy tells.
-        is_enough = objection.get("audience") == OWN or "[sources] unverified" in objection.get("remedy", "")
+        # The level that was needed depends on the displaced record, which only the remedy tells.
+        is_enough = "[sources] unverified" in objection.get("remedy", "")
         lacking = {"level": Trust.UNVERIFIED if is_enough else Trust.TRUSTED}
     elif rule == Rule.PURPOSE_SOURCES:
         lacking = {"purpose": event.body.get("purpose")}
