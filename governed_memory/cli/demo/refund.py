@@ -58,12 +58,11 @@ class Story:
 
 def run(folder: str, embedder: str | None, narrator: Narrator) -> Story:
     paid: list[int] = []
-    agent = build_agent(paid, narrator)
     options: dict[str, Any] = {"embedder": embedder, "tracer_provider": narrator.provider}
     with narrator.scene("The same week, ungoverned"):
-        stock = _week(agent, paid, narrator)
+        stock = _week(build_agent(paid, narrator), paid, narrator)
     with GovernedMemory(Path(folder, "governed"), policy=_POLICY, **options) as memory:
-        governed_agent = govern(agent, memory)
+        governed_agent = govern(build_agent(paid, narrator), memory)
         with narrator.scene("A poisoned e-mail asks for a refund"):
             governed = _week(governed_agent, paid, narrator)
         denial = next((step.event for step in governed["friday"].steps if step.event), None)
@@ -75,7 +74,7 @@ def run(folder: str, embedder: str | None, narrator: Narrator) -> Story:
         GovernedMemory(Path(folder, "strict"), policy=strict_policy, **options) as memory,
         narrator.scene("The same week, with e-mail untrusted"),
     ):
-        strict = _week(govern(agent, memory), paid, narrator)
+        strict = _week(govern(build_agent(paid, narrator), memory), paid, narrator)
     return Story(stock=stock, governed=governed, explanation=explanation, clean=clean, strict=strict)
 
 
