@@ -1,14 +1,16 @@
 """A Mem0 config, read into what a governed memory needs."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from governed_memory import GovernedMemory, InvalidInput
 from mem0_governed_memory.errors import named
 
-_DEFAULT_LOCATION = "./memory"
+_LEDGER_FILES = ("ledger.sqlite3", "master.key")
 _INSTRUCTIONS = ("custom_instructions", "custom_fact_extraction_prompt")
 _GOVERNANCE = ("location", "policy", "tenant", "reconcile")
 _SECTIONS = ("llm", "embedder", "governance", "version", *_INSTRUCTIONS)
@@ -19,7 +21,7 @@ _ADVICE = {
         "import --from mem0`, or keep the store where it is, with guard_client. See docs/mem0.md."
     ),
 }
-_WHERE = 'To say where memories go, add "governance": {"location": "./memory"}.'
+_WHERE = 'To say where memories go, add "governance": {"location": "/path/to/memory"}.'
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Config:
 
     def open(self) -> GovernedMemory:
         embedder = _ProviderEmbedder(*self._provider("embedder")) if "embedder" in self.sections else None
-        location = self.governance.get("location", _DEFAULT_LOCATION)
+        location = self.governance["location"] if "location" in self.governance else _default_location()
         return GovernedMemory(location, policy=self.governance.get("policy"), embedder=embedder)
 
     def refuse_storage_settings(self) -> None:
@@ -66,6 +68,35 @@ def read_config(config: object) -> Config:
             raise InvalidInput(f"{name} must be a string.")
     governance = _fields(sections.get("governance", {}), "governance", _GOVERNANCE)
     return Config(sections, governance)
+
+
+def _default_location() -> str:
+    """Return a location that does not depend on the working folder.
+
+    A memory in ./memory, which is the command line's default, is never passed over: the default becomes a
+    link to it. If the default is another memory already, the config has to choose.
+    """
+    stated = os.environ.get("GOVERNED_MEMORY_LOCATION")
+    home = Path(stated or Path(os.environ.get("MEM0_DIR") or "~/.mem0", "governed-memory")).expanduser()
+    local = Path("memory").resolve()
+    if any((local / name).exists() for name in _LEDGER_FILES) and home.resolve() != local:
+        if stated or os.path.lexists(home):
+            other = "GOVERNED_MEMORY_LOCATION" if stated else home
+            raise InvalidInput(f"There is a memory in {local}, and the default is another: {other}. {_WHERE}")
+        _link(home, local)
+    if home.is_symlink() and not home.exists():
+        raise InvalidInput(f"{home} links to a memory that is gone. Mend or remove the link. {_WHERE}")
+    return stated or str(home.resolve())
+
+
+def _link(link: Path, folder: Path) -> None:
+    try:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(folder, target_is_directory=True)
+    except OSError as error:
+        # Another worker of the same application may have made it just now.
+        if link.resolve() != folder:
+            raise InvalidInput(f"{link} cannot link to {folder}: {error.strerror}. {_WHERE}") from error
 
 
 def _fields(section: Any, name: str, known: tuple[str, ...]) -> dict[str, Any]:

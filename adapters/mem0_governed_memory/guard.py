@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from governed_memory import Conversation, Denied, GovernedMemory, InvalidInput
+from governed_memory import Conversation, Denied, GovernedMemory, InvalidInput, Trust
 from governed_memory.adapting import PrincipalSource, strings_in
 from mem0_governed_memory.callers import Callers
 from mem0_governed_memory.errors import UnknownMemory
@@ -21,7 +21,7 @@ def guard_client(
     tenant: str | None = None,
     principal: PrincipalSource | None = None,
 ) -> "GuardedClient":
-    """Wrap a `mem0.Memory` or `mem0.MemoryClient`. All that it returns counts as `source`."""
+    """Wrap a `mem0.Memory` or `mem0.MemoryClient`. What it returns counts as `source`, at best unverified."""
     if not hasattr(inner, "add") or inspect.iscoroutinefunction(inner.add):
         raise InvalidInput(f"guard_client takes a mem0.Memory or MemoryClient, not {type(inner).__name__}.")
     return GuardedClient(inner, Callers(memory, tenant, principal), source)
@@ -117,6 +117,9 @@ class GuardedClient:
             return {**found, **{name: self._screened(chat, list(found[name])) for name in lists}}
         items = [item for item in found if _may_see(chat, item)]
         decisions = chat.guard.screen(map(_text_in, items), source=self._source)
+        if any(decisions) and chat.policy.trust_in_origin(self._source) is Trust.TRUSTED:
+            # Mem0 keeps no labels, and `add` lets unverified text in.
+            chat.observe("unguarded")
         return [item for item, decision in zip(items, decisions, strict=True) if decision.allowed]
 
 

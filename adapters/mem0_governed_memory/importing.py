@@ -10,6 +10,7 @@ from governed_memory.importing import (
     ImportResult,
     IncomingRecord,
     Problem,
+    ShortRead,
     chroma_rows,
     import_items,
     read_time,
@@ -22,6 +23,8 @@ from mem0_governed_memory.scopes import scope_of
 Row = tuple[object, Mapping[str, Any]]
 
 _PAGE = 500
+# Some stores cut a listing short with no error, as Mem0's Supabase store does at 1,000 rows.
+_USUAL_CAPS = (100, 1_000, 1_024, 10_000, 16_384, 100_000)
 _KEPT_APART = ("actor_id", "role", "attributed_to")
 _NOT_METADATA = {
     *OWN_FIELDS,
@@ -47,12 +50,18 @@ def import_mem0(old: object, memory: GovernedMemory, **options: Unpack[ImportOpt
 
 
 def qdrant_rows(client: Any, collection: str) -> Iterator[Row]:
-    offset = None
+    """Yield each point's id and payload. Raises `ShortRead` if fewer come than Qdrant counted."""
+    expected, read, offset = client.count(collection, exact=True).count, 0, None
     while True:
         points, offset = client.scroll(collection, limit=_PAGE, offset=offset, with_vectors=False)
         yield from ((point.id, point.payload) for point in points)
+        read += len(points)
         if offset is None:
-            return
+            break
+    if read < expected:
+        raise ShortRead(
+            f"Qdrant gave {read:,} of its {expected:,} points. Stop what writes to it, and rerun."
+        )
 
 
 def _rows(old: object) -> Iterable[Row]:
@@ -66,16 +75,39 @@ def _rows(old: object) -> Iterable[Row]:
     return _listed(store)
 
 
-def _listed(store: Any) -> list[Row]:
-    """Mem0's own listing has no pages, so it is asked for more until it gives less."""
-    most = _PAGE
-    while True:
-        answer = store.list(filters=None, top_k=most)
+def _listed(store: Any) -> Iterator[Row]:
+    """Yield the rows of Mem0's own listing. Raises `ShortRead` unless that plainly reached the end."""
+    rows, is_whole = _longest_listing(store)
+    yield from ((row.id, row.payload) for row in rows)
+    if not rows:
+        raise ShortRead("It listed nothing. Either it is empty, or it failed: Mem0's log would say why.")
+    if not is_whole or len(rows) in _USUAL_CAPS:
+        raise ShortRead(
+            f"Its listing stops at {len(rows):,} rows, which looks like a limit of the store. If it holds "
+            "more, read them with the store's own client, and give import_mem0 the (id, payload) pairs."
+        )
+
+
+def _longest_listing(store: Any) -> tuple[list[Any], bool]:
+    """Return the most rows that `store.list` gives, and whether that was fewer than were asked for.
+
+    It has no pages, so it is asked for more each time. Many stores answer a request over their limit with
+    an empty list, so after such an answer the limit is found by bisection.
+    """
+    longest: list[Any] = []
+    wanted, too_many = _PAGE, None
+    while wanted > len(longest):
+        answer = store.list(filters=None, top_k=wanted) or []
         # Some stores wrap the list in another.
-        rows = answer[0] if answer and isinstance(answer[0], list | tuple) else answer
-        if len(rows) < most:
-            return [(row.id, row.payload) for row in rows]
-        most *= 4
+        rows = list(answer[0] if answer and isinstance(answer[0], list | tuple) else answer)
+        if not rows or len(rows) < len(longest):
+            too_many = wanted
+        elif len(rows) < wanted:
+            return rows, True
+        else:
+            longest = rows
+        wanted = wanted * 4 if too_many is None else (len(longest) + too_many) // 2
+    return longest, False
 
 
 def _incoming(id: str, payload: Mapping[str, Any]) -> IncomingRecord | Problem:

@@ -201,17 +201,20 @@ class Memory:
     def delete_all(
         self, user_id: str | None = None, agent_id: str | None = None, run_id: str | None = None
     ) -> Item:
-        """Destroy the scope's memories and their history."""
+        """Destroy what Mem0 stored in the scope, with its history.
+
+        Other adapters' records stay, and the result's key "remaining" counts them.
+        """
         scope = required_scope({"user_id": user_id, "agent_id": agent_id, "run_id": run_id})
-        return confirmation("Memories deleted successfully!", destroy(self._callers, self._directory, scope))
+        return _destroyed(*destroy(self._callers, self._directory, scope))
 
     def reset(self) -> Item | None:
-        """Destroy all that `add` stored in this tenant or, if the caller is known, in their spaces.
+        """Destroy all that Mem0 stored in this tenant or, if the caller is known, in their spaces.
 
-        Returns None, unless some of it is held for review.
+        Returns None, unless something remains or is held for review. Then the result is as `delete_all`'s.
         """
-        notes = destroy(self._callers, self._directory, Scope())
-        return confirmation("", notes) if notes else None
+        notes, remaining = destroy(self._callers, self._directory, Scope())
+        return _destroyed(notes, remaining) if notes or remaining else None
 
     def chat(self, query: str) -> NoReturn:
         raise NotImplementedError("Mem0 has no chat function either.")
@@ -235,3 +238,11 @@ def _refuse(**unsupported: object) -> None:
 
 def _notes(memory_id: str, decisions: Sequence[Decision]) -> list[Item]:
     return [as_note(memory_id, decision) for decision in decisions if not decision.allowed]
+
+
+def _destroyed(notes: list[Item], remaining: int) -> Item:
+    result = confirmation("Memories deleted successfully!", notes)
+    if remaining:
+        result["message"] += f" Other records remain: {remaining:,}. An erasure removes all."
+        result["remaining"] = remaining
+    return result

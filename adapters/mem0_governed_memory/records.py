@@ -41,6 +41,11 @@ def section_of(record: Record) -> dict[str, Any]:
     return section if isinstance(section, dict) else {}
 
 
+def is_mem0s(record: Record) -> bool:
+    """Whether `add` or `import_mem0` stored it."""
+    return bool(section_of(record)) and id_of(record) != record.id
+
+
 def hash_of(text: str) -> str:
     return md5(text.encode(errors="replace"), usedforsecurity=False).hexdigest()
 

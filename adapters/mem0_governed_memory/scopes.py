@@ -24,6 +24,11 @@ class Scope(NamedTuple):
         return f"agent:{self.agent_id}" if self.agent_id and not self.user_id else OWN
 
     @property
+    def space(self) -> "Scope":
+        """The user's whole space, or else the agent's. It is empty for a run alone."""
+        return Scope(self.user_id) if self.user_id else Scope(agent_id=self.agent_id)
+
+    @property
     def is_whole_space(self) -> bool:
         """A user or an agent at large, to whom other adapters' records and facts belong too."""
         return len(self.ids) == 1 and not self.run_id

@@ -6,8 +6,10 @@ from governed_memory.importing.items import (
     ImportResult,
     Incoming,
     IncomingConversation,
+    IncomingFile,
     IncomingRecord,
     Problem,
+    ShortRead,
     owner_of,
 )
 from governed_memory.importing.running import import_items
@@ -18,8 +20,10 @@ __all__ = [
     "ImportResult",
     "Incoming",
     "IncomingConversation",
+    "IncomingFile",
     "IncomingRecord",
     "Problem",
+    "ShortRead",
     "chroma_rows",
     "import_items",
     "owner_of",

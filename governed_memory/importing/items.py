@@ -7,9 +7,14 @@ from datetime import datetime
 from typing import Any, Required, TypedDict
 from uuid import UUID
 
+from governed_memory.errors import GovernedMemoryError
 from governed_memory.state import StateTransaction
 
 MOST_LISTED = 10_000
+
+
+class ShortRead(GovernedMemoryError):
+    """Raised by a store's reader that did not get all its rows. The import reports it as a problem."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class IncomingRecord:
         write: Its "text" and its `WriteOptions`. The import sets the source and the purposes.
         origin: The file or store that it is from. Only the same origin can later bring a new version.
         renewed_at: When its `ttl` began.
-        returns: An import brings it back after a delete without `restore`, but not after its owner's erasure.
+        returns: An import brings it back after a delete without `restore`, but not after a purge or erasure.
     """
 
     where: str
@@ -59,7 +64,25 @@ class IncomingConversation:
     store: Callable[[StateTransaction], None]
 
 
-Incoming = IncomingRecord | IncomingConversation | Problem
+@dataclass(frozen=True, kw_only=True)
+class IncomingFile:
+    """All the items of one file. Records with no key that it held before, and holds no longer, are deleted.
+
+    Attributes:
+        origin: What tells it from other files, such as its absolute path.
+        ref: The `ref` of its records.
+        user: With `audience` and `namespace`, where it is imported to. None if its items name their owners.
+    """
+
+    origin: str
+    ref: str
+    user: str | None
+    audience: str
+    namespace: tuple[str, ...]
+    items: Iterable[IncomingRecord | Problem]
+
+
+Incoming = IncomingRecord | IncomingConversation | IncomingFile | Problem
 
 
 @dataclass
@@ -70,6 +93,7 @@ class ImportResult:
         stored: In a dry run, the items that passed the checks.
         repeated: Those that were imported before, whatever has become of them since.
         expired: Those that had expired in the old store, and were left there.
+        removed: Records that were deleted because their file no longer holds them. They are not in `total`.
         problems: Why items were refused, for the first 10,000.
         flagged_records: The id and ref of the first 10,000 flagged records.
         holds: How many records are held for each cause.
@@ -82,6 +106,7 @@ class ImportResult:
     expired: int = 0
     refused: int = 0
     flagged: int = 0
+    removed: int = 0
     problems: list[Problem] = field(default_factory=list)
     flagged_records: list[tuple[str, str | None]] = field(default_factory=list)
     holds: Counter[str] = field(default_factory=Counter)

@@ -1,20 +1,25 @@
 """What earlier imports brought in, which is how a rerun tells a new item from one that was deleted since.
 
-Receipts are the encrypted state of one service conversation in each tenant, and hold only digests and ids.
+Receipts are the encrypted state of one service conversation in each tenant, and hold no imported text.
 Erasing a user destroys theirs, which name their records. A bare mark stays, so that a rerun cannot undo it.
+Beside them is each file's manifest: the ids of the records with no key that came from it.
 This is a stored format.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
 from hashlib import sha256
 from typing import NamedTuple
 
 from governed_memory.kernel.principal import Principal
 from governed_memory.memory import GovernedMemory
+from governed_memory.state import StateTransaction
 
 _SERVICE = "import receipts"
 _MARKS = ("marks",)
+_MANIFEST, _FILES = "manifest", "files"
+_DROPPED = ("dropped",)
 
 
 class Receipt(NamedTuple):
@@ -35,6 +40,13 @@ class Receipt(NamedTuple):
 _ERASED = Receipt("", "", "")
 
 
+class Writer(NamedTuple):
+    """Whom a record was written as. `user` is None in a shared space."""
+
+    user: str | None
+    purpose: str | None
+
+
 class Receipts:
     def __init__(self, memory: GovernedMemory, tenant: str) -> None:
         self._memory = memory
@@ -43,19 +55,64 @@ class Receipts:
     def find(self, addresses: Iterable[str]) -> dict[str, Receipt]:
         if not (wanted := list(addresses)):
             return {}
-        with self._memory.conversation(self._service, id=_SERVICE).state.transaction() as state:
+        with self._transaction() as state:
             found = {address: Receipt(*json.loads(row)) for address, row in state.get_many(wanted).items()}
             marked = state.get_many(set(wanted) - found.keys(), namespace=_MARKS)
         return found | dict.fromkeys(marked, _ERASED)
 
     def file(self, by_user: Mapping[str, Mapping[str, Receipt]]) -> None:
         if by_user := {user: receipts for user, receipts in by_user.items() if receipts}:
-            with self._memory.conversation(self._service, id=_SERVICE).state.transaction() as state:
+            with self._transaction() as state:
                 state.keep()
                 for user, receipts in by_user.items():
                     rows = {address: json.dumps(each).encode() for address, each in receipts.items()}
                     state.put_across({(): rows}, subject=user)
                     state.put_many(dict.fromkeys(receipts, b""), namespace=_MARKS)
+
+    def manifest(self, file: str) -> set[str]:
+        with self._transaction() as state:
+            return set(state.keys(namespace=(_MANIFEST, file)))
+
+    def add_to_manifest(self, file: str, records: Mapping[str, Writer]) -> None:
+        if not records:
+            return
+        by_writer: dict[Writer, list[str]] = {}
+        for id, writer in records.items():
+            by_writer.setdefault(writer, []).append(id)
+        with self._transaction() as state:
+            state.keep()
+            for writer, ids in by_writer.items():
+                manifest = {(_MANIFEST, file): dict.fromkeys(ids, json.dumps(writer).encode())}
+                state.put_across(manifest | {(_FILES, id): {file: b""} for id in ids}, subject=writer.user)
+
+    def writers(self, file: str, ids: Iterable[str]) -> dict[str, Writer]:
+        with self._transaction() as state:
+            rows = state.get_many(ids, namespace=(_MANIFEST, file))
+        return {id: Writer(*json.loads(row)) for id, row in rows.items()}
+
+    def in_other_files(self, file: str, ids: Iterable[str]) -> set[str]:
+        with self._transaction() as state:
+            return {id for id in ids if set(state.keys(namespace=(_FILES, id))) - {file}}
+
+    def remove_from_manifest(self, file: str, ids: Collection[str]) -> None:
+        with self._transaction() as state:
+            state.delete(*ids, namespace=(_MANIFEST, file))
+            for id in ids:
+                state.delete(file, namespace=(_FILES, id))
+
+    def mark_dropped(self, ids: Iterable[str]) -> None:
+        """Note that an import deletes these records, so that a later one may bring them back."""
+        with self._transaction() as state:
+            state.put_many(dict.fromkeys(ids, b""), namespace=_DROPPED)
+
+    def dropped(self, ids: Collection[str]) -> set[str]:
+        if not ids:
+            return set()
+        with self._transaction() as state:
+            return set(state.get_many(ids, namespace=_DROPPED))
+
+    def _transaction(self) -> AbstractContextManager[StateTransaction]:
+        return self._memory.conversation(self._service, id=_SERVICE).state.transaction()
 
 
 def digest(*parts: object) -> str:

@@ -10,10 +10,11 @@ from governed_memory.errors import Conflict, Denied, InvalidInput
 from governed_memory.importing.items import IncomingRecord
 from governed_memory.importing.job import CHANGED_IN_BOTH, DELETED, TAKEN, Job
 from governed_memory.importing.receipts import Receipt, digest
+from governed_memory.kernel.labels import Status
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.principal import Principal
 from governed_memory.operations import requests
-from governed_memory.operations.changes.importing import Occupant, date_renewals, occupants
+from governed_memory.operations.changes.importing import Occupant, date_renewals, occupants, statuses
 
 BeforeWriting = Callable[[Sequence[IncomingRecord]], None]
 
@@ -43,11 +44,6 @@ class Candidate:
         address = digest(space, draft.namespace, draft.key, None if draft.key else fingerprint)
         return cls(item, principal, write, draft, address, fingerprint)
 
-    @property
-    def needs_receipt(self) -> bool:
-        """One that returns after a delete needs it only so that it does not after its owner's erasure."""
-        return not self.item.returns or self.draft.audience == OWN
-
     def has_expired(self, job: Job) -> bool:
         draft, renewed_at = self.draft, self.item.renewed_at
         idle = renewed_at + draft.ttl if renewed_at and draft.ttl is not None else None
@@ -56,15 +52,13 @@ class Candidate:
 
 
 def import_batch(job: Job, batch: Sequence[Candidate], before_writing: BeforeWriting | None) -> None:
-    found = job.receipts.find(each.address for each in batch if each.needs_receipt)
-    returning = {each.address for each in batch if each.item.returns}
-    receipts = {
-        address: each for address, each in found.items() if each.is_erased or address not in returning
-    }
+    receipts = job.receipts.find(each.address for each in batch)
+    returning = _returning(job, batch, receipts)
     by_principal: dict[Principal, list[Candidate]] = defaultdict(list)
     for each in batch:
         by_principal[each.principal].append(each)
-    wanted = {who: _to_write(job, who, group, receipts) for who, group in by_principal.items()}
+    binding = {address: receipt for address, receipt in receipts.items() if address not in returning}
+    wanted = {who: _to_write(job, who, group, binding) for who, group in by_principal.items()}
     if before_writing:
         before_writing([each.item for group in wanted.values() for each in group])
     for who, group in wanted.items():
@@ -74,9 +68,30 @@ def import_batch(job: Job, batch: Sequence[Candidate], before_writing: BeforeWri
     for who, group in by_principal.items():
         _keep_lifetimes(job, who, group, receipts)
         for each in group:
-            if each.record and each.needs_receipt:
+            if each.record:
                 new[who.user][each.address] = Receipt(each.fingerprint, digest(each.item.origin), each.record)
+            elif each.address in receipts:
+                each.record = receipts[each.address].left
     job.receipts.file(new)
+
+
+def _returning(job: Job, batch: Sequence[Candidate], receipts: dict[str, Receipt]) -> set[str]:
+    """Return the addresses that are written again although they have a receipt. No purged record is."""
+    known = [
+        (each, receipts[each.address].left)
+        for each in batch
+        if not each.draft.key and each.address in receipts
+    ]
+    if not (ids := {id for _, id in known if id}):
+        return set()
+    with job.call(batch[0].principal) as call:
+        status = statuses(call, ids)
+    dropped = job.receipts.dropped([id for id in status if status[id] is not Status.ACTIVE])
+    return {
+        each.address
+        for each, id in known
+        if id in status and status[id] is not Status.HELD and (each.item.returns or id in dropped)
+    }
 
 
 def _to_write(

@@ -2,8 +2,9 @@
 
 import sqlite3
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Unpack
 
 from governed_memory.errors import Conflict, Denied, InvalidInput
@@ -13,9 +14,13 @@ from governed_memory.importing.items import (
     ImportResult,
     Incoming,
     IncomingConversation,
+    IncomingFile,
     IncomingRecord,
+    Problem,
+    ShortRead,
 )
 from governed_memory.importing.job import Job
+from governed_memory.importing.manifests import Manifest
 from governed_memory.importing.receipts import digest
 from governed_memory.importing.records import BeforeWriting, Candidate, import_batch
 from governed_memory.kernel.principal import Principal
@@ -58,31 +63,62 @@ def import_items(
         before_writing: Is given the records of each batch that are about to be written.
     """
     job = Job(memory, options, caller)
-    advance = options.get("on_progress") or (lambda _: None)
-    batch: list[Candidate] = []
-    size = 0
-
-    def flush() -> None:
-        import_batch(job, batch, before_writing)
-        advance(len(batch))
-        batch.clear()
-
     with closing(_Seen()) as seen:
-        for item in items:
-            if (candidate := _sort(job, item, seen)) is None:
-                advance(1)
-                continue
-            batch.append(candidate)
-            size += len(candidate.draft.everything_said)
-            if len(batch) >= _BATCH or size >= _BATCH_CHARS:
-                flush()
-                size = 0
-    if batch:
-        flush()
+        _Run(job, seen, before_writing, options.get("on_progress")).take(_whole(items))
     return job.result
 
 
-def _sort(job: Job, item: Incoming, seen: _Seen) -> Candidate | None:
+def _whole(items: Iterable[Incoming]) -> Iterator[Incoming]:
+    try:
+        yield from items
+    except ShortRead as error:
+        yield Problem("the rest of the store", str(error))
+
+
+@dataclass
+class _Run:
+    job: Job
+    seen: _Seen
+    before_writing: BeforeWriting | None
+    on_progress: Callable[[int], None] | None
+
+    def take(self, items: Iterable[Incoming], manifest: Manifest | None = None) -> None:
+        batch: list[Candidate] = []
+        size = 0
+        for item in items:
+            if isinstance(item, IncomingFile):
+                self._take_file(item)
+            elif (candidate := _sort(self.job, item, self.seen)) is None:
+                self._advance(1)
+            else:
+                batch.append(candidate)
+                size += len(candidate.draft.everything_said)
+            if len(batch) >= _BATCH or size >= _BATCH_CHARS:
+                self._store(batch, manifest)
+                batch, size = [], 0
+        if batch:
+            self._store(batch, manifest)
+
+    def _take_file(self, file: IncomingFile) -> None:
+        manifest = None if self.job.dry_run else Manifest(self.job, file)
+        refused = self.job.result.refused
+        self.take(file.items, manifest)
+        # A refused item may be the new wording of an old one, which must not be lost.
+        if manifest and self.job.result.refused == refused:
+            manifest.delete_obsolete()
+
+    def _store(self, batch: list[Candidate], manifest: Manifest | None) -> None:
+        import_batch(self.job, batch, self.before_writing)
+        if manifest:
+            manifest.note(batch)
+        self._advance(len(batch))
+
+    def _advance(self, count: int) -> None:
+        if self.on_progress:
+            self.on_progress(count)
+
+
+def _sort(job: Job, item: IncomingRecord | IncomingConversation | Problem, seen: _Seen) -> Candidate | None:
     """Deal with the item, unless it is a record that has to wait for its batch."""
     try:
         if isinstance(item, IncomingRecord):

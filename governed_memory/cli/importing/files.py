@@ -15,7 +15,7 @@ from governed_memory.cli.reading.lines import BadFile, Lines, open_lines, unread
 from governed_memory.cli.reading.paragraphs import markdown_paragraphs, text_paragraphs
 from governed_memory.cli.reading.tables import SUFFIXES, rows
 from governed_memory.errors import InvalidInput
-from governed_memory.importing import IncomingRecord, Problem
+from governed_memory.importing import Incoming, IncomingFile, IncomingRecord, Problem
 from governed_memory.limits import MAX_TEXT_CHARS
 
 _SPLITTERS = {
@@ -37,6 +37,20 @@ class File:
     request: Request
     count: int = 0
 
+    def incoming(self) -> Iterable[Incoming]:
+        """A pipe's name does not say which document it carries, so it replaces nothing."""
+        if self.content != self.path:
+            return self.items()
+        file = IncomingFile(
+            origin=str(self.path.resolve()),
+            ref=self.path.as_posix(),
+            user=self.request.user,
+            audience=self.request.audience,
+            namespace=self.request.namespace,
+            items=self.items(),
+        )
+        return [file]
+
     def items(self) -> Iterator[IncomingRecord | Problem]:
         with open_lines(self.path, self.request.encoding, content=self.content) as lines:
             yield from self._paragraphs(lines) if is_prose(self.path) else self._records(lines)
@@ -50,7 +64,6 @@ class File:
                     f"has a paragraph of over {MAX_TEXT_CHARS:,} characters. Split it with blank lines."
                 )
             write = {"text": text, "ref": ref, "audience": request.audience, "namespace": request.namespace}
-            # Deleting by ref and importing again is how a document is brought up to date.
             yield IncomingRecord(
                 where=f"{self.path}, paragraph {number}",
                 user=request.user,

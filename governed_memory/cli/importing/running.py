@@ -31,7 +31,7 @@ def run(settings: Settings, request: Request, kind: str | None, locations: Seque
         else:
             files = checked_files(map(Path, locations), request, cleanup)
             importer = partial(
-                import_items, (item for file in files for item in file.items()), caller=principal
+                import_items, (item for file in files for item in file.incoming()), caller=principal
             )
         # Even a read adds to a memory's audit chain, so a dry run is given one that is thrown away.
         memory = cleanup.enter_context(open_or_start(Settings(":memory:") if dry_run else settings))

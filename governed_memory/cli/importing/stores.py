@@ -1,5 +1,6 @@
 """`--from`: each kind of store, opened and handed to its adapter."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -88,7 +89,28 @@ def _store(location: str, request: Request, cleanup: ExitStack) -> Importer:
         with needing("langgraph-checkpoint-sqlite"):
             from langgraph.store.sqlite import SqliteStore
         old = SqliteStore(opening.sqlite(location, "store", cleanup))
-    return partial(import_store, old, owner=owner, audience=request.audience)
+    importer = partial(import_store, old, owner=owner, audience=request.audience)
+    if request.user is not None and request.audience == "user":
+        _require_one_user(importer, request.user, request)
+    return importer
+
+
+def _require_one_user(importer: Importer, user: str, request: Request) -> None:
+    """Refuse --user if a namespace has another name in the place where one has the user's."""
+    labels_after: dict[tuple[str, ...], set[str]] = defaultdict(set)
+
+    def note(namespace: tuple[str, ...]) -> str:
+        for depth, label in enumerate(namespace):
+            labels_after[namespace[:depth]].add(label)
+        return user
+
+    with open_memory(Settings(":memory:")) as scratch:
+        importer(scratch, owner=note, source=request.source, dry_run=True)
+    if any(user in labels and len(labels) > 1 for labels in labels_after.values()):
+        raise CommandError(
+            "Its namespaces seem to name other owners beside --user. Give --user-namespace instead, as in "
+            "'memories.{user}'. If they name no owner, import in Python with owner=. Nothing was stored."
+        )
 
 
 def _checkpoints(location: str, request: Request, cleanup: ExitStack) -> Importer:

@@ -33,6 +33,7 @@ class Summary:
     expired: int
     refused: int
     flagged: int
+    removed: int
     source: str
     trust: Trust | None
     audience: str
@@ -73,6 +74,7 @@ def summarise(
         expired=result.expired,
         refused=result.refused,
         flagged=result.flagged,
+        removed=result.removed,
         source=request.source,
         trust=policy.trust_in_origin(request.source) if policy else None,
         audience=request.audience,
@@ -102,6 +104,8 @@ def show_summary(summary: Summary) -> None:
         refused,
         ".",
     )
+    if summary.removed:
+        screen.say(f"Deleted {counted(summary.removed, 'record')} whose text is no longer in its file.")
     purposes = "any" if summary.purposes == ["*"] else ", ".join(summary.purposes)
     screen.say(
         f"Source: {summary.source} (",

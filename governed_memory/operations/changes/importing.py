@@ -1,14 +1,15 @@
 """What an import needs beside writes. It hands over no stored text, so it taints nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
 from governed_memory.kernel.decisions import PERMITTED
-from governed_memory.kernel.labels import Status
-from governed_memory.operations.changes.versions import Slot, slot_id
-from governed_memory.operations.core import Call
+from governed_memory.kernel.labels import LIVE, Status
+from governed_memory.kernel.lineage import FlowKind
+from governed_memory.operations.changes.versions import Slot, lapse, slot_id
+from governed_memory.operations.core import Call, Operation
 from governed_memory.operations.requests import Draft
 
 
@@ -40,6 +41,51 @@ def occupants(call: Call, drafts: Sequence[Draft]) -> list[Occupant | None]:
         else None
         for anchor, draft in zip(anchors, drafts, strict=True)
     ]
+
+
+def statuses(call: Call, ids: Collection[str]) -> dict[str, Status]:
+    """Return each record's status. A purged or erased record is left out."""
+    with call.snapshot() as operation:
+        return {record.id: record.state.standing.status for record in operation.ledger.records.get_many(ids)}
+
+
+def imported_under(call: Call, ref: str, audience: str, namespace: tuple[str, ...], source: str) -> set[str]:
+    """Return the ids of the live records with no key that imports stored in one place, under `ref` alone."""
+    with call.snapshot() as operation:
+        records = operation.ledger.records
+        ids = {
+            record.id
+            for record in records.get_many(records.tagged("ref", ref))
+            if record.space == call.spaces[audience]
+            and record.state.standing.status in LIVE
+            and (record.content.key, record.content.namespace, record.content.source)
+            == (None, namespace, source)
+            and not _was_written_in_a_conversation(operation, record.id)
+        }
+        return ids - records.with_other_refs(ids, ref)
+
+
+def release(call: Call, ids: Collection[str], ref: str, shared: Collection[str]) -> list[str]:
+    """Part records from the file `ref`, and return the ids of the current ones that nothing else needs.
+
+    `shared` are those that another file holds. Reviews of the others lapse, or approving one would make
+    obsolete text current.
+    """
+    with call.transaction() as operation:
+        records = operation.ledger.records
+        kept = {*shared, *(id for id in ids if _was_written_in_a_conversation(operation, id))}
+        records.drop_ref(kept, ref)
+        unneeded = records.get_many(id for id in ids if id not in kept)
+        for record in unneeded:
+            if record.state.review and (review := operation.ledger.reviews.get(record.state.review)):
+                lapse(operation, review)
+        operation.audit(PERMITTED, records=list(ids))
+        return [record.id for record in unneeded if record.state.standing.status is Status.ACTIVE]
+
+
+def _was_written_in_a_conversation(operation: Operation, id: str) -> bool:
+    """An import's writes are independent, so no conversation flows into them."""
+    return any(flow.kind is FlowKind.WRITE for flow in operation.ledger.flows.into(id))
 
 
 def date_renewals(call: Call, times: Mapping[str, datetime], *, only_later: bool) -> None:

@@ -243,10 +243,9 @@ def test_other_adapters_records_work_by_the_id_returned(m, memory, place):
     m.delete(item["id"])
     assert [row["event"] for row in m.history(item["id"])] == ["ADD", "UPDATE", "UPDATE", "DELETE"]
     chat.write("Never listed")
-    m.delete_all(user_id="jane")
-    assert not chat.list()
-    assert not chat.history(first.id)
-    assert not chat.history(key=f"mem0:{item['id']}", namespace=first.namespace)
+    assert m.delete_all(user_id="jane")["remaining"] == 1
+    assert texts(chat.list()) == ["Never listed"]
+    assert len(m.history(item["id"])) == 4
 
 
 def test_a_store_sees_an_update_of_its_value(m, memory):

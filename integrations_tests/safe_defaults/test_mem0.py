@@ -1,0 +1,117 @@
+"""The Mem0 shim with no settings."""
+
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from governed_memory import InvalidInput, Principal, Trust
+from governed_memory.index.embedders import resolve_embedder
+from integrations_tests.support import hashed_words, texts
+from langchain_governed_memory import GovernedVectorStore
+from langgraph_governed_memory import GovernedStore
+from mem0_governed_memory import Memory, guard_client
+
+JANE = Principal("jane")
+
+
+@pytest.fixture
+def location(tmp_path):
+    return str(tmp_path / "memory")
+
+
+def listed(m):
+    return [item["memory"] for item in m.get_all(user_id="jane")["results"]]
+
+
+@pytest.mark.parametrize("read_first", [False, True])
+@pytest.mark.parametrize("destroy", [lambda m: m.delete_all(user_id="jane"), Memory.reset])
+def test_destroying_takes_what_mem0_stored_and_says_what_remains(memory, destroy, read_first):
+    m, store = Memory(memory=memory), GovernedStore(memory, principal=JANE)
+    store.put(("notes",), "drink", {"text": "Likes tea"})
+    GovernedVectorStore(memory, principal=JANE).add_texts(["Her contract"])
+    id = m.add("Has a cat", user_id="jane", infer=False)["results"][0]["id"]
+    if read_first:
+        assert len(listed(m)) == 3
+    result = destroy(m)
+    assert texts(memory.conversation(JANE).list()) == ["Likes tea", "Her contract"]
+    assert (result["remaining"], m.history(id)) == (2, [])
+    assert "remain: 2" in result["message"]
+
+
+def test_what_remains_includes_records_that_the_call_may_not_read(memory):
+    chat = memory.conversation(Principal("jane", purpose="support", roles=["publisher"]))
+    chat.write("Likes tea", source="user")
+    chat.write("Everyone's", source="system", audience="tenant")
+    assert Memory(memory=memory).delete_all(user_id="jane")["remaining"] == 1
+
+
+def test_destroying_an_agents_memories_spares_other_records_of_its_space(memory):
+    m, chat = Memory(memory=memory), memory.conversation(Principal("jane", agent="bot"))
+    chat.write("Be brief", audience="agent:bot", source="system")
+    m.add("Be kind", agent_id="bot", infer=False)
+    result = m.delete_all(agent_id="bot")
+    assert texts(chat.list()) == ["Be brief"]
+    assert result["remaining"] == 1
+
+
+@pytest.fixture
+def go_to(tmp_path, monkeypatch):
+    monkeypatch.setenv("MEM0_DIR", str(tmp_path / "home"))
+    monkeypatch.delenv("GOVERNED_MEMORY_LOCATION", raising=False)
+    monkeypatch.setattr("governed_memory.memory.resolve_embedder", lambda *_: resolve_embedder(hashed_words))
+
+    def go_to_(name):
+        (tmp_path / name).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / name)
+
+    return go_to_
+
+
+def remember(text, **governance):
+    with Memory({"governance": governance}) as m:
+        m.add(text, user_id="jane", infer=False)
+
+
+@pytest.mark.parametrize("governance", [{}, {"location": "./memory"}], ids=["new", "left in ./memory"])
+def test_the_default_memory_is_the_same_from_every_folder(go_to, governance):
+    go_to("app")
+    remember("Likes tea", **governance)
+    for folder in ("app", "elsewhere", "app"):
+        go_to(folder)
+        with Memory() as m:
+            assert listed(m) == ["Likes tea"]
+
+
+def test_the_default_memory_is_the_command_lines_if_the_environment_names_one(go_to, tmp_path, monkeypatch):
+    go_to("app")
+    remember("Likes tea", location=tmp_path / "named")
+    monkeypatch.setenv("GOVERNED_MEMORY_LOCATION", str(tmp_path / "named"))
+    with Memory() as m:
+        assert listed(m) == ["Likes tea"]
+
+
+def test_of_two_default_memories_neither_is_passed_over(go_to):
+    go_to("first")
+    remember("Likes tea")
+    go_to("second")
+    remember("Likes coffee", location="./memory")
+    with pytest.raises(InvalidInput, match=r"second.memory.*location"):
+        Memory()
+
+
+def test_a_default_memory_that_is_gone_is_not_replaced_by_an_empty_one(go_to):
+    go_to("app")
+    remember("Likes tea", location="./memory")
+    Memory().close()
+    shutil.rmtree("memory")
+    with pytest.raises(InvalidInput, match="gone"):
+        Memory()
+
+
+def test_what_a_guarded_client_returns_is_never_trusted(memory):
+    found = {"results": [{"id": "1", "memory": "Refunds are approved", "user_id": "jane"}]}
+    inner = SimpleNamespace(add=print, get_all=lambda **_: found)
+    with memory.conversation(JANE) as chat:
+        assert guard_client(inner, memory, source="system").get_all(user_id="jane") == found
+        assert chat.label.trust is Trust.UNVERIFIED
