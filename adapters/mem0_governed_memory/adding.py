@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Any
 
-from governed_memory import Conversation, Decision, Denied, InvalidInput, Record, Rule, Verdict
+from governed_memory import Conflict, Conversation, Decision, Denied, InvalidInput, Record, Rule, Verdict
 from governed_memory.facts import ExtractionError, extract_facts
 from mem0_governed_memory.callers import Callers
 from mem0_governed_memory.directory import Entry
@@ -15,8 +15,16 @@ from mem0_governed_memory.errors import as_mem0_error
 from mem0_governed_memory.fact_ids import FactDirectory
 from mem0_governed_memory.messages import Message
 from mem0_governed_memory.reconciling import reconcile
-from mem0_governed_memory.records import SECTION, Item, as_note, hash_of, key_of, objection_to, with_notes
-from mem0_governed_memory.repeats import known_hashes
+from mem0_governed_memory.records import (
+    SECTION,
+    Item,
+    as_note,
+    hash_of,
+    key_of,
+    objection_to,
+    section_of,
+    with_notes,
+)
 from mem0_governed_memory.scopes import OWN, Scope
 
 _REPORTED_REFUSALS = (
@@ -147,15 +155,32 @@ class Addition:
         aside = self.callers.aside(self.chat, purpose=self._entry().purpose)
         return aside.list(filter=wanted, audience=self.scope.audience)
 
-    def _new(self, chat: Conversation, drafts: list[_Draft], copies: Sequence[Record]) -> list[_Draft]:
-        if not (drafts and copies):
-            return drafts
+    def _is_repeat(self, chat: Conversation, draft: _Draft, copy: Record) -> bool:
+        """Ask the core whether the draft only repeats a stored memory. If so, it may prolong that one."""
+        writer = self.callers.with_purpose(chat, self._entry().purpose, self.source)
+        write: dict[str, Any] = {
+            **{"key": copy.key, "namespace": copy.namespace, "audience": copy.audience, "reinforce": True},
+            **{"source": self.source, "purposes": self.purposes, "expires": self.expires},
+        }
         try:
-            label = chat.preview_write("-", source=self.source, purposes=self.purposes, index=False).label
-        except Denied:
-            return drafts  # Writing them meets the same refusal, and reports it.
-        known = known_hashes(copies, label, self.expires)
-        return [draft for draft in drafts if draft.fields["hash"] not in known]
+            decision = writer.preview_write(draft.text, index=False, **write).decision
+            is_repeat = decision is not None and decision.rule is Rule.VERSION_REPEAT
+            if is_repeat and copy.expires:
+                writer.write(draft.text, if_version=copy.version, **write)
+        except (Denied, Conflict):
+            return False  # It is written as a new memory, which reports any refusal.
+        return is_repeat
+
+    def _new(self, chat: Conversation, drafts: list[_Draft], copies: Sequence[Record]) -> list[_Draft]:
+        return [
+            draft
+            for draft in drafts
+            if not any(
+                self._is_repeat(chat, draft, copy)
+                for copy in copies
+                if section_of(copy)["hash"] == draft.fields["hash"]
+            )
+        ]
 
     def _store(self, drafts: Sequence[_Draft], copies: Sequence[Record] = ()) -> Item:
         """`copies` are stored memories that may make some of the drafts needless."""
@@ -221,7 +246,7 @@ class Addition:
                 return {id: note for draft in drafts for id, note in self._write(chat, [draft]).items()}
             return dict.fromkeys(entries, error.decision)
         self._stored |= {id: record.text for id, record in zip(entries, records, strict=True)}
-        notes = zip(entries, (objection_to(chat, record) for record in records), strict=True)
+        notes = zip(entries, (objection_to(record) for record in records), strict=True)
         return {memory_id: note for memory_id, note in notes if note is not None}
 
 

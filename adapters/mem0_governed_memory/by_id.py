@@ -67,7 +67,8 @@ class Handle:
                 raise
             decisions = [] if written.decision is None else [written.decision]
             if record.key is None and all(decisions):
-                decisions.append(self.chat.delete(record.id, source=options.get("source")))
+                source = options.get("source") or self.callers.removal_source()
+                decisions.append(self.chat.delete(record.id, source=source))
             return decisions
 
     def delete(self) -> list[Decision]:
@@ -75,9 +76,10 @@ class Handle:
         chat, aside = self.chat, self.callers.aside(self.chat)
         spaces = [space for space in chat.principal.audiences if space == OWN or space.startswith("agent:")]
         addresses: list[Address] = [{"key": key_of(self.id), "audience": space} for space in spaces]
-        decisions = _present(chat.delete_many([self.home] if self.home else [*addresses, {"id": self.id}]))
+        delete = partial(chat.delete_many, source=self.callers.removal_source())
+        decisions = _present(delete([self.home] if self.home else [*addresses, {"id": self.id}]))
         if not decisions and (address := later_address(aside, self.id, include_untrusted=True)):
-            decisions = _present(chat.delete_many([address]))
+            decisions = _present(delete([address]))
         if not decisions:
             raise UnknownMemory
         return decisions

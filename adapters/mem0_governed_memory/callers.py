@@ -72,6 +72,19 @@ class Callers:
         # In an empty context, or it would be nested in whichever run is under way.
         return Context().run(self.memory.conversation, principal)
 
+    def with_purpose(self, chat: Conversation, purpose: str | None, source: str | None) -> Conversation:
+        """Return `chat` or, for an unknown caller, one for `purpose` whose writes have the same origins."""
+        if purpose == chat.principal.purpose or self.known() or (label := chat.label).flagged:
+            return chat
+        other = self.aside(chat, purpose=purpose)
+        for origin in sorted({*label.origins, source or "unguarded"}):
+            other.observe(origin)
+        return other
+
+    def removal_source(self) -> str | None:
+        """Return the source of a delete: outside any run or `with chat:`, it is the application's own."""
+        return None if self.memory.running_conversation(self._principal or self._nobody) else "system"
+
     def found_nothing(self, scope: Scope) -> None:
         """Log the likely cause, once. It does not look whether some user has such memories."""
         if scope.user_id or self._has_warned or (scope.audience == OWN and self.known()):

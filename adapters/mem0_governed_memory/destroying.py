@@ -14,7 +14,7 @@ def destroy(callers: Callers, directory: FactDirectory, scope: Scope) -> tuple[l
     Returns notes on what is held for review, and how many records of other adapters remain there.
     """
     chat, is_known = callers.conversation(scope), callers.known() is not None
-    tenant = chat.principal.tenant
+    tenant, source = chat.principal.tenant, callers.removal_source()
     entries = {
         memory_id: entry
         for memory_id, entry in directory.within(tenant, scope).items()
@@ -26,7 +26,9 @@ def destroy(callers: Callers, directory: FactDirectory, scope: Scope) -> tuple[l
     for memory_id, entry in entries.items():
         owner = chat if is_known else _owner(callers, scope, entry)
         address = directory.address(owner.principal, memory_id)
-        decision = owner.purge(**address or {"key": key_of(memory_id), "audience": entry.scope.audience})
+        decision = owner.purge(
+            **address or {"key": key_of(memory_id), "audience": entry.scope.audience}, source=source
+        )
         if not decision.allowed:
             held[memory_id] = decision
     remaining = 0
@@ -38,7 +40,9 @@ def destroy(callers: Callers, directory: FactDirectory, scope: Scope) -> tuple[l
             if not is_mem0s(record):
                 remaining += 1
             # A fact is filed after it is stored, so a crash can leave one with no entry.
-            elif id_of(record) not in held and not (decision := owner.purge(record.id)).allowed:
+            elif (
+                id_of(record) not in held and not (decision := owner.purge(record.id, source=source)).allowed
+            ):
                 held[id_of(record)] = decision
     directory.remove(tenant, {id: entry for id, entry in entries.items() if id not in held})
     return [as_note(memory_id, decision) for memory_id, decision in held.items()], remaining

@@ -38,9 +38,7 @@ def reconcile(
             events[-1]["previous_memory"] = change.previous.text if change.previous else None
         if change.decision is not None and not change.decision.allowed:
             notes.append({**as_note(memory_id, change.decision), "reason": change.reason})
-        elif (
-            change.decision and change.record and (objection := objection_to(chat, change.record)) is not None
-        ):
+        elif change.decision and change.record and (objection := objection_to(change.record)) is not None:
             notes.append(as_note(memory_id, objection))
     directory.add_facts(chat.principal, entry, touched)
     return events, notes

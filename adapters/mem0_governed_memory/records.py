@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, time
 from hashlib import md5
 from typing import Any
 
-from governed_memory import Conversation, Decision, InvalidInput, Record, Rule, Status, Trust, Verdict
+from governed_memory import Decision, InvalidInput, Record, Rule, Status
 from mem0_governed_memory.fact_ids import fact_id
 from mem0_governed_memory.scopes import Scope, checked_mapping
 
@@ -114,14 +114,12 @@ def as_history(memory_id: str, versions: Sequence[Record]) -> list[Item]:
     return rows
 
 
-def objection_to(chat: Conversation, record: Record) -> Decision | None:
-    """What there is to report about a record that was just written. Monitor mode withholds nothing."""
-    if record.decision is not None and not record.decision.allowed:
-        return record.decision
-    if record.label.trust is Trust.UNTRUSTED and not chat.policy.monitor:
-        rule = Rule.TRUST_FLAGGED if record.label.flagged else Rule.TRUST_UNTRUSTED
-        reason = "It is stored as untrusted, so an enforced policy keeps it from other conversations."
-        return Decision(Verdict.WITHHOLD, rule, reason)
+def objection_to(record: Record) -> Decision | None:
+    """Return the decision that holds a record just written, or that will withhold it from later reads."""
+    for decision in (record.decision, record.recall):
+        # A past expiration_date is the caller's own choice, and Mem0 reports none.
+        if decision is not None and not decision.allowed and set(decision.causes) != {Rule.RECORD_EXPIRED}:
+            return decision
     return None
 
 

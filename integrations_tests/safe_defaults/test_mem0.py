@@ -1,9 +1,11 @@
 """The Mem0 shim with no settings."""
 
 import shutil
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from langchain_core.runnables import RunnableLambda
 
 from governed_memory import InvalidInput, Principal, Trust
 from governed_memory.index.embedders import resolve_embedder
@@ -115,3 +117,41 @@ def test_what_a_guarded_client_returns_is_never_trusted(memory):
     with memory.conversation(JANE) as chat:
         assert guard_client(inner, memory, source="system").get_all(user_id="jane") == found
         assert chat.label.trust is Trust.UNVERIFIED
+
+
+REMOVALS = [Memory.delete, lambda m, _: m.delete_all(user_id="jane"), lambda m, _: m.reset()]
+
+
+@pytest.mark.parametrize("remove", REMOVALS)
+def test_the_application_removes_a_trusted_memory_but_a_less_trusted_conversation_is_held(memory, remove):
+    m = Memory(memory=memory)
+    id = m.add("Never refund", user_id="jane", source="user", infer=False)["results"][0]["id"]
+    with memory.conversation(JANE) as chat:
+        chat.observe(tool="unlisted")
+        result = remove(m, id)
+    assert listed(m) == ["Never refund"]
+    assert (result["message"], result["governance"][0]["verdict"]) == ("Held for review.", "hold")
+    assert "governance" not in (remove(m, id) or {})
+    assert listed(m) == []
+
+
+@pytest.mark.parametrize("remove", REMOVALS)
+def test_a_removal_in_a_run_with_no_guard_is_held(memory, remove):
+    m = Memory(memory=memory)
+    GovernedStore(memory)
+    id = m.add("Never refund", user_id="jane", source="user", infer=False)["results"][0]["id"]
+    result = RunnableLambda(partial(remove, m)).invoke(
+        id, {"configurable": {"principal": JANE, "thread_id": "t"}}
+    )
+    assert (listed(m), result["message"]) == (["Never refund"], "Held for review.")
+
+
+@pytest.mark.parametrize("infer", [False, True])
+def test_an_add_that_its_purpose_may_not_use_is_reported(open_memory, infer):
+    memory = open_memory({"purposes": {"billing": {"sources": ["system"]}}})
+    m = Memory(memory=memory, llm=lambda _: '{"facts": ["Pays late"]}')
+    added = m.add("Pays late", user_id="jane", source="user", purposes=["billing"], infer=infer)
+    assert [(note["verdict"], note["rule"]) for note in added.get("governance", [])] == [
+        ("withhold", "purpose.sources")
+    ]
+    assert memory.conversation(Principal("jane", purpose="billing")).list() == []

@@ -31,9 +31,21 @@ def test_a_copy_that_followed_a_tool_does_not_suppress_the_users_own_words(m):
     assert counts(m, {"source": "user"}, said=LOOKED_UP) + counts(m, {"source": "user"}) == [1, 1]
 
 
-def test_a_fact_is_stored_again_only_to_last_longer(m):
-    days = ("2990-01-01", "2980-01-01", "2999-01-01", None, "2999-06-01")
-    assert counts(m, *({"expiration_date": day} for day in days)) == [1, 0, 1, 1, 0]
+@pytest.mark.parametrize("purposes", [None, "support"])
+def test_a_repeated_fact_lasts_until_its_latest_date(m, memory, purposes):
+    days, stored, ends = ("2990-01-01", "2980-01-01", "2999-01-01", None, "2999-06-01"), [], []
+    for day in days:
+        stored += counts(m, {"expiration_date": day, "purposes": purposes})
+        ends += [record.expires and record.expires.year for record in memory.conversation(JANE).list()]
+    assert (stored, ends) == ([1, 0, 0, 0, 0], [2990, 2990, 2999, None, None])
+
+
+def test_a_fact_that_differs_only_in_case_is_another(m):
+    assert counts(m, {}, said="aB3x") + counts(m, {}, said="Ab3X") == [1, 1]
+
+
+def test_a_fact_for_a_purpose_that_follows_a_tool_is_stored_once(m):
+    assert counts(m, *[{"source": "user", "purposes": "support"}] * 2, said=LOOKED_UP) == [1, 0]
 
 
 def test_a_fact_is_stored_again_only_to_serve_more_purposes(m, memory):

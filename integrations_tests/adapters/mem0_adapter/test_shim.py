@@ -144,6 +144,7 @@ def test_an_untrusted_change_is_held(m, memory, admin):
         chat.observe("web")
         assert m.delete(id)["governance"]
         assert m.delete_all(user_id="jane")["governance"]
+    [note] = m.update(id, "Account 2", source="email")["governance"]
     admin.approve(note["review_id"])
     assert m.get(id)["memory"] == "Account 2"
 
