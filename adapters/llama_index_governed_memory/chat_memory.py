@@ -1,9 +1,8 @@
 """`GovernedChatMemory`: one session's history, and recall from all that its user may read."""
 
-import asyncio
 import secrets
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
@@ -13,17 +12,25 @@ from llama_index.core.utils import get_tokenizer
 from pydantic import Field, PrivateAttr
 
 from governed_memory import Conversation, GovernedMemory, InvalidInput, NotFound
-from governed_memory.adapting import MAX_K, PrincipalSource
+from governed_memory.adapting import MAX_K, PrincipalSource, in_thread
 from llama_index_governed_memory.history import History, encoded
 from llama_index_governed_memory.recall import recall_block, without_recall
 from llama_index_governed_memory.remembering import keep, keep_current
-from llama_index_governed_memory.runs import Session, catch_up, connect, current_frame
-from llama_index_governed_memory.tool_messages import call_id, is_tool_result, observe_result, react_tools
+from llama_index_governed_memory.runs import UNGUARDED, Session, catch_up, connect, current_frame
+from llama_index_governed_memory.tool_messages import (
+    call_id,
+    is_tool_result,
+    observe_result,
+    react_tools,
+    text_in,
+)
 from llama_index_governed_memory.window import Tokenizer, latest_turns, tokens_in
 
 Result = TypeVar("Result")
 
 _RECALL_SHARE = 0.3
+_MODEL_ROLES = (MessageRole.ASSISTANT, MessageRole.MODEL, MessageRole.CHATBOT)
+_ATTACHMENT_BLOCKS = ("document", "image", "audio", "video", "citable")
 _by_handle: "WeakValueDictionary[str, GovernedChatMemory]" = WeakValueDictionary()
 
 
@@ -129,6 +136,7 @@ class GovernedChatMemory(BaseMemory):
         for position, message in enumerate(messages):
             if is_tool_result(message) and call_id(message) not in observed:
                 observe_result(chat, messages, position, (stored for _, stored in history.latest()[1]))
+        _observe_attachments(chat, messages)
         said = (message.content for message in messages if message.role == MessageRole.USER)
         if texts := [text for text in said if text and text.strip()]:
             (keep_current if self._reconciles else keep)(self._session, chat, texts, self._extract)
@@ -138,13 +146,15 @@ class GovernedChatMemory(BaseMemory):
         """Replace the history. The conversation keeps its label, and nothing is remembered long-term."""
         chat, messages = self._conversation(), self._storable(messages)
         history = History(chat.state)
-        if results := [
-            at for at, message in enumerate(messages) if is_tool_result(message) or react_tools(message)
-        ]:
-            observed = {encoded(message) for message in history.all()}
-            for position in results:
-                if encoded(messages[position]) not in observed:
-                    observe_result(chat, messages, position)
+        known = {encoded(message) for message in history.all()}
+        new = {at: message for at, message in enumerate(messages) if encoded(message) not in known}
+        for position, message in new.items():
+            if is_tool_result(message) or react_tools(message):
+                observe_result(chat, messages, position)
+        # Nothing says what the model had read when it wrote these.
+        if any(message.role in _MODEL_ROLES for message in new.values()):
+            chat.observe(UNGUARDED)
+        _observe_attachments(chat, new.values())
         history.replace(messages)
 
     def reset(self) -> None:
@@ -201,12 +211,20 @@ class GovernedChatMemory(BaseMemory):
         shown = {message.content for message in said}
         k = self._recall_k + (len(shown) if self._extract is None else 0)
         hits = chat.search(query, min(k, MAX_K), min_score=self._min_score)
-        return [hit.record.text for hit in hits if hit.record.text not in shown][: self._recall_k]
+        records = [hit.record for hit in hits if hit.record.text not in shown][: self._recall_k]
+        return [record.text for record in chat.mask(records)]
 
 
 async def _in_thread(method: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
     await catch_up()
-    return await asyncio.to_thread(method, *args, **kwargs)
+    return await in_thread(method, *args, **kwargs)
+
+
+def _observe_attachments(chat: Conversation, messages: Iterable[ChatMessage]) -> None:
+    """Whoever sent a file need not have written it, so it counts as the output of a tool, "attachment"."""
+    blocks = [block for message in messages if message.role == MessageRole.USER for block in message.blocks]
+    if attached := [block for block in blocks if block.block_type in _ATTACHMENT_BLOCKS]:
+        chat.observe(tool="attachment", text=text_in(attached))
 
 
 def _static_messages(blocks: Sequence[BaseMemoryBlock[Any]]) -> list[ChatMessage]:

@@ -1,6 +1,5 @@
 """Retrievers: over the governed index, and around one whose data stays where it is."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, TextNode
 
 from governed_memory import Conversation, GovernedMemory, InvalidInput
-from governed_memory.adapting import PrincipalSource
+from governed_memory.adapting import PrincipalSource, in_thread
 from llama_index_governed_memory.runs import ADAPTER, catch_up, connect
 
 # Where the Mem0 adapter keeps its ids, which are no use to a model.
@@ -29,7 +28,8 @@ class _MemoryRetriever(BaseRetriever):
 class GovernedRetriever(_MemoryRetriever):
     """Searches what the caller may read. The options from `k` on are `Conversation.search`'s.
 
-    A node holds a record's id, text and metadata. Its label stays out, since engines show metadata to models.
+    A node holds a record's id, text and metadata, with secrets masked. Its label stays out, since engines
+    show metadata to models.
     """
 
     def __init__(
@@ -55,22 +55,24 @@ class GovernedRetriever(_MemoryRetriever):
         }
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        chat = self._conversation()
+        hits = chat.search(query_bundle.query_str, **self._options)
         return [
             NodeWithScore(
                 node=TextNode(
-                    id_=hit.record.id,
-                    text=hit.record.text,
-                    metadata=hit.record.metadata,
+                    id_=record.id,
+                    text=record.text,
+                    metadata=record.metadata,
                     excluded_llm_metadata_keys=[_MEM0_FIELDS],
                 ),
                 score=hit.score,
             )
-            for hit in self._conversation().search(query_bundle.query_str, **self._options)
+            for hit, record in zip(hits, chat.mask(hit.record for hit in hits), strict=True)
         ]
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         await catch_up()
-        return await asyncio.to_thread(self._retrieve, query_bundle)
+        return await in_thread(self._retrieve, query_bundle)
 
 
 class _GuardedRetriever(_MemoryRetriever):
@@ -97,7 +99,7 @@ class _GuardedRetriever(_MemoryRetriever):
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         await catch_up()
         chat = self._conversation()
-        return await asyncio.to_thread(self._permitted, chat, await self._inner.aretrieve(query_bundle))
+        return await in_thread(self._permitted, chat, await self._inner.aretrieve(query_bundle))
 
     def _permitted(self, chat: Conversation, nodes: list[NodeWithScore]) -> list[NodeWithScore]:
         texts = [node.get_content(MetadataMode.ALL) for node in nodes]

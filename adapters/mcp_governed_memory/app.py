@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 
-import anyio
 from mcp import types
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.applications import Starlette
@@ -19,7 +18,7 @@ from governed_memory import (
     SignInThrottle,
     Throttled,
 )
-from governed_memory.adapting import checked_memory
+from governed_memory.adapting import checked_memory, in_thread
 from mcp_governed_memory.seat import Seat
 from mcp_governed_memory.server import Context, server_for
 
@@ -78,7 +77,7 @@ class _SignIn:
             # The host comes first, so that a rebinding page cannot try keys.
             outcome: Seat | Response | None = await self._hosts.validate_request(request)
             if outcome is None:
-                outcome = await anyio.to_thread.run_sync(self._seat, request)
+                outcome = await in_thread(self._seat, request)
             if isinstance(outcome, Response):
                 await outcome(scope, receive, send)
                 return

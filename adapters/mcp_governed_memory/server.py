@@ -25,7 +25,7 @@ from governed_memory import (
     Principal,
     Verdict,
 )
-from governed_memory.adapting import checked_memory
+from governed_memory.adapting import checked_memory, in_thread
 from mcp_governed_memory.seat import Seat
 from mcp_governed_memory.tools import TOOLS, Tool
 
@@ -91,7 +91,7 @@ def server_for(seat_of: Callable[[Context], Seat]) -> Server[Any]:
     async def call_tool(context: Context, call: types.CallToolRequestParams) -> types.CallToolResult:
         if (tool := TOOLS.get(call.name)) is None:
             raise MCPError(types.INVALID_PARAMS, f"There is no such tool. The tools are {', '.join(TOOLS)}.")
-        return await anyio.to_thread.run_sync(_answer, tool, seat_of(context), call.arguments or {})
+        return await in_thread(_answer, tool, seat_of(context), call.arguments or {})
 
     server: Server[Any] = Server(
         "governed-memory",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal, NamedTuple
 
-from governed_memory.facts.layout import Kind, address_of, folded, has_many, kind_of, name_of
+from governed_memory.facts.layout import Kind, address_of, has_many, kind_of, name_of
 from governed_memory.facts.results import Outcome
 from governed_memory.kernel.labels import Status
 from governed_memory.kernel.policy import Policy
@@ -28,10 +28,18 @@ class Proposal:
 
 
 class Link(NamedTuple):
-    """The known fact that the model ties a proposal to. None if it named one that it was not shown."""
+    """The known fact that the model ties a proposal to.
+
+    Attributes:
+        record: None if the model named one that it was not shown.
+        masked: The model saw the record with a secret masked, and the proposal's text is not the record's.
+        ambiguous: Also, the proposal has a secret of its own, or another masked record looked the same.
+    """
 
     record: Record | None
     relation: Literal["same", "ends", "unsure"]
+    masked: bool = False
+    ambiguous: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,13 +58,13 @@ def decide(policy: Policy, fact: Proposal, namesakes: Sequence[Record], link: Li
 
     They include the conversation's own held values, each after the current one that it would replace.
     """
-    linked, relation = link or (None, None)
+    linked, relation = (link.record, _believed(fact, link)) if link else (None, None)
     doubt = "" if fact.sure and relation != "unsure" else "The model is not sure of it."
     if fact.ended:
         if linked is None:
             return Step(Outcome.IGNORED, "It ends no known fact.", fact)
         return Step(Outcome.RETRACTED, "The message says that it no longer holds.", fact, linked, doubt)
-    twin = twin_of(policy, fact, namesakes) or (linked if relation == "same" else None)
+    twin = twin_of(fact, namesakes) or (linked if relation == "same" else None)
     if twin and twin.status is Status.ACTIVE:
         return Step(Outcome.REPEATED, "It is known already.", fact, twin)
     if fact.kind is Kind.EVENT:
@@ -83,9 +91,20 @@ def decide(policy: Policy, fact: Proposal, namesakes: Sequence[Record], link: Li
     return Step(Outcome.ADDED, "It is new.", fact, target, doubt)
 
 
-def twin_of(policy: Policy, fact: Proposal, namesakes: Sequence[Record]) -> Record | None:
-    wording = str if _is_verbatim(policy, fact.name) else folded
-    twins = [record for record in namesakes if wording(record.text) == wording(fact.text)]
+def _believed(fact: Proposal, link: Link) -> str | None:
+    """The model's relation, corrected where the model could not see a difference or tends to overlook it."""
+    if link.record is None or link.relation == "unsure":
+        return "unsure"
+    if link.ambiguous and (fact.ended or (link.relation == "ends" and kind_of(link.record) is Kind.MEMBER)):
+        return "unsure"
+    if link.relation == "same" and link.masked:
+        return None if link.ambiguous else "unsure"
+    is_recased = link.record.text != fact.text and link.record.text.lower() == fact.text.lower()
+    return "ends" if link.relation == "same" and is_recased else link.relation
+
+
+def twin_of(fact: Proposal, namesakes: Sequence[Record]) -> Record | None:
+    twins = [record for record in namesakes if record.text == fact.text]
     return min(twins, key=lambda record: record.status is not Status.ACTIVE, default=None)
 
 
@@ -111,7 +130,7 @@ def without_clashes(facts: Sequence[Proposal], steps: Sequence[Step]) -> list[St
             owners |= dict.fromkeys(claims, at)
             continue
         settled[at] = Step(Outcome.IGNORED, "Another fact in the message settles it.", step.fact)
-        if not step.fact.ended and folded(step.fact.text) != folded(steps[rival].fact.text):
+        if not step.fact.ended and step.fact.text != steps[rival].fact.text:
             settled[rival] = replace(settled[rival], doubt="The message gives more than one value for it.")
     return settled
 
@@ -121,7 +140,7 @@ def _with_one_successor(facts: Sequence[Proposal], steps: Sequence[Step]) -> lis
     settled, successors = list(steps), dict[str, str]()
     for at, step in enumerate(steps):
         if step.target and step.outcome in WRITES and facts[at].kind is step.fact.kind is Kind.MEMBER:
-            text = folded(step.fact.text)
+            text = step.fact.text
             if successors.setdefault(step.target.id, text) != text:
                 settled[at] = Step(Outcome.ADDED, "It is new.", step.fact, doubt=step.doubt)
     return settled
@@ -134,7 +153,7 @@ def _claims(said: Proposal, step: Step) -> list[object]:
         return claims
     if (kind_of(step.target) if step.target else fact.kind) is Kind.STATE:
         return [*claims, ("state", said.name), ("state", fact.name)]
-    return [*claims, (fact.kind, fact.name, folded(fact.text), fact.day)]
+    return [*claims, (fact.kind, fact.name, fact.text, fact.day)]
 
 
 def _is_verbatim(policy: Policy, name: str) -> bool:

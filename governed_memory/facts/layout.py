@@ -57,6 +57,7 @@ def has_many(policy: Policy, name: str) -> bool:
 
 
 def folded(text: str) -> str:
+    """The text without case and spacing. It groups texts, and never shows that one repeats another."""
     return " ".join(text.casefold().split()).rstrip(".。")
 
 

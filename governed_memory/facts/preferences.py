@@ -30,6 +30,8 @@ from governed_memory.results import Record
 from governed_memory.twins import async_twin
 
 _EVIDENCE, _INFERRED = "evidence", "inferred"
+# Stored beside an inferred preference. If it is found alone, someone has removed the preference.
+_MARKER = "inference"
 _NOT_A_FACT = "Seen once, and not established: "
 
 
@@ -76,7 +78,7 @@ class Preferences:
 
     def refresh(self) -> None:
         """Bring every inferred preference into line with its evidence, so that searches are right too."""
-        for name in dict.fromkeys(map(name_of, self._stored({"$in": [_EVIDENCE, _INFERRED]}))):
+        for name in dict.fromkeys(map(name_of, self._stored({"$in": [_EVIDENCE, _INFERRED, _MARKER]}))):
             self._settle(name, least=Trust.UNTRUSTED)
 
     astate = async_twin(state)
@@ -94,13 +96,13 @@ class Preferences:
         """`least` is how little trusted a statement may be, and still be read."""
         stated = self._stated(name, least)
         backers = [] if stated else _backers(self._stored(_EVIDENCE, name), self._needed)
-        ids, standing = {record.id for record in backers}, None
-        for record in self._stored(_INFERRED, name):
-            if standing is None and len(record.parents) >= self._needed and ids.issuperset(record.parents):
-                standing = record
-            else:
-                self._chat.delete(record.id)
-        if backers and standing is None and not self._is_stated_unread(name):
+        ids = {record.id for record in backers}
+        found = self._stored({"$in": [_INFERRED, _MARKER]}, name)
+        supported = [each for each in found if len(each.parents) >= self._needed and ids >= set(each.parents)]
+        standing = next((record for record in supported if record.kind == _INFERRED), None)
+        kept = [record for record in supported if standing is None or record.parents == standing.parents]
+        self._chat.delete_many(record.id for record in found if record not in kept)
+        if backers and not supported and not self._is_stated_unread(name):
             standing = self._infer(name, backers[-self._needed :])
             # A statement made meanwhile found nothing to retract.
             if stated := self._stated(name, least):
@@ -132,10 +134,18 @@ class Preferences:
             # Code copied the text from its parents, so theirs is the only label that it needs.
             "independent": True,
         }
+        marker = {
+            **item,
+            **_described(name, _MARKER),
+            "text": "A preference was inferred.",
+            "key": f"{key}:{_MARKER}",
+            "kind": _EVIDENCE,
+            "index": False,
+        }
         with suppress(Conflict):
             # If the preference itself is quarantined, each reader would otherwise open a review.
             if self._chat.preview_write(**item).decision:
-                self._chat.write(**item)
+                self._chat.write_many([item, marker])
         record = self._chat.get(key=key, namespace=PREFERENCES, audience=OWN)
         return record if record and record.status is Status.ACTIVE else None
 

@@ -24,7 +24,6 @@ from governed_memory.facts.layout import (
     Kind,
     address_of,
     canonical_name,
-    folded,
     has_many,
     inferred_ref,
     kind_of,
@@ -112,11 +111,11 @@ def _attempt(shelf: Shelf, facts: Sequence[Proposal], match: Matcher) -> list[Ch
 def _to_show(shelf: Shelf, fact: Proposal, namesakes: Sequence[Record], least: Trust) -> Sequence[Record]:
     if fact.kind is Kind.EVENT:
         return ()
-    if not fact.ended and (twin := twin_of(shelf.policy, fact, namesakes)) and twin.status is Status.ACTIVE:
+    if not fact.ended and (twin := twin_of(fact, namesakes)) and twin.status is Status.ACTIVE:
         return ()
     if namesakes or shelf.policy.slot(fact.name):
         # A member may be stored once for each level of trust.
-        known = [*{(folded(record.text), record.status): record for record in namesakes}.values()]
+        known = [*{(record.text, record.status): record for record in namesakes}.values()]
     else:
         known = shelf.neighbours(fact, least)
     # A held value can be taken back, but what a new one replaces is the current record.
@@ -163,7 +162,7 @@ def _retracted(shelf: Shelf, step: Step, namesakes: Sequence[Record]) -> Change:
     """By id, so that a value written meanwhile stays."""
     target = step.target
     assert target is not None, "Only a known fact is retracted."
-    copies = [each for each in namesakes if each != target and folded(each.text) == folded(target.text)]
+    copies = [each for each in namesakes if each != target and each.text == target.text]
     held = [each for each in (target, *copies) if each.status is Status.HELD]
     current = [each for each in (target, *copies) if each.status is not Status.HELD]
     if step.doubt and not current:

@@ -6,7 +6,6 @@ from typing import Unpack
 from governed_memory.conversation import Conversation
 from governed_memory.errors import InvalidInput
 from governed_memory.facts.asking import match, propose
-from governed_memory.facts.awaiting import in_thread
 from governed_memory.facts.models import asker
 from governed_memory.facts.reconciling import reconcile, today
 from governed_memory.facts.results import Change
@@ -15,6 +14,7 @@ from governed_memory.kernel.decisions import Rule
 from governed_memory.kernel.policy import READS
 from governed_memory.limits import MAX_TEXT_CHARS
 from governed_memory.operations.requests import FactOptions
+from governed_memory.twins import async_twin
 
 
 def remember(
@@ -48,7 +48,7 @@ def remember(
         chat.observe(READS, text=text)
         shelf.options.pop("independent", None)
     said = propose(ask, text, shelf.policy, today(), instructions)
-    return reconcile(shelf, text, said, partial(match, ask, text))
+    return reconcile(shelf, text, said, partial(match, ask, chat, text))
 
 
-aremember = in_thread(remember)
+aremember = async_twin(remember)

@@ -8,7 +8,6 @@ from pydantic import BaseModel, StrictBool
 
 from governed_memory.conversation import Conversation
 from governed_memory.errors import Denied, InvalidInput
-from governed_memory.facts.awaiting import in_thread
 from governed_memory.facts.extraction import consult, shaped
 from governed_memory.facts.models import asker
 from governed_memory.facts.reconciling import today
@@ -18,6 +17,7 @@ from governed_memory.kernel.labels import Standing
 from governed_memory.kernel.names import OWN, checked_audience
 from governed_memory.operations.arguments import checked_flag, checked_text
 from governed_memory.results import Record
+from governed_memory.twins import async_twin
 
 _PROMPT = """\
 You keep a team's shared notes. The next message is JSON. Say whether its "text" will still be true and \
@@ -70,7 +70,7 @@ def write_back(
     if (llm is None) == (lasting is None):
         raise InvalidInput("Give either llm= or lasting=, not both and not neither.")
     if lasting is None:
-        lasting = shaped(_Judged, consult(asker(llm), _PROMPT, {"text": text})).lasting
+        lasting = shaped(_Judged, consult(asker(llm), _PROMPT, {"text": chat.mask([text])[0]})).lasting
     if not checked_flag(lasting, "lasting"):
         return WriteBack("lasting", "It is not of lasting use.")
     options: dict[str, Any] = {"source": source, "ref": ref}
@@ -97,7 +97,7 @@ def write_back(
     return WriteBack(None, "It was shared.", record, record.decision)
 
 
-awrite_back = in_thread(write_back)
+awrite_back = async_twin(write_back)
 
 
 def _stopped(decision: Decision | None, record: Record | None = None) -> WriteBack:

@@ -57,8 +57,8 @@ class Shelf:
     def namesakes(self, fact: Proposal, least: Trust) -> list[Record]:
         if fact.kind is not Kind.EVENT:
             return self._named(fact.name, least)
-        found = self.chat.get(**self._new_address(fact, least, ())._asdict(), audience=self.audience)
-        return [found] if found else []
+        keys = [{**each._asdict(), "audience": self.audience} for each in self._event_addresses(fact, least)]
+        return [record for record in self.chat.get_many(keys) if record]
 
     def is_unchanged(self, record: Record, least: Trust) -> bool:
         return any(each.id == record.id for each in self._named(name_of(record), least))
@@ -99,11 +99,17 @@ class Shelf:
         if fact.kind is Kind.STATE:
             return Address(self.namespace, fact.name)
         if fact.kind is Kind.EVENT:
-            return Address(self.namespace, f"event:{digest(folded(fact.text), str(fact.day), trust)}")
+            return self._event_addresses(fact, trust)[0]
         # A member keeps its address when it is reworded.
         taken = {record.namespace for record in namesakes}
-        places = ((*self.namespace, digest(folded(fact.text), trust, attempt)) for attempt in count())
+        places = ((*self.namespace, digest(fact.text, trust, attempt)) for attempt in count())
         return Address(next(place for place in places if place not in taken), fact.name)
+
+    def _event_addresses(self, fact: Proposal, trust: Trust) -> list[Address]:
+        """Where the event is stored, and where format 2, which ignored case, would have stored it."""
+        day = str(fact.day)
+        digests = (digest("exact", fact.text, day, trust), digest(folded(fact.text), day, trust))
+        return [Address(self.namespace, f"event:{each}") for each in digests]
 
     def _named(self, name: str, least: Trust) -> list[Record]:
         return self.chat._list_with_shadowed(**self._selection(least, {"$eq": name}))

@@ -84,12 +84,18 @@ class TestOnOneBackend:
         assert (new().get("answer length"), recalled()) == (None, [])
 
     @pytest.mark.parametrize("how", ["state", "remember", "unverified"])
-    def test_a_stated_preference_holds_at_once_and_is_never_overridden(self, memory, new, recalled, how):
+    def test_a_stated_preference_holds_at_once_and_is_never_overridden(
+        self, memory, admin, new, recalled, how
+    ):
         noted(new, 3)
         if how == "remember":
             tell(memory.conversation(JANE), state("answer_length", LONG))
         else:
             assert new().state("answer length", LONG, source="user" if how == "state" else "import").record
+        if how == "unverified":
+            assert sorted(recalled()) == [LONG, SHORT]
+            for review in admin.reviews():
+                admin.approve(review.id)
         assert recalled() == [LONG]
         assert all(noted(new, 2))
         assert (recalled(), new().get("answer length").text) == ([LONG], LONG)

@@ -25,7 +25,7 @@ def test_a_message_supersedes_retracts_repeats_and_adds(memory, new):
         new(),
         GLOBEX,
         {**JIRA, "ended": True},
-        state("city", "lives in  PARIS."),
+        state("city", "Lives in Paris"),
         event("Flew to Rome", date="2024-05-04"),
         links={"Uses Jira": "ends"},
     )
@@ -153,10 +153,17 @@ class TestOnOneBackend:
 
     def test_retracting_an_unverified_fact_reads_it(self, memory, new):
         tell(new(), JIRA, source="import")
-        tell(new(), JIRA)
         chat = new()
         assert outcomes(tell(chat, {**JIRA, "ended": True}, links={"Uses Jira": "ends"})) == ["retracted"]
         assert (chat.label.trust, current(memory, JANE)) == ("unverified", [])
+
+    def test_after_that_read_a_trusted_copy_waits_for_a_reviewer(self, memory, new, admin):
+        tell(new(), JIRA, source="import")
+        tell(new(), JIRA)
+        (change,) = tell(new(), {**JIRA, "ended": True}, links={"Uses Jira": "ends"})
+        assert (change.outcome, current(memory, JANE)) == ("held", ["Uses Jira"])
+        admin.approve(change.decision.review_id)
+        assert current(memory, JANE) == []
 
     def test_an_untrusted_source_changes_nothing_unreviewed(self, memory, new):
         tell(new(), INITECH, JIRA)

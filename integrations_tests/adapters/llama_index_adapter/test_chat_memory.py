@@ -166,7 +166,7 @@ def test_tool_messages_are_observed_by_name(session, chat, how):
             chat_memory.put(message)
     else:
         (chat_memory.set if how == "set" else chat_memory.put_messages)(turn)
-    assert chat.label.origins == {"tool:read_email"}
+    assert chat.label.origins == {"tool:read_email"} | ({"unguarded"} if how == "set" else set())
 
 
 def test_set_keeps_the_taint_and_reset_sheds_it(session, chat):
