@@ -7,6 +7,7 @@ from governed_memory.limits import MAX_K, MAX_NESTING, MAX_TEXT_CHARS
 from governed_memory.memory import checked_memory, derived_key
 from governed_memory.operations.actions.acting import ParallelCalls
 from governed_memory.operations.arguments import checked_json
+from governed_memory.servers import KeySessions, users_named_like
 from governed_memory.twins import async_twin, in_thread
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "MAX_TEXT_CHARS",
     "CallSite",
     "Guard",
+    "KeySessions",
     "ParallelCalls",
     "PrincipalSource",
     "Run",
@@ -24,4 +26,5 @@ __all__ = [
     "derived_key",
     "in_thread",
     "strings_in",
+    "users_named_like",
 ]

@@ -17,8 +17,10 @@ from governed_memory.kernel.principal import Principal
 from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.ledger.counting import Stats, stats
 from governed_memory.operations.arguments import (
+    checked_batch,
     checked_count,
     checked_flag,
+    checked_fraction,
     checked_span,
     checked_text,
     checked_time,
@@ -186,6 +188,7 @@ class Admin:
         query: str | None = None,
         min_score: float = 0.6,
         include_lineage: bool = False,
+        several_people: bool = False,
     ) -> ErasurePlan:
         """List what erasing would destroy, and destroy nothing. A record must meet every selector given.
 
@@ -193,13 +196,20 @@ class Admin:
             subject: Alone, the whole person: their space, conversations, held changes and name too.
             key: Records with this key, in any space and namespace.
             metadata: A filter, as in a search.
-            query: Records that hold all its words, or are at least `min_score` alike in meaning.
-            include_lineage: Also what the plan would otherwise list as related.
+            query: Records that hold all its words. Those `min_score` alike in meaning are listed as related.
+            include_lineage: Also the related records and conversations that lineage ties to these.
+            several_people: Let a selector with no `subject` or `ids` match more than one person's records.
         """
         with self._call("plan_erasure", REVIEWER) as call:
-            selector = checked_selector(subject, ids, key, source, ref, metadata, query, min_score)
+            selector = checked_selector(subject, ids, key, source, ref, metadata, query)
+            if not checked_fraction(min_score, "min_score"):
+                raise InvalidInput("min_score=0 is a wildcard: it would list every record. Raise it.")
             return planning.plan(
-                call, selector, include_lineage=checked_flag(include_lineage, "include_lineage")
+                call,
+                selector,
+                min_score=min_score,
+                include_lineage=checked_flag(include_lineage, "include_lineage"),
+                several_people=checked_flag(several_people, "several_people"),
             )
 
     def erase(self, plan_id: str, *, idempotency_key: str) -> Receipt:
@@ -213,15 +223,26 @@ class Admin:
         with self._call("receipts", REVIEWER, AUDITOR) as call, call.snapshot() as operation:
             return erasing.receipts(operation)
 
+    def forget_chroma(self, chroma_id: str) -> None:
+        """Declare that a Chroma which a receipt names is gone for good. Later receipts say so."""
+        with self._changing("forget_chroma") as operation:
+            erasing.forget_chroma(operation, _checked_id(chroma_id, "chroma_id"))
+
     def sweep(self, *, dry_run: bool = False) -> Sweep:
         """Destroy what has expired, and what the policy's `[retention]` no longer keeps."""
         with self._call("sweep") as call:
             return sweeping.sweep(call, dry_run=checked_flag(dry_run, "dry_run"))
 
-    def export(self, subject: str) -> dict[str, Any]:
-        """All that is held about a person, as JSON's types."""
+    def export(self, subject: str, *, release: Iterable[str] = ()) -> dict[str, Any]:
+        """All that is held about a person, as JSON's types.
+
+        Other people's records about them are listed by id, under `others_records`. Those in `release` are
+        included whole.
+        """
         with self._call("export") as call:
-            return exporting.export(call, checked_name(subject, "subject"))
+            ids = checked_batch([release] if isinstance(release, str) else release, "release")
+            released = [_checked_id(id, "Each of release") for id in ids]
+            return exporting.export(call, checked_name(subject, "subject"), released)
 
     def create_key(
         self,

@@ -104,6 +104,7 @@ class GovernedMemory:
         telemetry = Telemetry(tracer_provider, meter_provider)
         index = HybridIndex(chroma, *limits, reranker)
         ledger = Ledger(location, key, wait, pool_size)
+        index.note_chroma_in(ledger)
         telemetry.gauge(ledger, index)
         clock = clock or partial(datetime.now, UTC)
         self._core = Core(ledger, index, vectorizer, given or Policy(), telemetry, clock, scanners=scanning)

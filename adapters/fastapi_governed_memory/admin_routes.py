@@ -75,10 +75,16 @@ def receipts(caller: AdminCaller) -> list[Receipt]:
     return caller.admin().receipts()
 
 
+@router.post("/erasures/forget-chroma")
+def forget_chroma(caller: AdminCaller, body: wire.ForgetChroma) -> None:
+    """Declare that a Chroma which a receipt names is gone for good."""
+    caller.admin().forget_chroma(body.chroma_id)
+
+
 @router.post("/export")
 def export(caller: AdminCaller, body: wire.Export) -> dict[str, Any]:
     """All that is held about a person."""
-    return caller.admin().export(body.subject)
+    return caller.admin().export(**body.given())
 
 
 @router.get("/audit/events")

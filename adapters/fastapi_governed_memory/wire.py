@@ -142,6 +142,7 @@ class PlanErasure(Body):
     query: str | None = None
     min_score: float | None = None
     include_lineage: bool | None = None
+    several_people: bool | None = None
 
 
 class Erase(Body):
@@ -149,8 +150,13 @@ class Erase(Body):
     idempotency_key: str
 
 
+class ForgetChroma(Body):
+    chroma_id: str
+
+
 class Export(Body):
     subject: str
+    release: Strings | None = None
 
 
 class Events(Body):

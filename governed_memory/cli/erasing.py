@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from governed_memory import Record, as_json
-from governed_memory.cli.documents import print_json
+from governed_memory.cli.documents import make_stdout_private, print_json
 from governed_memory.cli.opening import open_admin
 from governed_memory.cli.options import Settings, as_operator, shared_options, using
 from governed_memory.cli.records import show_record
@@ -58,30 +58,29 @@ def erase() -> None:
 @_selector("--source", metavar="NAME", help="Records written with this source.")
 @_selector("--ref", metavar="REF", help="Records written with this ref.")
 @_selector("--metadata", metavar="JSON", callback=_filter, help="Records that match this filter.")
-@_selector("--query", metavar="TEXT", help="Records with all these words, or alike in meaning.")
+@_selector("--query", metavar="TEXT", help="Records with all these words.")
 @_selector(
-    "--min-score", metavar="SCORE", type=click.FloatRange(0, 1), help="How alike, for --query. Default: 0.6."
+    "--min-score",
+    metavar="SCORE",
+    type=click.FloatRange(0, 1),
+    help="List records this alike to --query as related. Default: 0.6.",
 )
-@click.option("--include-lineage", is_flag=True, help="Also what is listed as related.")
+@click.option("--include-lineage", is_flag=True, help="Also what lineage ties to them.")
+@click.option("--several-people", is_flag=True, help="Let it match more than one person's records.")
 @as_operator("--embedder", "--chroma")
 def plan(settings: Settings, /, **selector: Any) -> None:
     """List what would go, and erase nothing. A record must meet every selector given."""
     if selector["min_score"] is not None and selector["query"] is None:
         raise click.UsageError("--min-score goes with --query.")
+    make_stdout_private()
     with open_admin(settings) as admin:
         made = admin.plan_erasure(
             **{name: value for name, value in selector.items() if value not in (None, ())}
         )
     if settings.as_json:
         print_json(made)
-    elif made.nothing_found:
-        Screen().say(
-            _NOTHING,
-            f" in the tenant {settings.tenant}. The plan {made.id} would erase nothing, "
-            "and its receipt would say so.",
-        )
     else:
-        _show_plan(Screen(), made)
+        _show_plan(Screen(), made, settings.tenant)
 
 
 @erase.command()
@@ -121,6 +120,22 @@ def receipts(settings: Settings) -> None:
         screen.say(f"The tenant {settings.tenant} has had no erasures.")
 
 
+@erase.command(short_help="Declare that a Chroma is gone for good.")
+@click.argument("chroma_id", metavar="ID")
+@as_operator()
+def forget_chroma(settings: Settings, chroma_id: str) -> None:
+    """Declare that the Chroma which a receipt names is gone for good, with its disk.
+
+    The tenant's erasures then complete without it, and their receipts say that it was not checked.
+    """
+    with open_admin(settings) as admin:
+        admin.forget_chroma(chroma_id)
+    if settings.as_json:
+        print_json({"tenant": settings.tenant, "forgotten": chroma_id})
+    else:
+        Screen().say("Erasures no longer wait for that Chroma. Run each incomplete one again.")
+
+
 @click.command(short_help="Destroy what has expired or is past retention.")
 @click.option("--dry-run", is_flag=True, help="Count, and destroy nothing.")
 @as_operator("--chroma")
@@ -142,13 +157,27 @@ def sweep(settings: Settings, dry_run: bool) -> None:
     click.get_current_context().exit(0 if swept.complete else 1)
 
 
-def _show_plan(screen: Screen, made: ErasurePlan) -> None:
-    _show_list(screen, "Records that would go", [*made.records, *made.unreadable])
-    _show_list(screen, "Conversations that would go", made.conversations)
-    _show_list(screen, "Related records, which stay without --include-lineage", made.related_records)
-    _show_list(
-        screen, "Related conversations, which stay without --include-lineage", made.related_conversations
-    )
+def _show_plan(screen: Screen, made: ErasurePlan, tenant: str) -> None:
+    alike = set(made.similar_records)
+    lists: dict[str, Sequence[Record | str]] = {
+        "Records that would go": [*made.records, *made.unreadable],
+        "Conversations that would go": made.conversations,
+        "Related records, which stay without --include-lineage": [
+            record for record in made.related_records if record.id not in alike
+        ],
+        "Related conversations, which stay without --include-lineage": made.related_conversations,
+        "Related only in meaning, which stay unless you select them by --id": [
+            record for record in made.related_records if record.id in alike
+        ],
+        "Other users, whose names differ only in case, and who stay": made.similar_names,
+    }
+    if made.nothing_found:
+        then = "Plan again with a name below." if made.similar_names else "Its receipt would say so."
+        screen.say(_NOTHING, f" in the tenant {tenant}. The plan {made.id} would erase nothing. {then}")
+    for title, items in lists.items():
+        _show_list(screen, made, title, items)
+    if made.nothing_found:
+        return
     screen.heading("Nothing is erased yet")
     screen.say(
         f"The plan covers {counted(len(made.records) + len(made.unreadable), 'record')}, "
@@ -160,7 +189,7 @@ def _show_plan(screen: Screen, made: ErasurePlan) -> None:
     screen.row(f"  governed-memory erase run {made.id} --idempotency-key KEY")
 
 
-def _show_list(screen: Screen, title: str, items: Sequence[Record | str]) -> None:
+def _show_list(screen: Screen, made: ErasurePlan, title: str, items: Sequence[Record | str]) -> None:
     if items:
         screen.heading(title)
     for item in items[:_SHOWN]:
@@ -168,6 +197,7 @@ def _show_list(screen: Screen, title: str, items: Sequence[Record | str]) -> Non
             screen.row(f"  {item}")
         else:
             show_record(screen, item, indent=2)
+            screen.say(f"owner: {made.owners[item.id] or '(erased)'}", indent=2)
     if len(items) > _SHOWN:
         screen.say(f"... and {len(items) - _SHOWN:,} more; --json lists them all.", indent=2)
 
@@ -189,6 +219,8 @@ def _show_receipt(screen: Screen, receipt: Receipt) -> None:
         screen.say(
             f"Related, and left: {counted(records, 'record')}, {counted(conversations, 'conversation')}."
         )
+    if receipt.similar_names:
+        screen.say(f"Not erased: {counted(receipt.similar_names, 'user')} whose name differs only in case.")
     screen.heading("It cannot vouch for")
     for place in receipt.cannot_vouch_for:
         screen.field("-", place, width=2)

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from governed_memory.errors import StorageError
-from governed_memory.index.chroma_client import Client
+from governed_memory.index.chroma_client import Client, outlives_process
 from governed_memory.index.columns import Vectors
 from governed_memory.index.embedded_space import generation_of
 from governed_memory.index.space import Space
@@ -25,6 +25,8 @@ _ID_PAGE = 20_000
 _RETRY_SECONDS = 5.0
 _TIMEOUT_SECONDS = 5.0
 _SPACE = {"hnsw:space": "ip"}
+# An empty collection. Its id identifies the Chroma, whatever URL or client reaches it.
+_MARKER = "governed-memory"
 
 
 @dataclass
@@ -40,8 +42,11 @@ class _Copy:
 
 
 class ChromaMirror:
-    def __init__(self, target: object) -> None:
+    """`before_copy` is given a space and an outside Chroma's id, before any vector of it is sent there."""
+
+    def __init__(self, target: object, before_copy: Callable[[Space, str], None]) -> None:
         self._target = target
+        self._before_copy = before_copy
         self._client: Any = None
         self._copies: dict[str, _Copy] = {}
         # False once the cache has let a space go, so that a search in flight cannot bring it back.
@@ -106,13 +111,14 @@ class ChromaMirror:
             if followed:
                 self._enqueue(space)
 
-    def erase(self, records: Mapping[str, Sequence[tuple[int, str]]], whole: Sequence[str]) -> None:
-        """Unlike the rest, this must not lag or fail quietly: it deletes now, and then looks."""
+    def erase(self, records: Mapping[str, Sequence[tuple[int, str]]], whole: Sequence[str]) -> str | None:
+        """Delete now, check that the vectors are gone, and return the Chroma's id if it is an outside one."""
         with self._changing:
             if self._target is None and self._client is None:
-                return
+                return None
             try:
                 self._client = self._client or _connected(self._target)
+                id = self._identity()
                 gone = [self._erase_whole(space) for space in whole] + [
                     self._erase_some(space, [_chroma_id(*record) for record in among])
                     for space, among in records.items()
@@ -121,6 +127,7 @@ class ChromaMirror:
                 raise StorageError(f"Chroma failed with {type(error).__name__}.") from error
         if not all(gone):
             raise StorageError("Chroma still has vectors that it was told to delete.")
+        return id
 
     def wait(self) -> None:
         while worker := self._worker:
@@ -189,8 +196,17 @@ class ChromaMirror:
         copy.watermark = records[-1][0] if more else revision
         return more
 
+    def _identity(self) -> str | None:
+        if not outlives_process(self._target):
+            return None
+        return str(
+            self._client.get_or_create_collection(_MARKER, metadata=_SPACE, embedding_function=None).id
+        )
+
     def _attach(self, space: Space) -> _Copy:
         self._client = self._client or _connected(self._target)
+        if id := self._identity():
+            self._before_copy(space, id)
         name, generation = _name(space.id), generation_of(space)
         metadata = _SPACE | {"generation": generation}
         collection = self._client.get_or_create_collection(name, metadata=metadata, embedding_function=None)

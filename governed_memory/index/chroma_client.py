@@ -12,6 +12,7 @@ _EXPECTED = (
     'chroma= takes a server\'s URL with no query, such as "http://127.0.0.1:8000", or a Chroma client that '
     "is not async."
 )
+_IN_PROCESS = "chromadb.api.rust.RustBindingsAPI"
 _started_here = PerProcess(object)
 
 
@@ -29,7 +30,7 @@ class Client:
         from chromadb.config import Settings, System
 
         server = _server(url) if url else None
-        where: dict[str, Any] = {"chroma_api_impl": "chromadb.api.rust.RustBindingsAPI"}
+        where: dict[str, Any] = {"chroma_api_impl": _IN_PROCESS}
         if server:
             where = {
                 "chroma_api_impl": "chromadb.api.fastapi.FastAPI",
@@ -79,6 +80,14 @@ def checked_target(target: object) -> object:
         if create is None or iscoroutinefunction(create):
             raise InvalidInput(_EXPECTED)
     return target
+
+
+def outlives_process(target: object) -> bool:
+    """Whether the Chroma is a server or a folder, and not just in this process's memory."""
+    if target is None or not hasattr(target, "get_settings"):
+        return target is not None
+    settings = target.get_settings()
+    return bool(settings.is_persistent or settings.chroma_api_impl != _IN_PROCESS)
 
 
 def _server(url: str) -> SplitResult:

@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence, Set
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from governed_memory.index.space import QUICK_RECORDS, Space
 from governed_memory.index.view import View
 from governed_memory.ledger.embedding import Embedding
 from governed_memory.ledger.forks import PerProcess, this_process
+from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.transaction import Transaction
 
 # An empty space takes room too.
@@ -38,10 +40,19 @@ class HybridIndex:
         self._mirrors: PerProcess[list[object]] = PerProcess(list)
         self._adopt(is_inherited=False)
 
+    def note_chroma_in(self, ledger: Ledger) -> None:
+        """Name the ledger that records where vectors are sent. Call it before the first search."""
+        self._ledger = ledger
+
+    def _note_chroma(self, space: Space, id: str) -> None:
+        with self._ledger.transaction(self._tenants[space]) as transaction:
+            transaction.erasures.note_chroma(id, exists=True)
+            # An erasure that ended before this note did not look in that Chroma.
+            self.scrub(transaction)
+
     def _adopt(self, *, is_inherited: bool) -> None:
-        self._mirror = (
-            ChromaMirror(self._chroma) if can_reach(self._chroma, is_inherited=is_inherited) else None
-        )
+        is_reachable = can_reach(self._chroma, is_inherited=is_inherited)
+        self._mirror = ChromaMirror(self._chroma, self._note_chroma) if is_reachable else None
         # Kept for each process, since even freeing the parent's Chroma would wait for its threads.
         self._mirrors.get().append(self._mirror)
         self._start_empty()
@@ -51,6 +62,7 @@ class HybridIndex:
         self._lock = threading.Lock()
         self._spaces: OrderedDict[str, tuple[EmbeddedSpace, int]] = OrderedDict()
         self._size = 0
+        self._tenants: WeakKeyDictionary[Space, str] = WeakKeyDictionary()
         # For each tenant, the revision up to which erased records have left every cached space.
         self._scrubbed: dict[str, int] = {}
 
@@ -64,6 +76,7 @@ class HybridIndex:
             for space in cached
         ]
         for space in spaces:
+            self._tenants[space] = snapshot.tenant.name
             space.follow(snapshot.records.changes, snapshot.tenant.revision)
         with self._lock:
             self._account_for(spaces)
@@ -94,13 +107,19 @@ class HybridIndex:
     def uses_outside_chroma(self) -> bool:
         return self._chroma is not None
 
-    def erase_vectors(self, records: Mapping[str, Sequence[tuple[int, str]]], whole: Sequence[str]) -> None:
-        """Delete records, given as position and id by space, and `whole` spaces. Scrub first."""
+    def erase_vectors(
+        self, records: Mapping[str, Sequence[tuple[int, str]]], whole: Sequence[str]
+    ) -> str | None:
+        """Delete records, given as position and id by space, and `whole` spaces. Scrub first.
+
+        Returns the id of the outside Chroma that was cleaned, if there is one.
+        """
         self._notice_fork()
         if self._mirror:
-            self._mirror.erase(records, whole)
-        elif self._chroma is not None:
+            return self._mirror.erase(records, whole)
+        if self._chroma is not None:
             raise StorageError("A forked process cannot use its parent's Chroma client. Give chroma= a URL.")
+        return None
 
     def is_quick(self, ids: Sequence[str]) -> bool:
         """Whether these spaces are loaded, and small enough to rank while holding the tenant's lock."""

@@ -1,7 +1,7 @@
 """API keys. Of a secret, only a keyed hash is stored."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from pydantic import TypeAdapter
@@ -18,17 +18,22 @@ ACTIVE, REVOKED = "active", "revoked"
 
 @dataclass(frozen=True)
 class KeyBody:
-    """Stored as JSON under these field names. The grant's users are pseudonyms, which erasure unlinks."""
+    """Stored as JSON under these field names. The grant's users are pseudonyms, which erasure unlinks.
+
+    Attributes:
+        sessions: When each session that was opened with the key ends, by its id, oldest first.
+    """
 
     grant: Grant
     name: str | None
     created_at: datetime
     expires: datetime | None
+    sessions: dict[str, datetime] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class StoredKey:
-    """`users` are the names that the pseudonyms still stand for."""
+    """`users` are the names that the pseudonyms still stand for. A key that has lost them all is revoked."""
 
     lookup: str
     status: str
@@ -67,9 +72,12 @@ class ApiKeys:
         self._sql.run(_ADD, [fixed | self._changing_columns(self._sql.new_key(id), lookup, ACTIVE, body)])
         self._sql.flush_keys()
 
+    def save(self, stored: StoredKey, body: KeyBody) -> None:
+        columns = self._changing_columns(stored.key, stored.lookup, stored.status, body)
+        self._sql.run(_SAVE, [{"of": body.grant.id, **columns}])
+
     def revoke(self, stored: StoredKey) -> None:
-        columns = self._changing_columns(stored.key, stored.lookup, REVOKED, stored.body)
-        self._sql.run(_SAVE, [{"of": stored.body.grant.id, **columns}])
+        self.save(replace(stored, status=REVOKED), stored.body)
 
     def _changing_columns(self, key: DataKey, lookup: str, status: str, body: KeyBody) -> dict[str, object]:
         place = _place(body.grant.id, self._sql.tenant, lookup, status)
@@ -84,8 +92,9 @@ class ApiKeys:
         body = _BODY.validate_json(key.open(row.body, _place(row.id, row.tenant, row.lookup, row.status)))
         in_its_tenant = copy.copy(self._sql)
         in_its_tenant.tenant = row.tenant
-        names = map(People(in_its_tenant).name, body.grant.users)
-        return StoredKey(row.lookup, row.status, key, body, tuple(filter(None, names)))
+        names = tuple(filter(None, map(People(in_its_tenant).name, body.grant.users)))
+        status = REVOKED if body.grant.users and not names else row.status
+        return StoredKey(row.lookup, status, key, body, names)
 
 
 def _place(id: str, tenant: str, lookup: str, status: str) -> str:

@@ -1,11 +1,12 @@
-"""Erasures, from plan to receipt."""
+"""Erasures, from plan to receipt, and the Chromas that they must reach."""
 
+import json
 from dataclasses import dataclass
 from enum import StrEnum
 
 from sqlalchemy import bindparam, insert, select, update
 
-from governed_memory.ledger.schema import erasures
+from governed_memory.ledger.schema import erasures, settings
 from governed_memory.ledger.sql import AnyRow, Sql, new_id, with_key
 
 
@@ -66,6 +67,20 @@ class Erasures:
 
     def save(self, id: str, receipt: str, work: str | None) -> None:
         self._sql.run(_SAVE, [{"of": id, "receipt": receipt, "work": work}])
+
+    def chromas(self) -> dict[str, bool]:
+        """Each outside Chroma that was sent the tenant's vectors, by id, and whether it still exists."""
+        found: dict[str, bool] = json.loads(self._sql.setting(self._chromas_setting) or "{}")
+        return found
+
+    def note_chroma(self, id: str, *, exists: bool) -> None:
+        if (known := self.chromas()).get(id) != exists:
+            row = {"name": self._chromas_setting, "value": json.dumps(known | {id: exists})}
+            self._sql.upsert(settings, [row], "value")
+
+    @property
+    def _chromas_setting(self) -> str:
+        return f"chromas/{self._sql.blind('chromas')}"
 
     def _drop_plan(self, id: str, **columns: str) -> None:
         """A plan names what is to be forgotten, so it must not outlive it."""

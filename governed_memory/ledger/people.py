@@ -1,16 +1,19 @@
 """Users and their pseudonyms. Nothing but this table links the two."""
 
 import secrets
+import unicodedata
+from contextlib import suppress
 
 from sqlalchemy import bindparam, delete, insert, select
 
 from governed_memory.errors import TamperedError
 from governed_memory.ledger.crypto import DataKey
 from governed_memory.ledger.schema import people
-from governed_memory.ledger.sql import Sql, with_key
+from governed_memory.ledger.sql import AnyRow, Sql, with_key
 
 _FIND = select(people.c.id).where(people.c.lookup == bindparam("lookup"))
 _GET = with_key(people).where(people.c.id == bindparam("id"), people.c.tenant == bindparam("tenant"))
+_FOLDED = with_key(people).where(people.c.folded == bindparam("folded"))
 _ADD = insert(people)
 _REMOVE = delete(people).where(people.c.id == bindparam("of"))
 
@@ -31,13 +34,22 @@ class People:
         id = f"p_{secrets.token_hex(12)}"
         self._keys[id] = self._sql.new_key(id)
         name = self._keys[id].seal(user.encode(), f"person/{id}")
-        lookup = self._sql.blind("person", user)
-        self._sql.run(_ADD, [{"id": id, "tenant": self._sql.tenant, "lookup": lookup, "name": name}])
+        hashes = {"lookup": self._sql.blind("person", user), "folded": self._folded(user)}
+        self._sql.run(_ADD, [{"id": id, "tenant": self._sql.tenant, "name": name, **hashes}])
         return id
 
     def name(self, pseudonym: str) -> str | None:
         row = self._sql.first(_GET, id=pseudonym, tenant=self._sql.tenant)
-        return None if row is None else self._sql.key_of(row).open(row.name, f"person/{row.id}").decode()
+        return None if row is None else self._open(row)
+
+    def named_like(self, user: str) -> list[str]:
+        """The other names that differ only in case, Unicode form or surrounding spaces."""
+        names = set()
+        for row in self._sql.rows(_FOLDED, folded=self._folded(user)):
+            # An altered row must not block an erasure.
+            with suppress(TamperedError):
+                names.add(self._open(row))
+        return sorted(names - {user})
 
     def key(self, pseudonym: str) -> DataKey:
         if pseudonym not in self._keys:
@@ -51,3 +63,9 @@ class People:
         """From here on the pseudonym is nobody's. If the user comes back, they get another."""
         self._sql.run(_REMOVE, [{"of": pseudonym}])
         self._sql.destroy_keys([pseudonym])
+
+    def _folded(self, user: str) -> str:
+        return self._sql.blind("folded name", unicodedata.normalize("NFKC", user).casefold().strip())
+
+    def _open(self, row: AnyRow) -> str:
+        return self._sql.key_of(row).open(row.name, f"person/{row.id}").decode()

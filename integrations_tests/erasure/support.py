@@ -17,3 +17,15 @@ def visible(memory, principal):
 
 def outcomes(receipt):
     return {step.name: step.outcome for step in receipt.steps}
+
+
+def note_chroma(memory, id):
+    """As if that Chroma had been sent the tenant's vectors."""
+    with memory._core.ledger.transaction("acme") as ledger:
+        ledger.erasures.note_chroma(id, exists=True)
+    return id
+
+
+def collections(client):
+    """Those of spaces, without the empty one that identifies the Chroma."""
+    return [each for each in client.list_collections() if each.name != "governed-memory" or each.count()]

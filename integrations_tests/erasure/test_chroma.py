@@ -4,7 +4,7 @@ import chromadb
 import pytest
 from chromadb.api.models.Collection import Collection
 
-from integrations_tests.erasure.support import erase, on_sqlite, outcomes
+from integrations_tests.erasure.support import collections, erase, on_sqlite, outcomes
 from integrations_tests.index.test_chroma import QUIET, server
 from integrations_tests.support import BOB, DANA, JANE, texts
 
@@ -22,9 +22,9 @@ def fill(memory):
     return {record.id for record in hers}, {record.id for record in his}
 
 
-def ids_in(collections):
+def ids_in(among):
     found = set()
-    for collection in collections:
+    for collection in among:
         try:
             found.update(id.partition("-")[2] for id in collection.get(include=[])["ids"])
         except chromadb.errors.NotFoundError:
@@ -55,11 +55,11 @@ def client(tmp_path):
 def test_a_client_from_a_process_that_never_searched(open_memory, client):
     application = open_memory(exact_below=0, chroma=client)
     hers, his = fill(application)
-    assert ids_in(client.list_collections()) == hers | his
+    assert ids_in(collections(client)) == hers | his
     assert erase(open_memory(chroma=client).admin(DANA), subject="jane").complete
-    assert (ids_in(client.list_collections()), len(client.list_collections())) == (his, 2)
+    assert (ids_in(collections(client)), len(collections(client))) == (his, 2)
     application.warm(JANE), application.warm(BOB)
-    assert ids_in(client.list_collections()) == his
+    assert ids_in(collections(client)) == his
 
 
 def test_a_delete_that_does_nothing_is_noticed_and_only_that_chroma_can_finish(
@@ -74,7 +74,7 @@ def test_a_delete_that_does_nothing_is_noticed_and_only_that_chroma_can_finish(
     for receipt in (failed, without):
         assert (receipt.complete, outcomes(receipt)["chroma"]) == (False, "failed")
     assert admin.erase(failed.plan, idempotency_key=failed.plan).complete
-    assert ids_in(client.list_collections()) == his
+    assert ids_in(collections(client)) == his
 
 
 @pytest.mark.slow
@@ -91,6 +91,6 @@ def test_a_server_that_is_down_fails_the_step_and_a_retry_completes_it(open_memo
 
     server.start()
     client = chromadb.HttpClient("127.0.0.1", server.port, settings=QUIET)
-    assert ids_in(client.list_collections()) == hers | his
+    assert ids_in(collections(client)) == hers | his
     assert open_memory(chroma=url).admin(DANA).erase(failed.plan, idempotency_key=failed.plan).complete
-    assert ids_in(client.list_collections()) == his
+    assert ids_in(collections(client)) == his

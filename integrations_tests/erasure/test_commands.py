@@ -91,7 +91,7 @@ def test_bad_plans_are_refused_by_name_and_erase_nothing(run, run_json, memory, 
     def refusal(line):
         return json.loads(run(f"erase run {line} --json", exit_code=1).stderr)["message"]
 
-    warned = run("erase plan --subject Jane --json")
+    warned = run("erase plan --subject jnae --json")
     assert "matched exactly" in warned.stderr
     run(f"erase run {json.loads(warned.stdout)['id']} --idempotency-key used")
     plan = run_json("erase plan --subject jane")["id"]
@@ -107,9 +107,9 @@ def test_bad_plans_are_refused_by_name_and_erase_nothing(run, run_json, memory, 
 
 
 def test_erasing_nobody_never_reads_as_complete(run, run_json):
-    shown = run("erase plan --subject Jane").stdout
+    shown = run("erase plan --subject jnae").stdout
     assert "NOTHING FOUND" in shown and "erase run" not in shown
-    line = f"erase run {run_json('erase plan --subject Jane')['id']} --idempotency-key k"
+    line = f"erase run {run_json('erase plan --subject jnae')['id']} --idempotency-key k"
     for shown in (run(line).stdout, run("erase receipts").stdout):
         assert "NOTHING FOUND" in shown and "complete" not in shown
     assert run_json(line)["nothing_found"] is True

@@ -53,7 +53,7 @@ def test_the_receipt_is_signed_and_a_repeat_returns_it(chat, admin):
 @pytest.mark.parametrize(
     ("selector", "gone"),
     [
-        ({"source": "crm"}, ["Account 7", "Account 8"]),
+        ({"source": "crm", "several_people": True}, ["Account 7", "Account 8"]),
         ({"ref": "page-1"}, ["Account 7"]),
         ({"metadata": {"order": {"$gt": 1}}}, ["Account 8"]),
         ({"query": "peanuts"}, ["Never send peanuts to this very particular customer"]),
@@ -245,7 +245,8 @@ def test_export_holds_what_is_theirs_and_nothing_of_others(memory, chat, admin):
 
     document = json.loads(json.dumps(admin.export("jane")))
     records = [record["text"] for record in document["records"]]
-    assert records == ["Basic plan", "Gold plan", "The office moves", "Jane called"]
+    assert records == ["Basic plan", "Gold plan", "The office moves"]
+    assert len(document["others_records"]) == 1
     (conversation,) = document["conversations"]
     assert conversation["state"] == [
         {"namespace": ["chat"], "key": "history", "text": "你好", "base64": "5L2g5aW9"}

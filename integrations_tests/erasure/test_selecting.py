@@ -12,7 +12,7 @@ from langgraph_governed_memory import GovernedStore
 from mem0_governed_memory import Memory
 
 
-@pytest.mark.parametrize(("subject", "tenant"), [("Jane", "acme"), (" Jane ", "acme"), ("jane", "globex")])
+@pytest.mark.parametrize(("subject", "tenant"), [("jnae", "acme"), (" jnae ", "acme"), ("jane", "globex")])
 def test_finding_nothing_is_said_signed_and_logged(memory, chat, caplog, subject, tenant):
     chat.write("Likes tea")
     admin = memory.admin(replace(DANA, tenant=tenant))
@@ -21,7 +21,7 @@ def test_finding_nothing_is_said_signed_and_logged(memory, chat, caplog, subject
     assert plan.nothing_found and receipt.nothing_found and admin.export(subject)["nothing_found"]
     assert receipt.complete and verify_statement(receipt.document, admin.public_key())
     assert not verify_statement(receipt.document | {"nothing_found": False}, admin.public_key())
-    assert caplog.text.count("holds nothing") == 3 and "jane" not in caplog.text.lower()
+    assert caplog.text.count("holds nothing") == 3 and subject.strip() not in caplog.text.lower()
 
 
 @pytest.mark.parametrize("held", ["name", "mention"])

@@ -8,6 +8,7 @@ import pytest
 
 from governed_memory import EmbedderError, StorageError
 from governed_memory.index import chroma
+from integrations_tests.erasure.support import collections
 from integrations_tests.faults.support import on_postgres, together, written
 from integrations_tests.index.support import ChromaServer, watch_answers
 from integrations_tests.support import BOB, DANA, JANE, hashed_words, texts
@@ -131,7 +132,7 @@ def test_a_reindex_replaces_every_collection(open_memory, server, answers, caplo
     operator.reindex(embedder)
 
     with chromadb.HttpClient(server.url) as client:
-        assert len(client.list_collections()) == (2 if meanwhile == "not named" else 0)
+        assert len(collections(client)) == (2 if meanwhile == "not named" else 0)
         new = open_memory(embedder=embedder, chroma=server.url, exact_below=0)
         new.warm(JANE), new.warm(BOB)
         # One that still has the old embedder must not bring its vectors back.
@@ -139,7 +140,7 @@ def test_a_reindex_replaces_every_collection(open_memory, server, answers, caplo
             old.conversation(JANE).search("note 7")
         old.warm(JANE)
         expected = embedder(notes) / np.linalg.norm(embedder(notes), axis=1, keepdims=True)
-        held = [each.get(include=["embeddings"])["embeddings"] for each in client.list_collections()]
+        held = [each.get(include=["embeddings"])["embeddings"] for each in collections(client)]
     assert len(held) == 2
     for vectors in held:
         np.testing.assert_allclose(np.sort(vectors, axis=0), np.sort(expected, axis=0), atol=1e-6)

@@ -17,6 +17,7 @@ from chromadb.config import Settings
 
 from governed_memory import GovernedMemory, InvalidInput
 from governed_memory.index import chroma
+from integrations_tests.erasure.support import collections
 from integrations_tests.index.support import ChromaServer, watch_answers
 from integrations_tests.support import BOB, JANE, hashed_words, texts
 
@@ -109,7 +110,7 @@ def test_a_client_gets_only_ids_and_unit_vectors_and_loses_purged_ones(open_memo
         chat = memory.conversation(JANE)
         records = chat.write_many(["one", "two", "three"], metadata={"a": 1})
         memory.warm(JANE)
-        (collection,) = client.list_collections()
+        (collection,) = collections(client)
         held = collection.get(include=["documents", "metadatas", "embeddings"])
         assert held["documents"] == held["metadatas"] == [None] * 3
         assert np.linalg.norm(held["embeddings"], axis=1) == pytest.approx(1)

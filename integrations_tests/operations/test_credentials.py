@@ -79,10 +79,11 @@ def test_erasing_a_person_takes_them_out_of_every_key(memory, admin):
     memory.conversation(Principal("jane", tenant="acme")).write("Back again")
     keys = admin.keys()
     assert {key.id: key.grant.users for key in keys} == {own.id: (), shared.id: ("bob",)}
-    for key in (own, shared):
-        for user in ("jane", None):
-            with pytest.raises(Denied):
-                memory.admit(memory.authenticate(key.secret), user=user)
+    with pytest.raises(IdentityError):
+        memory.authenticate(own.secret)
+    for user in ("jane", None):
+        with pytest.raises(Denied):
+            memory.admit(memory.authenticate(shared.secret), user=user)
 
 
 def test_a_key_outlives_a_rotation_and_a_backup_which_holds_no_secret(memory, admin, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from governed_memory import Conflict, EmbedderError, GovernedMemory, InvalidInput, Principal, StorageError
 from governed_memory.index.hybrid import HybridIndex
 from governed_memory.ledger import reembedding
+from integrations_tests.erasure.support import collections
 from integrations_tests.support import DANA, JANE, KEY, hashed_words, texts
 
 FACTS = [f"fact {word}" for word in ["apple", "brick", "cloud", "drum", "eagle", "flute", "grape"]]
@@ -201,19 +202,19 @@ def test_a_record_erased_in_the_middle_stays_erased(memory, chat, admin):
 def test_chromas_old_collections_are_replaced_and_erased(open_memory, chat, tmp_path, is_told):
     client = chromadb.PersistentClient(tmp_path / "chroma")
     open_memory(chroma=client, exact_below=0).warm(JANE)
-    assert len(client.list_collections()) == 1
+    assert len(collections(client)) == 1
     open_memory(chroma=client if is_told else None).reindex(mirrored)
-    assert len(client.list_collections()) == (0 if is_told else 1)
+    assert len(collections(client)) == (0 if is_told else 1)
     memory = open_memory(embedder=mirrored, chroma=client, exact_below=0)
     memory.warm(JANE)
-    (collection,) = client.list_collections()
+    (collection,) = collections(client)
     copied = collection.get(include=["embeddings"])["embeddings"]
     np.testing.assert_allclose(
         sorted(copied.tolist()), sorted(each.tolist() for each in stored_vectors(memory).values()), atol=1e-6
     )
     admin = memory.admin(DANA)
     assert admin.erase(admin.plan_erasure(subject="jane").id, idempotency_key="once").complete
-    assert not client.list_collections()
+    assert not collections(client)
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)

@@ -1,7 +1,7 @@
 """`Admin`, over HTTP."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastapi_governed_memory.client.channel import Channel, escaped, like
@@ -51,8 +51,12 @@ class RemoteAdmin:
     def receipts(self) -> list[Receipt]:
         return self._channel.get(list[Receipt], "/erasures")
 
-    def export(self, subject: str) -> dict[str, Any]:
-        return self._channel.post(dict[str, Any], "/export", subject=subject)
+    def forget_chroma(self, chroma_id: str) -> None:
+        self._channel.post(type(None), "/erasures/forget-chroma", chroma_id=chroma_id)
+
+    def export(self, subject: str, *, release: Iterable[str] = ()) -> dict[str, Any]:
+        ids = [release] if isinstance(release, str) else list(release)
+        return self._channel.post(dict[str, Any], "/export", subject=subject, release=ids)
 
     def events(self, *, after: int = 0, limit: int | None = None, last: int | None = None) -> list[Event]:
         found: list[Event] = []

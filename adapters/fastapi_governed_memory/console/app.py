@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fastapi_governed_memory.console.pages import audit, erasure, policy, records, reviews, search
 from fastapi_governed_memory.console.rendering import render
-from fastapi_governed_memory.console.sessions import Sessions, sign_out
+from fastapi_governed_memory.console.sessions import Sessions
 from fastapi_governed_memory.console.visits import Visit
 from fastapi_governed_memory.responses import headers_of
 from governed_memory import (
@@ -69,7 +69,7 @@ def create_console(memory: GovernedMemory, *, throttle: SignInThrottle | None = 
     sessions = Sessions(checked_memory(memory), throttle or SignInThrottle())
     pages: list[tuple[str, str, _Page]] = [
         ("GET", "/", _home),
-        ("POST", "/sign-out", sign_out),
+        ("POST", "/sign-out", sessions.sign_out),
         ("GET", "/reviews", reviews.queue),
         ("GET", "/reviews/{id}", reviews.queue),
         ("POST", "/reviews/{id}/approve", reviews.approve),
@@ -88,6 +88,7 @@ def create_console(memory: GovernedMemory, *, throttle: SignInThrottle | None = 
         ("GET", "/erasure", erasure.start),
         ("POST", "/erasure", erasure.plan),
         ("POST", "/erasure/{id}", erasure.erase),
+        ("POST", "/erasure/{id}/forget-chroma", erasure.forget_chroma),
         ("GET", "/erasure/{id}", erasure.receipt),
         ("GET", "/erasure/{id}/receipt.json", erasure.download),
         ("GET", "/policy", policy.show),

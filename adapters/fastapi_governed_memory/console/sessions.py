@@ -1,13 +1,14 @@
 """Signing in, and the checks that come before every page.
 
-The cookie holds the API key under a seal that only this memory's processes can open, and the key is
-authenticated on each request. So the server keeps no session, and a revocation holds at once.
+The cookie holds the API key and a session's id, encrypted so that only this memory's processes can read
+them. Both are checked against the ledger on each request, so a sign-out or a revocation holds at once.
 """
 
 import hmac
 import secrets
 from base64 import urlsafe_b64encode
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 
 from cryptography.fernet import Fernet, InvalidToken
 from starlette.exceptions import HTTPException
@@ -17,11 +18,11 @@ from starlette.responses import Response
 from fastapi_governed_memory.console.rendering import base_of, redirect, render
 from fastapi_governed_memory.console.visits import Visit
 from governed_memory import GovernedMemory, IdentityError, SignInThrottle, Throttled
-from governed_memory.adapting import derived_key
+from governed_memory.adapting import KeySessions, derived_key
 from governed_memory.types import Grant
 
 _SESSION, _NONCE = "governed_memory_session", "governed_memory_sign_in"
-_SESSION_SECONDS = 12 * 3_600
+_LIFETIME = timedelta(hours=12)
 _FORGED = "The form is out of date, or came from another site. Nothing was changed. Open the page again."
 
 
@@ -29,6 +30,7 @@ class Sessions:
     def __init__(self, memory: GovernedMemory, throttle: SignInThrottle) -> None:
         self._memory = memory
         self._throttle = throttle
+        self._sessions = KeySessions(memory, _LIFETIME)
         self._seal = Fernet(urlsafe_b64encode(derived_key(memory, "console cookie")))
 
     def sign_in(self, request: Request, form: Mapping[str, str]) -> Response:
@@ -38,9 +40,10 @@ class Sessions:
         secret = form.get("key", "").strip()
         try:
             self._throttle.attempt(_address(request), secret, self._memory.authenticate)
+            session = self._sessions.start(secret)
         except IdentityError as error:
             return _sign_in_page(request, error)
-        sealed = self._seal.encrypt(secret.encode()).decode()
+        sealed = self._seal.encrypt(f"{session} {secret}".encode()).decode()
         return _with_cookie(request, redirect(request, "/"), _SESSION, sealed)
 
     def signed_in(
@@ -50,29 +53,32 @@ class Sessions:
             return redirect(request, "/sign-in")
         try:
             grant = self._throttle.attempt(_address(request), sealed, self._resumed)
-            visit = Visit(request, form, self._memory, grant, self._key_in(sealed))
+            secret, _ = self._opened(sealed)
+            visit = Visit(request, form, self._memory, grant, secret)
         except IdentityError as error:
             return _with_cookie(request, _sign_in_page(request, error), _SESSION, "")
         if request.method == "POST":
             _require_own_form(request, form, visit.token)
         return page(visit)
 
-    def _resumed(self, sealed: str) -> Grant:
-        return self._memory.authenticate(self._key_in(sealed))
+    def sign_out(self, visit: Visit) -> Response:
+        self._sessions.end(*self._opened(visit.request.cookies[_SESSION]))
+        return _with_cookie(visit.request, visit.redirect("/sign-in"), _SESSION, "")
 
-    def _key_in(self, sealed: str) -> str:
+    def _resumed(self, sealed: str) -> Grant:
+        return self._sessions.resume(*self._opened(sealed))
+
+    def _opened(self, sealed: str) -> tuple[str, str]:
+        """The API key and the session's id."""
         try:
-            return self._seal.decrypt(sealed.encode(), _SESSION_SECONDS).decode()
+            session, _, secret = self._seal.decrypt(sealed.encode()).decode().partition(" ")
         except InvalidToken:
             raise IdentityError("The session has ended. Sign in again with your API key.") from None
+        return secret, session
 
 
 def _address(request: Request) -> str:
     return request.client.host if request.client else ""
-
-
-def sign_out(visit: Visit) -> Response:
-    return _with_cookie(visit.request, visit.redirect("/sign-in"), _SESSION, "")
 
 
 def _require_own_form(request: Request, form: Mapping[str, str], token: str) -> None:

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from fastapi_governed_memory.console.rendering import redirect, render
-from governed_memory import Admin, Conversation, GovernedMemory, InvalidInput
+from governed_memory import Admin, Conversation, GovernedMemory, InvalidInput, Principal
 from governed_memory.types import Grant
 
 PAGE = 25
@@ -38,11 +38,8 @@ class Visit:
     def id(self) -> str:
         return str(self.request.path_params["id"])
 
-    def conversation(self, user: str | None, purpose: str | None, *, include_untrusted: bool) -> Conversation:
+    def conversation(self, reader: Principal) -> Conversation:
         """Always the same one for a key, user and purpose, so that browsing does not swamp lineages."""
-        reader = self.memory.admit(
-            self.grant, user=user, purpose=purpose, include_untrusted=include_untrusted
-        )
         thread = f"console-{self._keyed(reader.user, reader.purpose)[:12]}"
         # In an empty context, or it would join whichever conversation a host application has made current.
         return Context().run(self.memory.current_conversation, reader, thread=thread, adapter="console")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from governed_memory.errors import StorageError, TamperedError
 from governed_memory.kernel.reviews import ReviewStatus
@@ -14,17 +14,20 @@ from governed_memory.operations.erasure.reach import Reach
 from governed_memory.operations.erasure.results import ErasureStep, Outcome
 
 _MEMORY = "Dropped, and never served again. Other processes drop theirs at their next search in this tenant."
+_OUTSIDE_CHROMA = "The Chroma given as chroma= no longer returns the vectors."
+_OWN_CHROMA = "Chroma ran in this process's memory, wrote no file, and has no such vector."
 _POSTGRES = "Dead rows and the WAL keep the ciphertext and its wrapped key until they are reused."
 
 
-@dataclass(frozen=True)
+@dataclass
 class Work:
     """What was destroyed in the ledger, by id. Stored as JSON under these field names.
 
     Attributes:
         vectors: For each space, the position and id of its records.
         spaces: Those that went whole.
-        has_chroma: The process that began it was given `chroma=`, so whichever finishes it must be.
+        has_chroma: It began with a `chroma=` that the ledger did not know, so it must end with one too.
+        cleaned_chromas: The outside Chromas that its attempts have cleaned so far.
     """
 
     vectors: dict[str, list[tuple[int, str]]]
@@ -33,6 +36,7 @@ class Work:
     reviews: list[str]
     person: str | None
     has_chroma: bool = False
+    cleaned_chromas: list[str] = field(default_factory=list)
 
     @property
     def records(self) -> list[str]:
@@ -57,8 +61,10 @@ def destroy(operation: Operation, reach: Reach) -> Work:
     for found in reach.records.values():
         vectors[found.space].append((found.position, found.id))
     whole = [reach.space] if reach.space else []
-    conversations, has_chroma = sorted(reach.conversations), operation.call.core.index.uses_outside_chroma
-    return Work(dict(vectors), whole, conversations, sorted(reach.reviews), reach.person, has_chroma)
+    has_chroma = operation.call.core.index.uses_outside_chroma and not ledger.erasures.chromas()
+    return Work(
+        dict(vectors), whole, sorted(reach.conversations), sorted(reach.reviews), reach.person, has_chroma
+    )
 
 
 def _open_reviews(operation: Operation, reach: Reach) -> list[StoredReview]:
@@ -107,10 +113,21 @@ def _clean_caches(call: Call, work: Work) -> tuple[Outcome, str]:
 def _clean_chroma(call: Call, work: Work) -> tuple[Outcome, str]:
     if work.has_chroma and not call.core.index.uses_outside_chroma:
         raise StorageError("It was begun with a Chroma that this process lacks. Give chroma= or --chroma.")
-    call.core.index.erase_vectors(work.vectors, work.spaces)
-    if call.core.index.uses_outside_chroma:
-        return Outcome.UNREACHABLE, "The Chroma given as chroma= no longer returns the vectors."
-    return Outcome.UNREACHABLE, "Chroma ran in this process's memory, wrote no file, and has no such vector."
+    if (id := call.core.index.erase_vectors(work.vectors, work.spaces)) and id not in work.cleaned_chromas:
+        work.cleaned_chromas.append(id)
+    with call.snapshot() as operation:
+        chromas = operation.ledger.erasures.chromas() if work.vectors or work.spaces else {}
+    unreached = [id for id in chromas if id not in work.cleaned_chromas]
+    if missed := next(filter(chromas.get, unreached), None):
+        raise StorageError(
+            f"The Chroma {missed} was sent this tenant's vectors, and this process does not use it. "
+            "Try again with it as chroma= or --chroma. If it is gone for good, with its disk, "
+            f"an admin can say so: governed-memory erase forget-chroma {missed}"
+        )
+    detail = _OUTSIDE_CHROMA if work.cleaned_chromas else _OWN_CHROMA
+    if unreached:
+        detail += f" Not checked, because an admin declared it gone: the Chroma {', '.join(unreached)}."
+    return Outcome.UNREACHABLE, detail
 
 
 def _clean_files(call: Call, _: Work) -> tuple[Outcome, str]:

@@ -25,7 +25,7 @@ _BEYOND_REACH = (
     "Keyed hashes of names in unused parts of SQLite's pages, until a VACUUM.",
     "The keyed hashes that an import keeps, so that a rerun brings nothing back.",
     "PostgreSQL's WAL, dead rows and replicas, if the ledger is there, for just as long.",
-    "A Chroma server's disk, and any Chroma that the erasing process was not given as chroma=.",
+    "A Chroma server's disk, and a Chroma that was last sent vectors before the ledger's format 3.",
     "Saved workflow contexts, traces with content, and whatever else an application or a model was given.",
     "The memory and swap of running processes, which is freed but not overwritten.",
     "Other people's records that mention this data, but name no subject or parent.",
@@ -42,7 +42,8 @@ def erase(call: Call, plan_id: str, idempotency_key: str) -> Receipt:
             operation.audit(PERMITTED, "receipt", erasure=plan_id)
     if erasure.work is None:
         return _receipt(erasure)
-    steps = tuple(follow_up(call, _WORK.validate_json(erasure.work)))
+    work = _WORK.validate_json(erasure.work)
+    steps = tuple(follow_up(call, work))
     with call.transaction() as operation:
         erasure = _find(operation, plan_id, idempotency_key)
         # Another caller may have finished it meanwhile, and both must get the same receipt.
@@ -51,7 +52,7 @@ def erase(call: Call, plan_id: str, idempotency_key: str) -> Receipt:
         complete = all(step.outcome is not Outcome.FAILED for step in steps)
         operation.audit(PERMITTED, "receipt", erasure=plan_id, steps={s.name: s.outcome.value for s in steps})
         receipt = replace(_receipt(erasure), complete=complete, steps=steps)
-        receipt = _signed_and_saved(operation, receipt, None if complete else erasure.work)
+        receipt = _signed_and_saved(operation, receipt, None if complete else work)
     if complete:
         # The list of work had their space's keyed hash beside their pseudonym, and is still in the file.
         call.core.ledger.checkpoint()
@@ -60,6 +61,14 @@ def erase(call: Call, plan_id: str, idempotency_key: str) -> Receipt:
 
 def receipts(operation: Operation) -> list[Receipt]:
     return [_receipt(erasure) for erasure in operation.ledger.erasures.with_status(ErasureStatus.STARTED)]
+
+
+def forget_chroma(operation: Operation, id: str) -> None:
+    """Record that an outside Chroma no longer exists, so that erasures stop waiting for it."""
+    if id not in operation.ledger.erasures.chromas():
+        raise NotFound("No Chroma with that id was sent this tenant's vectors. Check the id and the tenant.")
+    operation.ledger.erasures.note_chroma(id, exists=False)
+    operation.audit(PERMITTED, chroma=id)
 
 
 def _find(operation: Operation, id: str, idempotency_key: str) -> StoredErasure:
@@ -75,7 +84,7 @@ def _find(operation: Operation, id: str, idempotency_key: str) -> StoredErasure:
 
 
 def _start(operation: Operation, erasure: StoredErasure, idempotency_key: str) -> None:
-    reach = planning.confirmed(operation, erasure)
+    plan, reach = planning.confirmed(operation, erasure)
     operation.call.refusal_details["erasure"] = erasure.id
     require(may_erase, operation.principal, is_sensitive=planning.is_sensitive(operation, reach))
     # Those who erase themselves must not be stored again by the events that follow.
@@ -103,17 +112,21 @@ def _start(operation: Operation, erasure: StoredErasure, idempotency_key: str) -
         records=tuple(work.records),
         conversations=tuple(work.conversations),
         reviews=tuple(work.reviews),
-        left={"records": len(reach.related_records), "conversations": len(reach.related_conversations)},
+        left={
+            "records": len({*reach.related_records, *plan.similar_records} - reach.records.keys()),
+            "conversations": len(reach.related_conversations),
+        },
+        similar_names=plan.similar_names,
         steps=tuple(ErasureStep(name, Outcome.PENDING, _INTERRUPTED) for name in STEPS),
         cannot_vouch_for=_BEYOND_REACH,
     )
-    _signed_and_saved(operation, receipt, _WORK.dump_json(work).decode())
+    _signed_and_saved(operation, receipt, work)
 
 
-def _signed_and_saved(operation: Operation, receipt: Receipt, work: str | None) -> Receipt:
+def _signed_and_saved(operation: Operation, receipt: Receipt, work: Work | None) -> Receipt:
     fields = _RECEIPT.dump_python(receipt, mode="json", exclude={"signature", "document"})
     document = json.dumps(signed(operation.call.core.ledger.keyring.signing, _KIND, fields))
-    operation.ledger.erasures.save(receipt.plan, document, work)
+    operation.ledger.erasures.save(receipt.plan, document, _WORK.dump_json(work).decode() if work else None)
     return _from_document(document)
 
 

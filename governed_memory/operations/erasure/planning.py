@@ -1,12 +1,15 @@
 """The first step of an erasure: saying what would go. And, at the second, checking that it still would."""
 
 from collections.abc import Collection, Iterable, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+import numpy as np
 from pydantic import TypeAdapter
 
-from governed_memory.errors import Conflict, NotFound, TamperedError
+from governed_memory.errors import Conflict, InvalidInput, NotFound, TamperedError
+from governed_memory.index.columns import Vectors
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.ledger.conversations import ConversationBody
 from governed_memory.ledger.erasures import ErasureStatus, StoredErasure
@@ -15,7 +18,13 @@ from governed_memory.operations.audit.inspecting import written_here
 from governed_memory.operations.core import Call, Operation
 from governed_memory.operations.erasure.reach import Reach, reach_of, warn_of_nothing
 from governed_memory.operations.erasure.results import ErasurePlan
-from governed_memory.operations.erasure.selectors import Selector, refuse_stray_spaces, selected
+from governed_memory.operations.erasure.selectors import (
+    Selector,
+    candidates,
+    refuse_stray_spaces,
+    selected,
+    similar_names,
+)
 from governed_memory.operations.presenting import present
 from governed_memory.results import Record
 
@@ -23,7 +32,7 @@ _MINUTES = 15
 
 
 @dataclass(frozen=True)
-class _Plan:
+class StoredPlan:
     """`matches` are the selector's at `revision`. Stored as JSON under these field names."""
 
     selector: Selector
@@ -32,41 +41,46 @@ class _Plan:
     revision: int
     matches: list[str]
     fingerprint: str
+    similar_records: tuple[str, ...] = ()
+    similar_names: int = 0
 
 
-_PLAN = TypeAdapter(_Plan)
+_PLAN = TypeAdapter(StoredPlan)
 
 
-def plan(call: Call, selector: Selector, *, include_lineage: bool) -> ErasurePlan:
-    if selector.query is not None:
-        selector = replace(selector, vector=tuple(call.core.vectorizer.query(selector.query).tolist()))
+def plan(
+    call: Call, selector: Selector, *, min_score: float, include_lineage: bool, several_people: bool
+) -> ErasurePlan:
+    meaning = None if selector.query is None else call.core.vectorizer.query(selector.query)
     # A selector with no index reads the whole tenant, which must not happen under its lock.
     with call.snapshot() as operation:
-        if selector.vector is not None:
-            call.core.vectorizer.check(operation.ledger, len(selector.vector))
-        if unknown := len(_unknown(operation, selector.ids or ())):
-            raise NotFound(f"{unknown} of the ids name no record of this tenant. Check them, and the tenant.")
         revision = operation.ledger.tenant.revision
-        known = [found.id for found in selected(operation, selector, (), -1)]
-        if not known:
-            refuse_stray_spaces(operation, selector)
+        known, alike = _search(operation, selector, meaning, min_score)
+        names = similar_names(operation, selector.subject)
     with call.transaction() as operation:
-        if selector.vector is not None:
-            # A reindex may have begun since.
-            call.core.vectorizer.check(operation.ledger, len(selector.vector))
         ledger, matches = operation.ledger, selected(operation, selector, known, revision)
+        if not several_people:
+            _refuse_several_people(selector, matches)
         reach = reach_of(operation, selector, matches, include_lineage=include_lineage)
-        expires, ids = operation.now + timedelta(minutes=_MINUTES), [found.id for found in matches]
-        stored = _Plan(
-            selector, include_lineage, expires, ledger.tenant.revision, ids, reach.fingerprint(operation)
+        similar = list(ledger.survey.by_id(alike - reach.records.keys() - reach.related_records.keys()))
+        stored = StoredPlan(
+            selector=selector,
+            include_lineage=include_lineage,
+            expires=operation.now + timedelta(minutes=_MINUTES),
+            revision=ledger.tenant.revision,
+            matches=[found.id for found in matches],
+            fingerprint=reach.fingerprint(operation),
+            similar_records=tuple(found.id for found in similar),
+            similar_names=len(names),
         )
         id = ledger.erasures.add(_PLAN.dump_json(stored), ledger.tenant.next_seq)
-        operation.audit(PERMITTED, erasure=id, records=[*reach.records, *reach.related_records])
+        related = [*reach.related_records.values(), *similar]
+        operation.audit(PERMITTED, erasure=id, records=[*reach.records, *(found.id for found in related)])
         if reach.is_empty:
             warn_of_nothing(call.name)
         return ErasurePlan(
             id=id,
-            expires=expires,
+            expires=stored.expires,
             nothing_found=reach.is_empty,
             person=reach.person is not None,
             records=_shown(operation, reach.records.values()),
@@ -74,13 +88,60 @@ def plan(call: Call, selector: Selector, *, include_lineage: bool) -> ErasurePla
             conversations=_names(operation, reach.conversations),
             reviews=tuple(sorted(reach.reviews)),
             sensitive=is_sensitive(operation, reach),
-            related_records=_shown(operation, reach.related_records.values()),
+            related_records=_shown(operation, related),
             related_conversations=_names(operation, reach.related_conversations),
+            similar_records=stored.similar_records,
+            owners=_owners(operation, [*reach.records.values(), *related]),
+            similar_names=names,
         )
 
 
-def confirmed(operation: Operation, erasure: StoredErasure) -> Reach:
-    """What the plan covers. Raises Conflict unless that is still what it showed."""
+def _search(
+    operation: Operation, selector: Selector, meaning: Vectors | None, min_score: float
+) -> tuple[set[str], set[str]]:
+    """The ids of the records that match, and of those that lack the query's words but mean much the same."""
+    if meaning is not None:
+        operation.call.core.vectorizer.check(operation.ledger, len(meaning))
+    if unknown := len(_unknown(operation, selector.ids or ())):
+        raise NotFound(f"{unknown} of the ids name no record of this tenant. Check them, and the tenant.")
+    matches, alike, but_for_query = set(), set(), replace(selector, query=None)
+    for found in candidates(operation, selector):
+        if selector.admits(found):
+            matches.add(found.id)
+        elif meaning is not None and but_for_query.admits(found):
+            vector = found.record.vector
+            if vector and np.frombuffer(vector, "<f4") @ meaning >= min_score:
+                alike.add(found.id)
+    if not matches:
+        refuse_stray_spaces(operation, selector)
+    return matches, alike
+
+
+def _refuse_several_people(selector: Selector, matches: Iterable[Surveyed]) -> None:
+    """A subject or ids say whose records are meant. A shared key's versions count as its last writer's."""
+    if selector.subject or selector.ids:
+        return
+    in_order = sorted(matches, key=lambda found: found.position)
+    writers = {found.slot: found.opened.content.author for found in in_order if found.opened}
+    if (count := len(set(writers.values()))) > 1:
+        raise InvalidInput(
+            f"That selects records of {count:,} people. Name one as the subject, or plan for several people "
+            "(several_people=True, or --several-people) to see whose they are."
+        )
+
+
+def _owners(operation: Operation, records: Iterable[Surveyed]) -> dict[str, str | None]:
+    authors = {found.id: found.opened.content.author for found in records if found.opened}
+    names: dict[str, str | None] = {}
+    for author in set(authors.values()):
+        # An altered name must not block the erasure.
+        with suppress(TamperedError):
+            names[author] = operation.ledger.people.name(author)
+    return {id: names.get(author) for id, author in authors.items()}
+
+
+def confirmed(operation: Operation, erasure: StoredErasure) -> tuple[StoredPlan, Reach]:
+    """The plan and what it covers. Raises Conflict unless that is still what it showed."""
     if erasure.plan is None:
         raise Conflict("The plan has expired, or what it covers has changed. Make a new one.")
     stored = _PLAN.validate_json(erasure.plan)
@@ -90,7 +151,12 @@ def confirmed(operation: Operation, erasure: StoredErasure) -> Reach:
     reach = reach_of(operation, stored.selector, matches, include_lineage=stored.include_lineage)
     if reach.fingerprint(operation) != stored.fingerprint:
         raise Conflict("What the plan covers has changed since it was made. Make a new one.")
-    return reach
+    if reach.is_empty and stored.similar_names:
+        raise InvalidInput(
+            "Nothing is held under that exact name, but the tenant knows one that differs only in case. "
+            "Plan again with the name that the plan lists as similar."
+        )
+    return stored, reach
 
 
 def discard_plans(operation: Operation, reach: Reach) -> None:

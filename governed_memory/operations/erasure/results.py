@@ -17,8 +17,11 @@ class ErasurePlan:
         person: Whether a user's name and pseudonym would be unlinked.
         unreadable: The ids of records that would go too, but were tampered with and cannot be shown.
         sensitive: Whether erasing it needs the role `admin`.
-        related_records: Tied to these only by lineage. They stay, unless `include_lineage=True`.
-        related_conversations: They read or wrote these and store something. The same holds for them.
+        related_records: They stay. `include_lineage=True` takes those that lineage ties to the records.
+        related_conversations: They read or wrote the records and store something. The same holds for them.
+        similar_records: The ids of the related records that are only alike in meaning to the query.
+        owners: For each record and related record, by id, the user who wrote it; None if they were erased.
+        similar_names: Other users whose names differ from the subject only in case. Nothing of theirs goes.
     """
 
     id: str
@@ -31,7 +34,10 @@ class ErasurePlan:
     sensitive: bool
     related_records: tuple[Record, ...]
     related_conversations: tuple[str, ...]
-    nothing_found: bool = False
+    similar_records: tuple[str, ...]
+    owners: dict[str, str | None]
+    similar_names: tuple[str, ...]
+    nothing_found: bool
 
 
 class Outcome(StrEnum):
@@ -61,6 +67,7 @@ class Receipt:
         person: The pseudonym that was unlinked.
         conversations: By the ledger's ids, as on the audit chain.
         left: How many related records and conversations were not included.
+        similar_names: How many other users, who were not erased, have the name in another case.
         document: All of it as JSON, with its signature, for `verify_statement`.
     """
 
@@ -75,6 +82,7 @@ class Receipt:
     conversations: tuple[str, ...]
     reviews: tuple[str, ...]
     left: dict[str, int]
+    similar_names: int = 0
     steps: tuple[ErasureStep, ...]
     cannot_vouch_for: tuple[str, ...]
     signature: str = ""

@@ -8,16 +8,13 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
 from governed_memory.errors import InvalidInput
 from governed_memory.index.filters import compile_filter
 from governed_memory.index.terms import terms
 from governed_memory.kernel.labels import ONCE_CURRENT
 from governed_memory.kernel.names import OWN, checked_name, optional_name
-from governed_memory.ledger.record_rows import StoredRecord
 from governed_memory.ledger.survey import Surveyed
-from governed_memory.operations.arguments import JsonCopy, checked_batch, checked_fraction, checked_text
+from governed_memory.operations.arguments import JsonCopy, checked_batch, checked_text
 from governed_memory.operations.core import Operation
 
 _WILDCARDS = "*%?. "
@@ -35,8 +32,6 @@ class Selector:
     ref: str | None = None
     metadata: dict[str, Any] | None = None
     query: str | None = None
-    vector: tuple[float, ...] | None = None
-    min_score: float | None = None
     key: str | None = None
 
     @property
@@ -63,22 +58,19 @@ class Selector:
         )
 
     def admits(self, found: Surveyed) -> bool:
-        """The parts that no index answers."""
+        """Whether the record meets the parts that no index answers."""
         return (
             (self.source is None or found.record.content.source == self.source)
             and (self.key is None or found.record.content.key == self.key)
             and (self.metadata is None or self._filter(found.record.content.metadata))
-            and (self.query is None or self._answers_query(found.record))
+            and (self.query is None or self._has_words(found))
         )
 
-    def _answers_query(self, record: StoredRecord) -> bool:
-        content = record.content
+    def _has_words(self, found: Surveyed) -> bool:
+        content = found.record.content
         said = f"{content.text}\n{content.key or ''}\n{json.dumps(content.metadata, ensure_ascii=False)}"
-        if self._terms and self._terms.issubset(terms(said)):
-            return True
-        if record.vector is None or self.min_score is None:
-            return False
-        return bool(np.frombuffer(record.vector, "<f4") @ self._meaning >= self.min_score)
+        # A query may have no keyword at all, as when it is an emoji.
+        return self._terms.issubset(terms(said)) if self._terms else self.query == content.text
 
     @cached_property
     def _filter(self) -> Callable[[Mapping[str, Any]], bool]:
@@ -87,10 +79,6 @@ class Selector:
     @cached_property
     def _terms(self) -> frozenset[str]:
         return frozenset(terms(self.query or ""))
-
-    @cached_property
-    def _meaning(self) -> Any:
-        return np.array(self.vector, np.float32)
 
 
 def checked_selector(
@@ -101,7 +89,6 @@ def checked_selector(
     ref: object,
     metadata: object,
     query: object,
-    min_score: object,
 ) -> Selector:
     names = dict(zip(_NAMES, (subject, key, source, ref), strict=True))
     selector = Selector(
@@ -114,23 +101,35 @@ def checked_selector(
         raise InvalidInput(f"The selector is empty. {_NAME_ONE}")
     for argument in (*names, "query"):
         _refuse_wildcards([getattr(selector, argument) or "-"], argument)
-    if selector.query is None:
-        return selector
-    if not (threshold := checked_fraction(min_score, "min_score")):
-        raise InvalidInput(f"min_score=0 is a wildcard. {_NAME_ONE}")
-    return replace(selector, min_score=threshold)
+    return selector
 
 
 def selected(operation: Operation, selector: Selector, known: Collection[str], since: int) -> list[Surveyed]:
     """The matches now, given that `known` were the matches at the revision `since`."""
+    found = candidates(operation, selector, known, since)
+    return list({each.id: each for each in found if selector.admits(each)}.values())
+
+
+def candidates(
+    operation: Operation, selector: Selector, known: Collection[str] = (), since: int = -1
+) -> Iterable[Surveyed]:
+    """The records that meet the selector's indexed parts; with none, `known` and all that changed `since`."""
     survey = operation.ledger.survey
-    indexed = list(_indexed(operation, selector))
-    if indexed:
+    if indexed := list(_indexed(operation, selector)):
         ids = set.intersection(*indexed)
-        candidates: Iterable[Surveyed] = chain(survey.by_id(ids), survey.removed(ids if selector.ids else ()))
-    else:
-        candidates = chain(survey.by_id(known), survey.changed_since(since))
-    return list({found.id: found for found in candidates if selector.admits(found)}.values())
+        return chain(survey.by_id(ids), survey.removed(ids if selector.ids else ()))
+    return chain(survey.by_id(known), survey.changed_since(since))
+
+
+def similar_names(operation: Operation, subject: str | None) -> tuple[str, ...]:
+    """Other spellings of the subject that the tenant knows."""
+    if subject is None:
+        return ()
+    ledger = operation.ledger
+    # Someone who is only ever a record's subject is stored as a keyed hash, which can only be guessed at.
+    guesses = {subject.lower(), subject.upper(), subject.title()} - {subject}
+    mentioned = {name for name in guesses if ledger.records.tagged("subject", name)}
+    return tuple(sorted(mentioned.union(ledger.people.named_like(subject))))
 
 
 def refuse_stray_spaces(operation: Operation, selector: Selector) -> None:

@@ -1,7 +1,6 @@
 """Who gets in, and what a request must carry."""
 
 import re
-import time
 from dataclasses import replace
 from datetime import timedelta
 from types import SimpleNamespace
@@ -9,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from governed_memory import GovernedMemory, IdentityError, Principal
+from integrations_tests.erasure.support import note_chroma
 from integrations_tests.support import BOB, DANA, JANE, hashed_words
 
 SESSION = "governed_memory_session"
@@ -31,6 +31,7 @@ ROUTES = [
     ("GET", "/erasure", REVIEWER | AUDITOR),
     ("POST", "/erasure", REVIEWER),
     ("POST", "/erasure/{plan}", REVIEWER),
+    ("POST", "/erasure/{receipt}/forget-chroma", {"admin"}),
     ("GET", "/erasure/{receipt}", REVIEWER | AUDITOR),
     ("GET", "/erasure/{receipt}/receipt.json", REVIEWER | AUDITOR),
     ("GET", "/policy", REVIEWER | AUDITOR),
@@ -51,6 +52,7 @@ def ids(memory, chat, admin):
     for person in (BOB, replace(BOB, user="sam")):
         memory.conversation(person).write("Leaving", source="user")
     receipt = admin.erase(admin.plan_erasure(subject="sam").id, idempotency_key="1")
+    note_chroma(memory, "old")
     return SimpleNamespace(
         record=record.id,
         review=held[0].review_id,
@@ -62,7 +64,7 @@ def ids(memory, chat, admin):
 
 def call(visitor, ids, method, path, **changes):
     path = path.format(**vars(ids))
-    form = {"id": ids.record, "subject": "jane", "user": "jane", "sure": "yes", "toml": ""}
+    form = {"id": ids.record, "subject": "jane", "user": "jane", "sure": "yes", "chroma": "old", "toml": ""}
     return visitor.get(path) if method == "GET" else visitor.post(path, **form | changes)
 
 
@@ -168,9 +170,8 @@ def test_the_cookie_is_no_key_and_a_key_is_no_cookie(dana, stranger, memory):
 
 
 @pytest.mark.parametrize(("hours", "status"), [(11, 200), (13, 403)])
-def test_a_session_lasts_twelve_hours(dana, monkeypatch, hours, status):
-    later = time.time() + hours * 3_600
-    monkeypatch.setattr(time, "time", lambda: later)
+def test_a_session_lasts_twelve_hours(dana, clock, hours, status):
+    clock.now += timedelta(hours=hours)
     assert dana.get("/reviews").status_code == status
 
 

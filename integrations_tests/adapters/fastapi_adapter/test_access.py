@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
+from integrations_tests.erasure.support import note_chroma
 from integrations_tests.support import DANA, JANE
 
 EVERYONE = {"user", "publisher", "reviewer", "auditor", "admin"}
@@ -42,6 +43,7 @@ ROWS = [
     Row("POST /v1/erasures/plan", REVIEWERS, body={"ids": ["<record>"]}),
     Row("POST /v1/erasures", REVIEWERS, body={"plan_id": "<plan>", "idempotency_key": "dsar-1"}),
     Row("GET /v1/erasures", REVIEWERS | AUDITORS),
+    Row("POST /v1/erasures/forget-chroma", ADMINS, body={"chroma_id": "<chroma>"}),
     Row("POST /v1/export", ADMINS, body={"subject": "jane"}),
     Row("GET /v1/audit/events", AUDITORS),
     Row("GET /v1/audit/events/{seq}/explanation", REVIEWERS, "1"),
@@ -60,6 +62,7 @@ def ids(memory, admin):
     chat = memory.conversation(JANE)
     doomed = memory.conversation(replace(JANE, user="bob")).write("To be erased")
     return {
+        "<chroma>": note_chroma(memory, "an-old-chroma"),
         "<record>": chat.write(SECRET_TEXT).id,
         "<review>": chat.write(SECRET_TEXT, key="one", hold=True).review_id,
         "<other review>": chat.write(SECRET_TEXT, key="two", hold=True).review_id,

@@ -21,7 +21,8 @@ def plan(visit: Visit) -> Response:
     selector: dict[str, Any] = {name: visit.name(name) for name in _SELECTORS}
     selector["ids"] = visit.field("ids").replace(",", " ").split() or None
     selector["metadata"] = selector["metadata"] and _filter(selector["metadata"])
-    planned = visit.admin.plan_erasure(**selector, include_lineage=visit.is_ticked("include_lineage"))
+    selector |= {name: visit.is_ticked(name) for name in ("include_lineage", "several_people")}
+    planned = visit.admin.plan_erasure(**selector)
     return visit.page("plan", plan=planned, selectors=_SELECTORS)
 
 
@@ -31,6 +32,11 @@ def erase(visit: Visit) -> Response:
     # One key for each plan, so a second submit gets the first one's receipt.
     erased = visit.admin.erase(visit.id, idempotency_key=f"console-{visit.id}")
     return visit.redirect(f"/erasure/{erased.plan}")
+
+
+def forget_chroma(visit: Visit) -> Response:
+    visit.admin.forget_chroma(visit.field("chroma"))
+    return visit.redirect(f"/erasure/{_receipt(visit).plan}")
 
 
 def receipt(visit: Visit) -> Response:

@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from fastapi_governed_memory.console.visits import PAGE, Visit
+from governed_memory.adapting import users_named_like
 
 
 def blank(visit: Visit) -> Response:
@@ -12,8 +13,13 @@ def blank(visit: Visit) -> Response:
 def search(visit: Visit) -> Response:
     purpose, query = visit.field("purpose").strip() or None, visit.field("query").strip()
     offset, untrusted = visit.number("offset"), visit.is_ticked("untrusted")
-    chat = visit.conversation(visit.name("user"), purpose, include_untrusted=untrusted)
-    shown = {"offset": offset, "reader": chat.principal}
+    reader = visit.memory.admit(
+        visit.grant, user=visit.name("user"), purpose=purpose, include_untrusted=untrusted
+    )
+    # Reading as a stranger would store their name.
+    if reader.user not in (names := users_named_like(visit.memory, reader)):
+        return visit.page("search", found=None, reader=reader, similar_names=names)
+    chat, shown = visit.conversation(reader), {"offset": offset, "reader": reader}
     if query:
         hits = chat.search(query, PAGE, offset=offset, include_untrusted=untrusted)
         return visit.page("search", found=hits, rows=[(hit.record, hit.score) for hit in hits], **shown)
