@@ -116,6 +116,7 @@ class Observe(Body):
     ref: str | None = None
     tool: str | None = None
     text: str | None = None
+    result: Any = None
 
 
 class Authorize(Body):

@@ -141,7 +141,7 @@ def forget_chroma(settings: Settings, chroma_id: str) -> None:
 @as_operator("--chroma")
 def sweep(settings: Settings, dry_run: bool) -> None:
     """Destroy the tenant's expired records, and what the policy's [retention] no longer keeps."""
-    with open_admin(settings) as admin:
+    with open_admin(settings, remember_policy=not dry_run) as admin:
         swept = admin.sweep(dry_run=dry_run)
     if settings.as_json:
         print_json({"tenant": settings.tenant, "dry_run": dry_run, **as_json(swept)})

@@ -54,7 +54,7 @@ def test_selectors(run, run_json, memory, chat, selector):
 def test_a_failed_step_exits_1_and_the_same_command_finishes(run, run_json, monkeypatch):
     line = f"erase run {run_json('erase plan --subject jane')['id']} --idempotency-key k"
     with monkeypatch.context() as patch:
-        patch.setattr(Database, "checkpoint", lambda _: False)
+        patch.setattr(Database, "checkpoint", lambda _, **__: False)
         assert re.search(r"INCOMPLETE.*files +failed", run(line, exit_code=1).stdout, re.DOTALL)
         run("sweep", exit_code=1)
     assert "INCOMPLETE" in run("erase receipts").stdout
@@ -101,8 +101,10 @@ def test_bad_plans_are_refused_by_name_and_erase_nothing(run, run_json, memory, 
     assert "--idempotency-key" in run(f"erase run {plan}", exit_code=2).stderr
     chat.write("Has a cat")
     assert "has changed" in refusal(f"{plan} --idempotency-key k")
-    clock.now -= timedelta(minutes=16)
-    assert "has expired" in refusal(f"{admin.plan_erasure(subject='jane').id} --idempotency-key k")
+    plan = admin.plan_erasure(subject="jane").id
+    clock.now += timedelta(minutes=17)
+    chat.list()  # The command's clock never runs behind the chain's.
+    assert "has expired" in refusal(f"{plan} --idempotency-key k")
     assert count(memory) == (2, 1)
 
 
@@ -148,9 +150,10 @@ def test_a_tenant_that_never_existed_is_refused_and_not_created(run, sql, tmp_pa
 
 
 def test_sweep(run, run_json, chat, clock, tmp_path):
-    clock.now -= timedelta(days=10)
     chat.write("A code", expires=timedelta(days=1))
     chat.write_many(["Basic plan", "Gold plan"], key="plan")
+    clock.now += timedelta(days=10)
+    chat.list()  # The command's clock never runs behind the chain's.
     (tmp_path / "policy.toml").write_text("[retention]\nhistory_days = 7\n")
     assert (
         "Would destroy 1 expired record, 1 past version" in run("sweep --dry-run --policy policy.toml").stdout

@@ -2,8 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from governed_memory import Denied, NotFound
-from integrations_tests.support import BOB, DANA, JANE, texts
+from governed_memory import Denied, GovernedMemory, NotFound
+from integrations_tests.formats.support import stored, unpack
+from integrations_tests.support import BOB, DANA, JANE, KEY, hashed_words, texts
 from mem0_governed_memory import Memory
 
 
@@ -84,3 +85,14 @@ def test_a_trimmed_chain_verifies_from_its_anchor(open_memory, clock, monkeypatc
     assert "denied" in admin.explain(refusal.event).summary
     with pytest.raises(NotFound, match="trimmed"):
         admin.explain(1)
+
+
+def test_conversations_of_format_1_are_kept_for_their_days_from_the_upgrade(tmp_path, clock):
+    unpack(stored("format_1"), tmp_path)
+    with GovernedMemory(tmp_path, key=KEY, embedder=hashed_words, clock=clock) as memory:
+        admin = memory.admin(DANA)
+        admin.set_policy({"retention": {"conversation_days": 10}})
+        assert admin.sweep(dry_run=True).conversations == 0
+        clock.now += timedelta(days=12)
+        admin.sweep()
+        assert memory.conversations(JANE) == []

@@ -1,8 +1,7 @@
 """Retention: find what is past its time without the tenant's lock, then destroy it a batch at a time."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import takewhile
 
@@ -24,15 +23,14 @@ def sweep(call: Call, *, dry_run: bool) -> Sweep:
     with call.snapshot() as operation:
         ledger = operation.ledger
         records = {each.id: why for each in ledger.survey.changed_since() if (why := _due(operation, each))}
-        conversations = {each.id: _is_idle(operation, each) for each in _undated_or_idle(operation)}
+        conversations = _idle_conversations(operation)
         if dry_run:
             counts = Counter(records.values())
-            idle, events = sum(conversations.values()), _old_events(operation)
             return Sweep(
                 expired=counts["expired"],
                 history=counts["history"],
-                conversations=idle,
-                events=events,
+                conversations=len(conversations),
+                events=_old_events(operation),
                 steps=(),
             )
     counts, steps = Counter[str](), dict[str, ErasureStep]()
@@ -64,11 +62,6 @@ def _sweep_batch(call: Call, ids: list[str], counts: Counter[str], *, is_last: b
             if _is_idle(operation, conversation):
                 reach.conversations.add(conversation.id)
                 counts["conversations"] += 1
-            elif conversation.body.used_on is None:
-                # Format 1 did not note the day, so the count starts now.
-                ledger.conversations.save(
-                    conversation, replace(conversation.body, used_on=operation.now.date())
-                )
         reach.reviews.update(
             ledger.reviews.ids_in(reach.conversations), _orphans(operation) if is_last else ()
         )
@@ -85,10 +78,10 @@ def _due(operation: Operation, found: Surveyed) -> str | None:
     return "history" if limit and state.retired_at and state.retired_at <= limit else None
 
 
-def _undated_or_idle(operation: Operation) -> Iterator[StoredConversation]:
-    if operation.policy.retention.conversation_days is not None:
-        conversations = operation.ledger.conversations.all()
-        yield from (each for each in conversations if each.body.used_on is None or _is_idle(operation, each))
+def _idle_conversations(operation: Operation) -> list[str]:
+    if operation.policy.retention.conversation_days is None:
+        return []
+    return [each.id for each in operation.ledger.conversations.all() if _is_idle(operation, each)]
 
 
 def _is_idle(operation: Operation, conversation: StoredConversation) -> bool:

@@ -35,12 +35,12 @@ def remote(client):
     return client.conversation("remote", user="jane", purpose="support")
 
 
-def test_reads_and_writes_give_the_librarys_results(remote, memory, chat, clock):
+def test_reads_and_writes_give_the_librarys_results(client, remote, memory, chat, clock):
     options = {"key": "drink", "namespace": ("food",), "metadata": {"cups": [1, 2.5, None]}}
     first = remote.write("Coffee", source="user", expires=timedelta(days=400), at=clock.now, **options)
     assert first == chat.get(first.id) and first.decision.allowed
     assert (first.expires, first.at) == (clock.now + timedelta(days=400), clock.now)
-    second = remote.write("Green tea", if_version=1, ttl=timedelta(hours=1), **options)
+    second = remote.write("Green tea", if_version=1, ttl=timedelta(days=500), **options)
     assert (second.label.origins, second.label.trust) == ({"unguarded"}, "unverified")
     chat.write("Tea with poison", source="email")
     reader = memory.conversation(JANE)
@@ -49,7 +49,8 @@ def test_reads_and_writes_give_the_librarys_results(remote, memory, chat, clock)
     assert (hits, hits.withheld, hits.decisions) == (local, {"trust.untrusted": 1}, local.decisions)
     assert remote.list() == reader.list() == [remote.get(key="drink", namespace="food")]
     assert remote.history(second.id) == reader.history(second.id)
-    assert remote.delete(second.id).allowed and remote.get(second.id) is None
+    untainted = client.conversation(user="jane", purpose="support")
+    assert untainted.delete(second.id, source="user").allowed and remote.get(second.id) is None
 
     batch = remote.write_many(["A", {"text": "B", "source": "email"}], source="user", subjects=iter(["bob"]))
     assert [(record.source, record.subjects) for record in batch] == [("user", ("bob",)), ("email", ("bob",))]
