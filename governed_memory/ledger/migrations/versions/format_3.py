@@ -7,6 +7,7 @@ from sqlalchemy import Column, Connection, Integer, LargeBinary, Text, text
 
 from governed_memory.errors import TamperedError
 from governed_memory.ledger.crypto import Keyring
+from governed_memory.ledger.migrations.format_3_conversations import date_conversations
 from governed_memory.ledger.migrations.format_3_records import date_tenants, restate_records
 
 revision = "3"
@@ -31,6 +32,7 @@ def upgrade() -> None:
     if keyring := context.config.attributes["keyring"]:
         date_tenants(op.get_bind(), keyring)
         restate_records(op.get_bind(), keyring)
+        date_conversations(op.get_bind(), keyring)
         _fold_names(op.get_bind(), keyring)
 
 
