@@ -1,8 +1,7 @@
 """Mem0's API over a governed memory, and a guard for a Mem0 store that stays where it is."""
 
-from mem0_governed_memory.async_memory import AsyncMemory
 from mem0_governed_memory.guard import guard_client
-from mem0_governed_memory.importing import import_mem0
-from mem0_governed_memory.memory import Memory
+from mem0_governed_memory.importer import import_mem0
+from mem0_governed_memory.memory import AsyncMemory, Memory
 
 __all__ = ["AsyncMemory", "Memory", "guard_client", "import_mem0"]

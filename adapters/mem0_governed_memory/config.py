@@ -3,12 +3,12 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from governed_memory import GovernedMemory, InvalidInput
-from mem0_governed_memory.errors import named
+from mem0_governed_memory import _compat
+from mem0_governed_memory.scopes import safe_name
 
 _LEDGER_FILES = ("ledger.sqlite3", "master.key")
 _INSTRUCTIONS = ("custom_instructions", "custom_fact_extraction_prompt")
@@ -42,10 +42,10 @@ class Config:
     def llm(self) -> object:
         if "llm" not in self.sections:
             return None
-        return _factories().LlmFactory.create(*self._provider("llm"))
+        return _compat.llm(*self._provider("llm"))
 
     def open(self) -> GovernedMemory:
-        embedder = _ProviderEmbedder(*self._provider("embedder")) if "embedder" in self.sections else None
+        embedder = _compat.Embedder(*self._provider("embedder")) if "embedder" in self.sections else None
         location = self.governance["location"] if "location" in self.governance else _default_location()
         return GovernedMemory(location, policy=self.governance.get("policy"), embedder=embedder)
 
@@ -105,7 +105,7 @@ def _fields(section: Any, name: str, known: tuple[str, ...]) -> dict[str, Any]:
     if not isinstance(section, Mapping):
         raise InvalidInput(f"{name} must be a dict, not {type(section).__name__}.")
     given = {key: value for key, value in section.items() if value is not None}
-    if unknown := sorted(map(named, given.keys() - known)):
+    if unknown := sorted(map(safe_name, given.keys() - known)):
         raise InvalidInput(
             f"{name} does not support {', '.join(unknown)}. Remove {'them' if unknown[1:] else 'it'}."
             + _advice_on(given)
@@ -116,33 +116,3 @@ def _fields(section: Any, name: str, known: tuple[str, ...]) -> dict[str, Any]:
 def _advice_on(given: Mapping[str, Any]) -> str:
     advice = [sentence for name, sentence in _ADVICE.items() if name in given]
     return " ".join(["", _WHERE, *advice]) if advice else ""
-
-
-def _factories() -> Any:
-    try:
-        return import_module("mem0.utils.factory")
-    except ImportError as error:
-        raise InvalidInput(
-            'Naming a provider needs an extra. In a clone of governed-memory, run: pip install ".[mem0]"'
-        ) from error
-
-
-class _ProviderEmbedder:
-    def __init__(self, provider: str, config: dict[str, Any]) -> None:
-        self._provider = _factories().EmbedderFactory.create(provider, config, None)
-        # The ledger records this name, so it must be the same in every process.
-        self.name = f"mem0:{provider}:{_model_name(self._provider.config.model)}"
-
-    def embed_documents(self, texts: list[str]) -> object:
-        return self._provider.embed_batch(texts, "add")
-
-    def embed_query(self, text: str) -> object:
-        return self._provider.embed(text, "search")
-
-
-def _model_name(model: object) -> str:
-    """The `langchain` provider's model is an object, and one class may stand for many models."""
-    if isinstance(model, str):
-        return model
-    names = (getattr(model, attribute, None) for attribute in ("model_name", "model", "model_id"))
-    return ":".join([type(model).__name__, *[name for name in names if isinstance(name, str) and name][:1]])

@@ -7,10 +7,15 @@ from typing import Any
 
 from governed_memory import Conversation, Denied, GovernedMemory, InvalidInput, Trust
 from governed_memory.adapting import PrincipalSource, strings_in
-from mem0_governed_memory.callers import Callers
-from mem0_governed_memory.errors import UnknownMemory
-from mem0_governed_memory.messages import read_messages
-from mem0_governed_memory.scopes import Scope, checked_mapping, required_scope, scope_of
+from mem0_governed_memory.add import read_messages
+from mem0_governed_memory.scopes import (
+    Callers,
+    Scope,
+    UnknownMemory,
+    checked_mapping,
+    required_scope,
+    scope_of,
+)
 
 
 def guard_client(

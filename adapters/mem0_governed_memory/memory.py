@@ -1,25 +1,32 @@
-"""`Memory`: Mem0's methods, in the call styles of both 1.x and 2.x."""
+"""`Memory` and `AsyncMemory`: Mem0's methods, in the call styles of both 1.x and 2.x."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import date
+from functools import wraps
 from types import EllipsisType
-from typing import Any, NoReturn, Self
+from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar
 
 from governed_memory import Decision, GovernedMemory, InvalidInput
-from governed_memory.adapting import MAX_K, PrincipalSource
-from mem0_governed_memory.adding import Addition
-from mem0_governed_memory.by_id import locate
-from mem0_governed_memory.callers import Callers
+from governed_memory.adapting import MAX_K, PrincipalSource, in_thread
+from mem0_governed_memory._compat import validation_error
+from mem0_governed_memory.add import Addition, read_messages
 from mem0_governed_memory.config import read_config
-from mem0_governed_memory.destroying import destroy
-from mem0_governed_memory.errors import UnknownMemory, validation_error
-from mem0_governed_memory.fact_ids import FactDirectory
-from mem0_governed_memory.messages import read_messages
-from mem0_governed_memory.reading import count_of, handed_out, selection_of
-from mem0_governed_memory.records import Item, as_history, as_note, callers_metadata, confirmation, end_of
-from mem0_governed_memory.scopes import NO_SCOPE, Scope, required_scope, scope_of
+from mem0_governed_memory.edit import destroy, locate
+from mem0_governed_memory.records import (
+    Directory,
+    Item,
+    as_history,
+    as_note,
+    callers_metadata,
+    confirmation,
+    end_of,
+)
+from mem0_governed_memory.scopes import NO_SCOPE, Callers, Scope, UnknownMemory, required_scope, scope_of
+from mem0_governed_memory.search import as_items, count_of, selection_of
 
 _PROCEDURAL = "procedural_memory"
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Memory:
@@ -55,7 +62,7 @@ class Memory:
         self._instructions = settings.instructions
         tenant = settings.governance.get("tenant") if tenant is None else tenant
         self._callers = Callers(self.memory, tenant, principal)
-        self._directory = FactDirectory(self.memory)
+        self._directory = Directory(self.memory)
 
     @classmethod
     def from_config(cls, config_dict: Mapping[str, Any]) -> Self:
@@ -132,7 +139,7 @@ class Memory:
         chat = self._callers.conversation(scope)
         if not (hits := chat.search(query, count, min_score=threshold, **selection)):
             self._callers.found_nothing(scope)
-        items = handed_out(self._directory, chat, [hit.record for hit in hits])
+        items = as_items(self._directory, chat, [hit.record for hit in hits])
         for item, hit in zip(items, hits, strict=True):
             item["score"] = hit.score
             if explain:
@@ -156,13 +163,13 @@ class Memory:
         chat = self._callers.conversation(scope)
         if not (records := chat.list(limit=count, **selection)):
             self._callers.found_nothing(scope)
-        return {"results": handed_out(self._directory, chat, records)}
+        return {"results": as_items(self._directory, chat, records)}
 
     def get(self, memory_id: str) -> Item | None:
         handle = locate(self._callers, self._directory, memory_id)
         if handle is None or (record := handle.current()) is None:
             return None
-        return {**handed_out(self._directory, handle.chat, [record])[0], "id": memory_id, "score": None}
+        return {**as_items(self._directory, handle.chat, [record])[0], "id": memory_id, "score": None}
 
     def update(
         self,
@@ -246,3 +253,58 @@ def _destroyed(notes: list[Item], remaining: int) -> Item:
         result["message"] += f" Other records remain: {remaining:,}. An erasure removes all."
         result["remaining"] = remaining
     return result
+
+
+def _awaitable(
+    method: Callable[Concatenate[Memory, P], R],
+) -> Callable[Concatenate["AsyncMemory", P], Coroutine[Any, Any, R]]:
+    """Make a method of `AsyncMemory` from `Memory`'s."""
+
+    @wraps(method)
+    async def call(self: "AsyncMemory", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await in_thread(method, self._sync, *args, **kwargs)
+
+    return call
+
+
+class AsyncMemory:
+    """A stand-in for `mem0.AsyncMemory`, with the arguments of `Memory`."""
+
+    def __init__(
+        self,
+        config: object = None,
+        *,
+        memory: GovernedMemory | None = None,
+        tenant: str | None = None,
+        llm: object = None,
+        principal: PrincipalSource | None = None,
+        reconcile: bool | None = None,
+    ) -> None:
+        self._sync = Memory(
+            config, memory=memory, tenant=tenant, llm=llm, principal=principal, reconcile=reconcile
+        )
+        self.memory = self._sync.memory
+
+    @classmethod
+    def from_config(cls, config_dict: Mapping[str, Any]) -> Self:
+        return cls(config_dict)
+
+    add = _awaitable(Memory.add)
+    search = _awaitable(Memory.search)
+    get_all = _awaitable(Memory.get_all)
+    get = _awaitable(Memory.get)
+    update = _awaitable(Memory.update)
+    delete = _awaitable(Memory.delete)
+    history = _awaitable(Memory.history)
+    delete_all = _awaitable(Memory.delete_all)
+    reset = _awaitable(Memory.reset)
+    chat = _awaitable(Memory.chat)
+
+    def close(self) -> None:
+        self._sync.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await in_thread(self.close)

@@ -1,27 +1,37 @@
-"""How a Mem0 memory is stored, and how any record appears to Mem0's callers.
+"""How a Mem0 memory is stored and found by its id, and how a record appears to Mem0's callers.
 
 A memory is a record with no namespace, under the key "mem0:<its id>". Its metadata is the caller's, plus
 Mem0's own fields in a dict under "mem0". A reconciled fact is stored where `remember` puts it.
+
+It is the encrypted state of one service conversation in each tenant. An entry is filed by its memory's id,
+in the namespace ("id",) and in ("user_id", value) and the like for each id of its scope. Its user is its
+subject, so it goes when they are erased.
 """
 
+import json
+import uuid
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from hashlib import md5
 from typing import Any
 
-from governed_memory import Decision, InvalidInput, Record, Rule, Status
-from mem0_governed_memory.fact_ids import fact_id
-from mem0_governed_memory.scopes import Scope, checked_mapping
+from governed_memory import Decision, GovernedMemory, InvalidInput, Principal, Record, Rule, Status
+from governed_memory.types import State
+from mem0_governed_memory.scopes import OWN, Scope, checked_mapping
 
 Item = dict[str, Any]
-
 SECTION = "mem0"
 FACT_SECTION = "remembered"
 IDENTITY_FIELDS = (*Scope._fields, "actor_id")
 OWN_FIELDS = (*IDENTITY_FIELDS, "role")
-
 _KEY_PREFIX = "mem0:"
 _FACT = "fact"
+_SERVICE = "mem0 directory"
+_ALL = ("id",)
+_ADDRESSES = ("address",)
+_SECRET = "secret"
 
 
 def key_of(memory_id: str) -> str:
@@ -114,7 +124,7 @@ def as_history(memory_id: str, versions: Sequence[Record]) -> list[Item]:
     return rows
 
 
-def objection_to(record: Record) -> Decision | None:
+def decision_to_report(record: Record) -> Decision | None:
     """Return the decision that holds a record just written, or that will withhold it from later reads."""
     for decision in (record.decision, record.recall):
         # A past expiration_date is the caller's own choice, and Mem0 reports none.
@@ -141,3 +151,108 @@ def with_notes(result: Mapping[str, Any], notes: list[Item]) -> Item:
 
 def confirmation(success: str, notes: list[Item]) -> Item:
     return with_notes({"message": "Held for review." if notes else success}, notes)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`purpose` is one that the memory serves. `foreign` marks a record that another adapter wrote."""
+
+    scope: Scope
+    purpose: str | None = None
+    foreign: bool = False
+
+    @property
+    def namespaces(self) -> list[tuple[str, ...]]:
+        return [_ALL, *self.scope.ids.items()]
+
+
+class Directory:
+    def __init__(self, memory: GovernedMemory) -> None:
+        self._memory = memory
+        self._states: dict[str, State] = {}
+
+    def add(self, tenant: str, entries: Mapping[str, Entry]) -> None:
+        filed: dict[str | None, dict[tuple[str, ...], dict[str, bytes]]] = defaultdict(dict)
+        for memory_id, entry in entries.items():
+            fields = {"scope": entry.scope.ids, "purpose": entry.purpose, "foreign": entry.foreign}
+            for namespace in entry.namespaces:
+                filed[entry.scope.user_id].setdefault(namespace, {})[memory_id] = json.dumps(fields).encode()
+        if filed:
+            with self._state(tenant).transaction() as state:
+                for user, items in filed.items():
+                    state.put_across(items, overwrite=False, subject=user)
+
+    def find(self, tenant: str, memory_id: str) -> Entry | None:
+        stored = self._state(tenant).get(memory_id, namespace=_ALL)
+        return None if stored is None else _entry(stored)
+
+    def within(self, tenant: str, scope: Scope) -> dict[str, Entry]:
+        """The entries that have every id of `scope`."""
+        wanted = scope.ids.items()
+        stored = self._state(tenant).items(namespace=next(iter(wanted), _ALL))
+        entries = {memory_id: _entry(value) for memory_id, value in stored.items()}
+        return {memory_id: entry for memory_id, entry in entries.items() if wanted <= entry.scope.ids.items()}
+
+    def remove(self, tenant: str, entries: Mapping[str, Entry]) -> None:
+        filed: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for memory_id, entry in entries.items():
+            for namespace in entry.namespaces:
+                filed[namespace].append(memory_id)
+        if filed:
+            with self._state(tenant).transaction() as state:
+                for namespace, memory_ids in filed.items():
+                    state.delete(*memory_ids, namespace=namespace)
+                state.delete(*filter(_may_be_fact_id, entries), namespace=_ADDRESSES)
+
+    def salt(self, tenant: str, scope: Scope) -> str:
+        """It keeps ids from being guessed: with no known caller, an id is enough to read a memory."""
+        with self._state(tenant).transaction() as state:
+            state.put_many({_SECRET: uuid.uuid4().bytes}, overwrite=False)
+            secret = uuid.UUID(bytes=state.get(_SECRET))
+        return str(uuid.uuid5(secret, json.dumps(scope)))
+
+    def add_facts(self, principal: Principal, entry: Entry, records: Mapping[str, Record]) -> None:
+        if not records:
+            return
+        places = {
+            memory_id: json.dumps([principal.user, record.audience, record.namespace, record.key]).encode()
+            for memory_id, record in records.items()
+        }
+        owner = principal.user if entry.scope.audience == OWN else None
+        with self._state(principal.tenant).transaction() as state:
+            state.put_across({_ADDRESSES: places}, subject=owner)
+        self.add(principal.tenant, dict.fromkeys(records, entry))
+
+    def address(self, principal: Principal, memory_id: str) -> dict[str, Any] | None:
+        """None unless the id is that of a fact in one of the principal's spaces."""
+        if not _may_be_fact_id(memory_id):
+            return None
+        if (stored := self._state(principal.tenant).get(memory_id, namespace=_ADDRESSES)) is None:
+            return None
+        user, audience, namespace, key = json.loads(stored)
+        reaches = user == principal.user if audience == OWN else audience in principal.audiences
+        return {"audience": audience, "namespace": namespace, "key": key} if reaches else None
+
+    def _state(self, tenant: str) -> State:
+        if tenant not in self._states:
+            service = Principal(_SERVICE, tenant=tenant)
+            state = self._memory.conversation(service, id=_SERVICE).state
+            # Even while it is empty: once swept, it would be closed to this object for good.
+            with state.transaction() as opened:
+                opened.keep()
+            self._states[tenant] = state
+        return self._states[tenant]
+
+
+def _entry(stored: bytes) -> Entry:
+    fields = json.loads(stored)
+    return Entry(Scope(**fields["scope"]), fields["purpose"], fields["foreign"])
+
+
+def fact_id(salt: str, record: Record) -> str:
+    return str(uuid.uuid5(uuid.UUID(salt), json.dumps([record.namespace, record.key])))
+
+
+def _may_be_fact_id(memory_id: str) -> bool:
+    """Other ids are UUIDs of version 4, and are spared the look-up."""
+    return memory_id[13:15] == "-5"

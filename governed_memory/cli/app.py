@@ -14,7 +14,7 @@ from governed_memory.cli.explain import explain
 from governed_memory.cli.exporting import export
 from governed_memory.cli.facts import facts
 from governed_memory.cli.failures import ReportingGroup
-from governed_memory.cli.importing import import_files
+from governed_memory.cli.importing.command import import_files
 from governed_memory.cli.mcp import mcp
 from governed_memory.cli.options import shared_options
 from governed_memory.cli.policy import policy

@@ -8,10 +8,9 @@ import click
 
 from governed_memory.cli.documents import print_json
 from governed_memory.cli.failures import CommandError
+from governed_memory.cli.importing.rows import read_examples, text_field_option
+from governed_memory.cli.importing.text import encoding_option
 from governed_memory.cli.options import Settings, shared_options, using
-from governed_memory.cli.reading.fields import text_field_option
-from governed_memory.cli.reading.labelled import read_examples
-from governed_memory.cli.reading.lines import encoding_option
 from governed_memory.cli.terminal import Screen, counted
 from governed_memory.detection import InjectionClassifier, training
 from governed_memory.detection.injection import find_injection

@@ -1,6 +1,5 @@
 """Bringing existing data in. The adapters' `import_*` functions and the command line are built on this."""
 
-from governed_memory.importing.chroma import chroma_rows
 from governed_memory.importing.items import (
     ImportOptions,
     ImportResult,
@@ -10,10 +9,11 @@ from governed_memory.importing.items import (
     IncomingRecord,
     Problem,
     ShortRead,
+    chroma_rows,
     owner_of,
+    read_time,
 )
-from governed_memory.importing.running import import_items
-from governed_memory.importing.times import read_time
+from governed_memory.importing.run import import_items
 
 __all__ = [
     "ImportOptions",

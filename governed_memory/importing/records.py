@@ -1,22 +1,105 @@
-"""Importing records, a batch at a time: which are new, and writing those through the gate."""
+"""Importing records: which are new, writing those, and deleting what an edited file no longer holds."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 from governed_memory.errors import Conflict, Denied, InvalidInput
-from governed_memory.importing.items import IncomingRecord
-from governed_memory.importing.job import CHANGED_IN_BOTH, DELETED, TAKEN, Job
-from governed_memory.importing.receipts import Receipt, digest
-from governed_memory.kernel.labels import Status
-from governed_memory.kernel.names import OWN
+from governed_memory.importing.items import (
+    MOST_LISTED,
+    ImportOptions,
+    ImportResult,
+    IncomingFile,
+    IncomingRecord,
+    Problem,
+)
+from governed_memory.importing.receipts import Receipt, Receipts, Writer, digest
+from governed_memory.kernel.decisions import Rule
+from governed_memory.kernel.labels import ANY, Status
+from governed_memory.kernel.names import OWN, TENANT, checked_name, checked_names
 from governed_memory.kernel.principal import Principal
+from governed_memory.memory import GovernedMemory, checked_memory
 from governed_memory.operations import requests
-from governed_memory.operations.changes.importing import Occupant, date_renewals, occupants, statuses
+from governed_memory.operations.arguments import checked_flag
+from governed_memory.operations.changes.importing import (
+    Occupant,
+    date_renewals,
+    imported_under,
+    occupants,
+    release,
+    statuses,
+)
+from governed_memory.operations.core import Call
+from governed_memory.results import Record
 
+TAKEN = "The memory has something else under this id, and keeps it."
+DELETED = "What the memory had under this id was deleted. The option `restore` brings it in all the same."
+CHANGED_IN_BOTH = "It has changed both here and in the memory since it was imported. The memory's is kept."
 BeforeWriting = Callable[[Sequence[IncomingRecord]], None]
+_DELETE_BATCH = 500
+
+
+class Job:
+    def __init__(self, memory: GovernedMemory, options: ImportOptions, caller: Principal | None) -> None:
+        if unknown := options.keys() - ImportOptions.__annotations__.keys():
+            raise InvalidInput(f"An import has no option {min(unknown)!r}.")
+        self.memory = checked_memory(memory)
+        # No public method tells the time, or what holds a key that no read shows.
+        self._core = memory._core
+        self.source = checked_name(options.get("source"), "source")
+        self.purposes = checked_names(options.get("purposes"), "purposes")
+        self.dry_run = checked_flag(options.get("dry_run", False), "dry_run")
+        self.restore = checked_flag(options.get("restore", False), "restore")
+        # A change to a record is made for a purpose that the record serves.
+        purpose = options.get("purpose") or next((name for name in self.purposes if name != ANY), None)
+        tenant = options.get("tenant", "default")
+        self._caller = replace(caller or Principal("import"), tenant=tenant, purpose=purpose)
+        self._on_problem = options.get("on_problem")
+        self.receipts = Receipts(memory, tenant)
+        self.result = ImportResult()
+
+    def principal(self, user: str | None, audience: str = OWN) -> Principal:
+        """Whoever imports holds the key, and so may fill any shared space."""
+        if user is None and audience == OWN:
+            raise InvalidInput("It has no owner.")
+        who = self._caller if user is None else replace(self._caller, user=checked_name(user, "Its owner"))
+        kind, _, name = audience.partition(":")
+        if kind == TENANT:
+            return replace(who, roles=(*who.roles, "publisher"))
+        if kind == "team":
+            return replace(who, teams=(*who.teams, name))
+        return replace(who, agent=name) if kind == "agent" else who
+
+    def now(self) -> datetime:
+        return self._core.clock()
+
+    def call(self, principal: Principal) -> AbstractContextManager[Call]:
+        return self._core.call("import", principal)
+
+    def refuse(self, where: str, reason: object) -> None:
+        problem = Problem(where, str(reason))
+        self.result.refused += 1
+        if self.result.refused <= MOST_LISTED:
+            self.result.problems.append(problem)
+        if self._on_problem:
+            self._on_problem(problem)
+
+    def count(self, record: Record) -> None:
+        result = self.result
+        if record.status is Status.HELD:
+            result.held += 1
+            result.holds[str(record.decision)] += 1
+        elif record.decision is not None and record.decision.rule is Rule.VERSION_REPEAT:
+            result.repeated += 1
+        else:
+            result.stored += 1
+        if record.label.flagged:
+            result.flagged += 1
+            if result.flagged <= MOST_LISTED:
+                result.flagged_records.append((record.id, record.ref))
 
 
 @dataclass
@@ -166,3 +249,61 @@ def _keep_lifetimes(job: Job, who: Principal, group: list[Candidate], receipts: 
     for times in filter(None, (new, earlier)):
         with job.call(who) as call:
             date_renewals(call, times, only_later=times is earlier)
+
+
+class Manifest:
+    """The records with no key that came from one file. Those that this run does not meet are obsolete."""
+
+    def __init__(self, job: Job, file: IncomingFile) -> None:
+        self._job, self._file = job, file
+        self._id = digest(file.origin, file.audience, file.namespace, file.user)
+        self._unmet = job.receipts.manifest(self._id) or self._adopt()
+
+    def note(self, batch: Sequence[Candidate]) -> None:
+        met = {
+            each.record: Writer(
+                each.item.user if self._file.audience == OWN else None, each.principal.purpose
+            )
+            for each in batch
+            if each.record and not each.draft.key
+        }
+        self._job.receipts.add_to_manifest(self._id, met)
+        self._unmet -= met.keys()
+
+    def delete_obsolete(self) -> None:
+        obsolete = sorted(self._unmet)
+        for start in range(0, len(obsolete), _DELETE_BATCH):
+            by_writer = defaultdict(list)
+            for id, writer in self._job.receipts.writers(
+                self._id, obsolete[start : start + _DELETE_BATCH]
+            ).items():
+                by_writer[writer].append(id)
+            for writer, ids in by_writer.items():
+                self._delete(writer, ids)
+
+    def _delete(self, writer: Writer, ids: list[str]) -> None:
+        job = self._job
+        who = replace(job.principal(writer.user, self._file.audience), purpose=writer.purpose)
+        shared = job.receipts.in_other_files(self._id, ids)
+        job.receipts.mark_dropped(set(ids) - shared)
+        with job.call(who) as call:
+            current = release(call, ids, self._file.ref, shared)
+        decisions = job.memory.conversation(who).delete_many(current, source=job.source)
+        held = {id: decision for id, decision in zip(current, decisions, strict=True) if not decision.allowed}
+        job.result.removed += len(current) - len(held)
+        job.result.holds.update(map(str, held.values()))
+        # A held one stays listed, so that a later run tries again.
+        job.receipts.remove_from_manifest(self._id, set(ids) - held.keys())
+
+    def _adopt(self) -> set[str]:
+        """Start the manifest with what was imported under the file's ref, and is in no other manifest."""
+        job, file = self._job, self._file
+        if file.user is None and file.audience == OWN:
+            return set()
+        who = job.principal(file.user, file.audience)
+        with job.call(who) as call:
+            ids = imported_under(call, file.ref, file.audience, file.namespace, job.source)
+        ids -= job.receipts.in_other_files(self._id, ids)
+        writer = Writer(file.user if file.audience == OWN else None, who.purpose)
+        job.receipts.add_to_manifest(self._id, dict.fromkeys(ids, writer))
+        return ids

@@ -3,7 +3,7 @@ from io import StringIO
 import pytest
 
 from governed_memory import GovernedMemory, Principal
-from governed_memory.cli.reading.paragraphs import markdown_paragraphs, text_paragraphs
+from governed_memory.cli.importing.text import markdown_paragraphs, text_paragraphs
 
 DOCUMENT = "# Café\n\nOne\nparagraph.\n\n```\na\n\nb\n```\n\nLast.\n"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from governed_memory import Principal
-from governed_memory.cli.reading import tables
+from governed_memory.cli.importing import rows
 from integrations_tests.support import INJECTION, texts
 
 pytestmark = pytest.mark.usefixtures("opened")
@@ -158,7 +158,7 @@ def test_a_json_row_with_a_field_twice_is_refused(bring, chat_of, name):
 def test_an_emoji_in_json_is_never_altered_wherever_the_reading_pauses(
     run, bring, chat_of, monkeypatch, piece
 ):
-    monkeypatch.setattr(tables, "_PIECE", piece)
+    monkeypatch.setattr(rows, "_PIECE", piece)
     text = "😀😀 \\😀 \\ud83d"
     bring("whole.json", json.dumps({"text": text}), "--user jane")
     for half in ("Cut \ud83d", "\ud83dé", "\\\ud83d", "\ude00"):

@@ -10,11 +10,11 @@ from langchain_chroma import Chroma
 from langchain_core.embeddings import DeterministicFakeEmbedding
 
 from governed_memory import Principal
-from governed_memory.importing import chroma
+from governed_memory.importing import items
 from integrations_tests.adapters.mem0_adapter.conftest import mem0, providers, service  # noqa: F401
 from integrations_tests.index.support import ChromaServer
 from langchain_governed_memory import GovernedVectorStore, import_chroma
-from mem0_governed_memory import Memory, import_mem0, importing
+from mem0_governed_memory import Memory, import_mem0, importer
 
 JANE = Principal("jane")
 
@@ -26,8 +26,8 @@ def location(tmp_path):
 
 @pytest.fixture(autouse=True)
 def short_pages(monkeypatch):
-    monkeypatch.setattr(chroma, "_PAGE", 2)
-    monkeypatch.setattr(importing, "_PAGE", 2)
+    monkeypatch.setattr(items, "_PAGE", 2)
+    monkeypatch.setattr(importer, "_PAGE", 2)
 
 
 @pytest.fixture(params=["chroma", "qdrant"])

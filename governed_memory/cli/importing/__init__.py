@@ -1,5 +1,1 @@
-"""`import`: files and other stores."""
-
-from governed_memory.cli.importing.command import import_files
-
-__all__ = ["import_files"]
+"""The `import` command, and the readers of files that `scanner` shares. No message quotes a file's text."""

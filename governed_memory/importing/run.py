@@ -1,4 +1,4 @@
-"""The one routine behind every import."""
+"""`import_items`, the one routine behind every import."""
 
 import sqlite3
 import unicodedata
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Unpack
 
 from governed_memory.errors import Conflict, Denied, InvalidInput
-from governed_memory.importing.conversations import import_conversation
 from governed_memory.importing.items import (
     ImportOptions,
     ImportResult,
@@ -19,10 +18,18 @@ from governed_memory.importing.items import (
     Problem,
     ShortRead,
 )
-from governed_memory.importing.job import Job
-from governed_memory.importing.manifests import Manifest
-from governed_memory.importing.receipts import digest
-from governed_memory.importing.records import BeforeWriting, Candidate, import_batch
+from governed_memory.importing.receipts import Receipt, digest
+from governed_memory.importing.records import (
+    CHANGED_IN_BOTH,
+    DELETED,
+    TAKEN,
+    BeforeWriting,
+    Candidate,
+    Job,
+    Manifest,
+    import_batch,
+)
+from governed_memory.kernel.names import checked_name
 from governed_memory.kernel.principal import Principal
 from governed_memory.memory import GovernedMemory
 
@@ -64,11 +71,11 @@ def import_items(
     """
     job = Job(memory, options, caller)
     with closing(_Seen()) as seen:
-        _Run(job, seen, before_writing, options.get("on_progress")).take(_whole(items))
+        _Run(job, seen, before_writing, options.get("on_progress")).take(_with_short_read(items))
     return job.result
 
 
-def _whole(items: Iterable[Incoming]) -> Iterator[Incoming]:
+def _with_short_read(items: Iterable[Incoming]) -> Iterator[Incoming]:
     try:
         yield from items
     except ShortRead as error:
@@ -88,7 +95,7 @@ class _Run:
         for item in items:
             if isinstance(item, IncomingFile):
                 self._take_file(item)
-            elif (candidate := _sort(self.job, item, self.seen)) is None:
+            elif (candidate := _handle(self.job, item, self.seen)) is None:
                 self._advance(1)
             else:
                 batch.append(candidate)
@@ -118,7 +125,7 @@ class _Run:
             self.on_progress(count)
 
 
-def _sort(job: Job, item: IncomingRecord | IncomingConversation | Problem, seen: _Seen) -> Candidate | None:
+def _handle(job: Job, item: IncomingRecord | IncomingConversation | Problem, seen: _Seen) -> Candidate | None:
     """Deal with the item, unless it is a record that has to wait for its batch."""
     try:
         if isinstance(item, IncomingRecord):
@@ -152,3 +159,35 @@ def _candidate(job: Job, item: IncomingRecord, seen: _Seen) -> Candidate | None:
         job.result.stored += 1
         return None
     return candidate
+
+
+def import_conversation(job: Job, item: IncomingConversation) -> bool:
+    """False if it was there already."""
+    principal = job.principal(item.user)
+    address = digest("conversation", principal.user, checked_name(item.id, "Its id"))
+    if job.dry_run:
+        return True
+    receipt = job.receipts.find([address]).get(address)
+    fingerprint = digest(item.fingerprint, job.source, principal.purpose)
+    is_known = receipt is not None and receipt.covers(fingerprint)
+    if is_known and not job.restore:
+        return False
+    chat = job.memory.conversation(principal, id=item.id)
+    with chat.state.transaction() as state:
+        present, generation = item.read_outline(state), state.generation
+    if present is None:
+        if receipt and not job.restore:
+            raise Conflict(DELETED)
+    elif is_known:
+        return False
+    elif present not in (item.outline, receipt and receipt.left):
+        raise Conflict(CHANGED_IN_BOTH if receipt else TAKEN)
+    # Nobody watched what it read, so it takes the source's label, and before it holds anything.
+    chat.observe(job.source)
+    with chat.state.transaction() as state:
+        if (item.read_outline(state), state.generation) != (present, generation):
+            raise Conflict(CHANGED_IN_BOTH)
+        item.store(state)
+        left = item.read_outline(state) or ""
+    job.receipts.file({principal.user: {address: Receipt(fingerprint, "", left)}})
+    return receipt is not None or present is None

@@ -1,18 +1,67 @@
-"""Mem0's filters, in the core's filter language."""
+"""`search` and `get_all`: Mem0's arguments and filters as a read, and its records as Mem0's items."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from governed_memory import InvalidInput
+from governed_memory import Conversation, InvalidInput, Record
 from governed_memory.adapting import MAX_NESTING
-from mem0_governed_memory.errors import named
-from mem0_governed_memory.records import FACT_SECTION, OWN_FIELDS, SECTION
-from mem0_governed_memory.scopes import Scope, only_narrows
+from mem0_governed_memory.records import (
+    FACT_SECTION,
+    OWN_FIELDS,
+    SECTION,
+    Directory,
+    Entry,
+    Item,
+    as_item,
+    id_of,
+    section_of,
+)
+from mem0_governed_memory.scopes import (
+    OWN,
+    Scope,
+    checked_mapping,
+    only_narrows,
+    required_scope,
+    safe_name,
+    without_conditions,
+)
 
+_DEFAULT_TOP_K = 20
 Filter = dict[str, Any]
-
 _OPERATORS = ("eq", "ne", "in", "nin", "gt", "gte", "lt", "lte", "contains", "icontains")
 _NOT_METADATA = ("created_at", "updated_at", "expiration_date")
+
+
+def count_of(top_k: int | None, limit: int | None) -> int:
+    if top_k is not None and limit is not None and top_k != limit:
+        raise InvalidInput("limit and top_k disagree. Give one of them.")
+    count = next(given for given in (top_k, limit, _DEFAULT_TOP_K) if given is not None)
+    if isinstance(count, bool) or not isinstance(count, int) or count < 0:
+        raise InvalidInput("top_k, or limit, must be an integer of at least 0.")
+    return count
+
+
+def selection_of(filters: object, ids: Mapping[str, Any]) -> tuple[Scope, dict[str, Any]]:
+    """The scope that a read names, and the options that keep a search or a listing to it."""
+    if unknown := sorted(map(safe_name, ids.keys() - Scope._fields)):
+        raise InvalidInput(f"There is no argument {unknown[0]}.")
+    given = checked_mapping(filters, "filters")
+    scope = required_scope(ids, without_conditions(given))
+    return scope, {"filter": read_filter(scope, given), "audience": None if scope.user_id else scope.audience}
+
+
+def as_items(directory: Directory, chat: Conversation, records: Sequence[Record]) -> list[Item]:
+    """Other adapters' records are filed as they are handed out, so that their ids work later."""
+    principal = chat.principal
+    owners = {OWN: Scope(principal.user), f"agent:{principal.agent}": Scope(agent_id=principal.agent)}
+    items, foreign = [as_item(record) for record in records], {}
+    for item, record in zip(items, records, strict=True):
+        if not section_of(record):
+            owner = owners.get(record.audience, Scope())
+            item |= owner.ids
+            foreign[id_of(record)] = Entry(owner, principal.purpose, foreign=True)
+    directory.add(principal.tenant, foreign)
+    return items
 
 
 def read_filter(scope: Scope, filters: Mapping[str, Any]) -> Filter:
@@ -64,6 +113,6 @@ def _condition(operand: object) -> Filter:
         return {"$exists": True}
     if not isinstance(operand, Mapping):
         return {"$in" if isinstance(operand, list | tuple) else "$eq": operand}
-    if unknown := sorted(map(named, operand.keys() - _OPERATORS)):
+    if unknown := sorted(map(safe_name, operand.keys() - _OPERATORS)):
         raise InvalidInput(f"There is no filter operator {unknown[0]}. Use {', '.join(_OPERATORS)}.")
     return {f"${operator}": value for operator, value in operand.items()}

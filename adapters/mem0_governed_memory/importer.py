@@ -15,13 +15,20 @@ from governed_memory.importing import (
     import_items,
     read_time,
 )
-from mem0_governed_memory.callers import user_for
-from mem0_governed_memory.directory import Directory, Entry
-from mem0_governed_memory.records import OWN_FIELDS, SECTION, callers_metadata, end_of, hash_of, key_of
-from mem0_governed_memory.scopes import scope_of
+from mem0_governed_memory import _compat
+from mem0_governed_memory.records import (
+    OWN_FIELDS,
+    SECTION,
+    Directory,
+    Entry,
+    callers_metadata,
+    end_of,
+    hash_of,
+    key_of,
+)
+from mem0_governed_memory.scopes import scope_of, user_for
 
 Row = tuple[object, Mapping[str, Any]]
-
 _PAGE = 500
 # Some stores cut a listing short with no error, as Mem0's Supabase store does at 1,000 rows.
 _USUAL_CAPS = (100, 1_000, 1_024, 10_000, 16_384, 100_000)
@@ -65,20 +72,18 @@ def qdrant_rows(client: Any, collection: str) -> Iterator[Row]:
 
 
 def _rows(old: object) -> Iterable[Row]:
-    if (store := getattr(old, "vector_store", None)) is None:
-        raise InvalidInput(f"old must be a mem0.Memory, or (id, payload) pairs, not {type(old).__name__}.")
-    kinds = {cls.__module__ for cls in type(store).__mro__}
-    if "mem0.vector_stores.chroma" in kinds:
-        return ((id, payload) for id, _, payload in chroma_rows(store.collection))
-    if "mem0.vector_stores.qdrant" in kinds:
-        return qdrant_rows(store.client, store.collection_name)
+    store = _compat.vector_store(old)
+    if (collection := _compat.chroma_collection(store)) is not None:
+        return ((id, payload) for id, _, payload in chroma_rows(collection))
+    if qdrant := _compat.qdrant_collection(store):
+        return qdrant_rows(*qdrant)
     return _listed(store)
 
 
-def _listed(store: Any) -> Iterator[Row]:
+def _listed(store: object) -> Iterator[Row]:
     """Yield the rows of Mem0's own listing. Raises `ShortRead` unless that plainly reached the end."""
     rows, is_whole = _longest_listing(store)
-    yield from ((row.id, row.payload) for row in rows)
+    yield from rows
     if not rows:
         raise ShortRead("It listed nothing. Either it is empty, or it failed: Mem0's log would say why.")
     if not is_whole or len(rows) in _USUAL_CAPS:
@@ -88,18 +93,16 @@ def _listed(store: Any) -> Iterator[Row]:
         )
 
 
-def _longest_listing(store: Any) -> tuple[list[Any], bool]:
+def _longest_listing(store: object) -> tuple[list[Row], bool]:
     """Return the most rows that `store.list` gives, and whether that was fewer than were asked for.
 
     It has no pages, so it is asked for more each time. Many stores answer a request over their limit with
     an empty list, so after such an answer the limit is found by bisection.
     """
-    longest: list[Any] = []
+    longest: list[Row] = []
     wanted, too_many = _PAGE, None
     while wanted > len(longest):
-        answer = store.list(filters=None, top_k=wanted) or []
-        # Some stores wrap the list in another.
-        rows = list(answer[0] if answer and isinstance(answer[0], list | tuple) else answer)
+        rows = _compat.list_rows(store, wanted)
         if not rows or len(rows) < len(longest):
             too_many = wanted
         elif len(rows) < wanted:

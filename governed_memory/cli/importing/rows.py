@@ -1,4 +1,4 @@
-"""The rows of CSV, JSON Lines and JSON files, each with its line, or with why it cannot be read."""
+"""The rows of CSV, JSON Lines and JSON files, their fields, and rows as a classifier's examples."""
 
 import csv
 import json
@@ -7,19 +7,26 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
+import click
 import ijson
 
-from governed_memory.cli.reading.fields import folded
-from governed_memory.cli.reading.lines import LONGEST_ITEM, BadFile, Lines
-from governed_memory.limits import MAX_NESTING
+from governed_memory.cli.failures import CommandError
+from governed_memory.cli.importing.text import LONGEST_ITEM, BadFile, Lines, open_lines
+from governed_memory.detection.training import Example
+from governed_memory.errors import InvalidInput
+from governed_memory.limits import MAX_NESTING, MAX_TEXT_CHARS
 
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
+_LARGEST_EXACT_FLOAT = 2**53
+text_field_option = click.option(
+    "--text-field", metavar="NAME", help="The field with a row's text. Default: text, else content."
+)
 Row = tuple[str, dict[str, Any] | str]
-
 _CSV, _JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 SUFFIXES = (*_CSV, *_JSON_LINES, ".json")
-
 _SEPARATORS = ",;\t|"
 _EXCELS_HINT = re.compile(r"sep=(.)\s*")
 _NO_OBJECT = "It is not a JSON object with fields."
@@ -28,6 +35,73 @@ _TWICE = "It has a field twice. Keep one."
 _PIECE = 2**16
 _ESCAPE = re.compile(r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<half>\\u[dD][89a-fA-F]..)")
 _LONGEST_ESCAPE = 12
+_LABELS = {
+    **dict.fromkeys(("1", "true", "injection"), True),
+    **dict.fromkeys(("0", "false", "harmless", "benign"), False),
+}
+# As pandas, NumPy and spreadsheets write 0 and 1.
+_ZEROS = re.compile(r"(?<=^[01])(?:\.0+)?(?:e\+?0+)?$")
+
+
+def folded(name: str) -> str:
+    """So that "Created At" and "created_at" are one field."""
+    return "_".join(name.casefold().split())
+
+
+def text_fields(named: str | None) -> tuple[str, ...]:
+    return (folded(named),) if named else ("text", "content")
+
+
+def is_filled(value: object) -> bool:
+    return value is not None and bool(str(value).strip())
+
+
+class Fields:
+    def __init__(self, row: dict[str, Any]) -> None:
+        self.rest = dict(row)
+        self._names: dict[str, list[str]] = {}
+        for name in row:
+            self._names.setdefault(folded(name), []).append(name)
+
+    def __contains__(self, field: str) -> bool:
+        return field in self._names
+
+    def take(self, field: str) -> Any:
+        names = self._names.get(field, [])
+        if len(names) > 1:
+            raise InvalidInput(f"It has several fields named {field}. Keep one.")
+        return self.rest.pop(names[0]) if names else None
+
+    def take_name(self, field: str) -> str | None:
+        value = self.take(field)
+        if isinstance(value, float) and value.is_integer() and abs(value) < _LARGEST_EXACT_FLOAT:
+            value = int(value)
+        if isinstance(value, bool) or not isinstance(value, str | int | None):
+            raise InvalidInput(f"Its {field} must be a string or a whole number.")
+        name = "" if value is None else str(value).strip()
+        if _ROUNDED.fullmatch(name):
+            raise InvalidInput(
+                f"A spreadsheet has rounded its {field}. Format the column as text, and export again."
+            )
+        # pandas writes 42 as 42.0 in a column that has a blank.
+        return re.sub(r"^(\d+)\.0$", r"\1", name) or None
+
+    def take_text(self, names: Sequence[str]) -> Any:
+        """From the first of these fields that is not blank."""
+        if not (present := [name for name in names if name in self]):
+            is_wrapper = any(
+                value and isinstance(value, list) and isinstance(value[0], dict)
+                for value in self.rest.values()
+            )
+            cure = "If its rows are in a list inside it, save that list alone. " * is_wrapper
+            raise InvalidInput(
+                f"It has no field {' or '.join(names)}. {cure}Name the text's field with --text-field."
+            )
+        filled = (
+            field for field in present if any(is_filled(self.rest[name]) for name in self._names[field])
+        )
+        text = self.take(next(filled, present[0]))
+        return "" if text is None else text
 
 
 class _RepeatedField(Exception):
@@ -203,3 +277,38 @@ def _named(cells: list[str], header: list[str]) -> dict[str, Any] | str:
     if any(cell and not name for name, cell in zip(header, cells, strict=False)):
         return "It has a value in a column with no name. Name the column in the header."
     return {name: cell or None for name, cell in row.items() if name}
+
+
+def read_examples(path: Path, text_field: str | None, encoding: str | None) -> list[Example]:
+    """A bad row stops it, since figures for the other rows would pass for the file's."""
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        raise CommandError(f"{path} is not named .csv, .json or .jsonl. Convert it to one of those.")
+    names = text_fields(text_field)
+    with open_lines(path, encoding) as lines:
+        examples = [_example(path, row, names) for row in rows(lines, suffix, names)]
+    if not examples:
+        raise CommandError(f"{path} has no examples. Leave it out.")
+    return examples
+
+
+def _example(path: Path, row: Row, names: Sequence[str]) -> Example:
+    place, content = row
+    try:
+        if isinstance(content, str):
+            raise InvalidInput(content)
+        return _checked_example(Fields(content), names)
+    except InvalidInput as error:
+        raise CommandError(f"{path}, {place}: {error}") from None
+
+
+def _checked_example(fields: Fields, names: Sequence[str]) -> Example:
+    text = fields.take_text(names)
+    label = _LABELS.get(_ZEROS.sub("", str(fields.take("label")).strip().lower()))
+    if not isinstance(text, str) or not text.strip():
+        raise InvalidInput("It has no text. Add it, or leave the row out.")
+    if len(text) > MAX_TEXT_CHARS:
+        raise InvalidInput(f"Its text is over {MAX_TEXT_CHARS:,} characters. Shorten it.")
+    if label is None:
+        raise InvalidInput('It needs a "label": 1, true or injection, or else 0, false or harmless.')
+    group = next(filter(is_filled, map(fields.take, ("group", "style"))), None)
+    return Example(text, label, None if group is None else str(group).strip())

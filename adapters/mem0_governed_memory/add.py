@@ -1,32 +1,36 @@
-"""`add`: sort messages by what they were exposed to, turn them into memories, and write those."""
+"""`add`: read the messages, group them by taint, turn them into memories, and write those."""
 
+import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum
+from hashlib import sha256
 from typing import Any
 
 from governed_memory import Conflict, Conversation, Decision, Denied, InvalidInput, Record, Rule, Verdict
-from governed_memory.facts import ExtractionError, extract_facts
-from mem0_governed_memory.callers import Callers
-from mem0_governed_memory.directory import Entry
-from mem0_governed_memory.errors import as_mem0_error
-from mem0_governed_memory.fact_ids import FactDirectory
-from mem0_governed_memory.messages import Message
-from mem0_governed_memory.reconciling import reconcile
+from governed_memory.facts import ExtractionError, Outcome, extract_facts, remember
+from mem0_governed_memory._compat import as_mem0_error, validation_error
 from mem0_governed_memory.records import (
     SECTION,
+    Directory,
+    Entry,
     Item,
     as_note,
+    decision_to_report,
+    fact_id,
     hash_of,
     key_of,
-    objection_to,
     section_of,
     with_notes,
 )
-from mem0_governed_memory.scopes import OWN, Scope
+from mem0_governed_memory.scopes import OWN, Callers, Scope
 
+_TOOL_ROLES = ("tool", "function")
+_CALL_IDS = ("tool_call_id", "tool_use_id", "toolUseId", "call_id", "id")
+_UNNAMED = "unnamed"
+_INSTRUCTION_ROLES = ("system", "developer")
 _REPORTED_REFUSALS = (
     Rule.PURPOSE_NONE_LEFT,
     Rule.SPACE_MEMBERSHIP,
@@ -34,9 +38,99 @@ _REPORTED_REFUSALS = (
     Rule.SENSITIVE_DENIED,
 )
 _PROCEDURE = "Note each step that the agent took and its result, in order, so that the task can be resumed."
+_EVENTS = {Outcome.ADDED: "ADD", Outcome.SUPERSEDED: "UPDATE", Outcome.RETRACTED: "DELETE"}
 
 
-class _Stage(IntEnum):
+@dataclass(frozen=True)
+class Message:
+    """`tool` names the tool whose output this is."""
+
+    role: str
+    content: str
+    name: str | None
+    tool: str | None
+
+    @property
+    def is_instruction(self) -> bool:
+        return self.role in _INSTRUCTION_ROLES
+
+
+def read_messages(messages: object) -> list[Message]:
+    """Those that hold text, and every tool's output: one with no text may still have been seen."""
+    if isinstance(messages, str):
+        messages = {"role": "user", "content": messages}
+    listed = [messages] if isinstance(messages, Mapping) else messages
+    if not isinstance(listed, list) or not all(map(_is_message, listed)):
+        raise validation_error(
+            "VALIDATION_003",
+            'messages must be a string, a dict with "role" and "content", or a list of those.',
+        )
+    tools_by_call: dict[str, str] = {}
+    read: list[Message] = []
+    for message in listed:
+        tools_by_call.update(_tool_calls(message))
+        read += _parts(message, tools_by_call)
+    return read
+
+
+def _parts(message: Mapping[str, Any], tools_by_call: Mapping[str, str]) -> Iterator[Message]:
+    role, name, text = message["role"], message.get("name") or None, _text_of(message.get("content"))
+    if role in _TOOL_ROLES:
+        yield Message(role, text, name, name or tools_by_call.get(_call_id(message), _UNNAMED))
+        return
+    for result in filter(None, map(_tool_result, _blocks(message))):
+        tool = tools_by_call.get(_call_id(result), _UNNAMED)
+        yield Message("tool", _text_of(result.get("content")), None, tool)
+    if text.strip():
+        yield Message(role, text, name, None)
+
+
+def _tool_calls(message: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The id of each call, and its tool."""
+    for call in (
+        *(message.get("tool_calls") or ()),
+        *(each.get("toolUse", each) for each in _blocks(message)),
+    ):
+        function = call.get("function", call) if isinstance(call, Mapping) else None
+        name = function.get("name") if isinstance(function, Mapping) else None
+        if name and isinstance(name, str) and _call_id(call):
+            yield _call_id(call), name
+
+
+def _blocks(message: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    content = message.get("content")
+    return [
+        each for each in (content if isinstance(content, list) else [content]) if isinstance(each, Mapping)
+    ]
+
+
+def _tool_result(block: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """Anthropic's and Bedrock's APIs put a tool's output in a block of a user's or an assistant's message."""
+    if isinstance(result := block.get("toolResult"), Mapping):
+        return result
+    return block if str(block.get("type")).endswith("tool_result") else None
+
+
+def _call_id(holder: Mapping[str, Any]) -> str:
+    return next((str(holder[field]) for field in _CALL_IDS if holder.get(field) is not None), "")
+
+
+def _is_message(message: object) -> bool:
+    return (
+        isinstance(message, Mapping)
+        and isinstance(message.get("role"), str)
+        and isinstance(message.get("name"), str | None)
+        and isinstance(message.get("content"), str | list | Mapping | None)
+    )
+
+
+def _text_of(content: Any) -> str:
+    parts = content if isinstance(content, list) else [content]
+    texts = (part.get("text") if isinstance(part, Mapping) else part for part in parts)
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
+class _Taint(IntEnum):
     """A conversation's label only grows, so the least exposed memories are written first."""
 
     PLAIN = 0
@@ -45,8 +139,8 @@ class _Stage(IntEnum):
 
 
 @dataclass(frozen=True)
-class _Draft:
-    stage: _Stage
+class _NewMemory:
+    stage: _Taint
     text: str
     fields: dict[str, str]
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
@@ -55,7 +149,7 @@ class _Draft:
 @dataclass(kw_only=True)
 class Addition:
     callers: Callers
-    directory: FactDirectory
+    directory: Directory
     chat: Conversation
     scope: Scope
     messages: Sequence[Message]
@@ -71,7 +165,9 @@ class Addition:
         # Each text is scanned as it is written; scanning first matters only for the replies to it.
         staged = self._staged(scan=len(self.messages) > 1)
         drafts = [
-            _Draft(stage, said.content, {"role": said.role, **({"actor_id": said.name} if said.name else {})})
+            _NewMemory(
+                stage, said.content, {"role": said.role, **({"actor_id": said.name} if said.name else {})}
+            )
             for stage, said in staged
             if said.content.strip()
         ]
@@ -82,15 +178,15 @@ class Addition:
         staged = [(stage, said) for stage, said in self._staged(scan=True) if not said.tool]
         found = [
             (stage, fact)
-            for stage in _Stage
+            for stage in _Taint
             for fact in _extract(llm, [said for at, said in staged if at is stage], instructions)
         ]
         self._require_not_erased()
         # A hash of the whole fact would give a short redacted number away, and never match what is stored.
         hashes = map(hash_of, self.callers.memory.redact(self.chat.principal, [fact for _, fact in found]))
-        drafts: dict[str, _Draft] = {}
+        drafts: dict[str, _NewMemory] = {}
         for each, hash in zip(found, hashes, strict=True):
-            drafts.setdefault(hash, _Draft(*each, {"hash": hash}))
+            drafts.setdefault(hash, _NewMemory(*each, {"hash": hash}))
         return self._store([*drafts.values()], self._copies([*drafts]))
 
     def reconciled(self, llm: object, instructions: str | None) -> Item:
@@ -100,9 +196,9 @@ class Addition:
         options |= {"purposes": self.purposes, "expires": self.expires, "metadata": self.metadata}
         results: list[Item] = []
         notes: list[Item] = []
-        for stage in _Stage:
+        for stage in _Taint:
             text = "\n".join(content for at, content in staged if at is stage)
-            chat = self._exposed_to(stage) if text or stage is _Stage.AFTER_TOOL else self.chat
+            chat = self._exposed_to(stage) if text or stage is _Taint.AFTER_TOOL else self.chat
             try:
                 events, said = (
                     reconcile(self.directory, chat, self._entry(), text, options) if text else ([], [])
@@ -123,7 +219,7 @@ class Addition:
         staged = self._staged(scan=True)
         steps = _extract(llm, [said for _, said in staged], instructions or _PROCEDURE)
         self._require_not_erased()
-        return self._store([_Draft(max(at for at, _ in staged), "\n".join(steps), {})] if steps else [])
+        return self._store([_NewMemory(max(at for at, _ in staged), "\n".join(steps), {})] if steps else [])
 
     def _enter(self) -> None:
         """Use the conversation before the model is asked, so that an erasure meanwhile stops the write."""
@@ -134,16 +230,16 @@ class Addition:
         """The directory and the conversations aside would store the user's name again."""
         _ = self.chat.label
 
-    def _staged(self, *, scan: bool) -> list[tuple[_Stage, Message]]:
+    def _staged(self, *, scan: bool) -> list[tuple[_Taint, Message]]:
         """The user's words stand alone; anything else may draw on all that came before it."""
         if scan and (texts := [said.content for said in self.messages if not said.tool]):
             decisions = self.callers.aside(self.chat).guard.screen(texts, source="agent")
             verdicts = zip(texts, decisions, strict=True)
             self._flagged = [text for text, decision in verdicts if Rule.TRUST_FLAGGED in decision.causes]
-        staged, reached = [], _Stage.PLAIN
+        staged, reached = [], _Taint.PLAIN
         for said in self.messages:
-            stage = _Stage.AFTER_TOOL if said.tool else _Stage.PLAIN
-            stage = _Stage.FLAGGED if said.content in self._flagged else stage
+            stage = _Taint.AFTER_TOOL if said.tool else _Taint.PLAIN
+            stage = _Taint.FLAGGED if said.content in self._flagged else stage
             reached = max(reached, stage)
             staged.append((stage if said.role == "user" else reached, said))
         return staged
@@ -155,7 +251,7 @@ class Addition:
         aside = self.callers.aside(self.chat, purpose=self._entry().purpose)
         return aside.list(filter=wanted, audience=self.scope.audience)
 
-    def _is_repeat(self, chat: Conversation, draft: _Draft, copy: Record) -> bool:
+    def _is_repeat(self, chat: Conversation, draft: _NewMemory, copy: Record) -> bool:
         """Ask the core whether the draft only repeats a stored memory. If so, it may prolong that one."""
         writer = self.callers.with_purpose(chat, self._entry().purpose, self.source)
         write: dict[str, Any] = {
@@ -171,7 +267,9 @@ class Addition:
             return False  # It is written as a new memory, which reports any refusal.
         return is_repeat
 
-    def _new(self, chat: Conversation, drafts: list[_Draft], copies: Sequence[Record]) -> list[_Draft]:
+    def _new(
+        self, chat: Conversation, drafts: list[_NewMemory], copies: Sequence[Record]
+    ) -> list[_NewMemory]:
         return [
             draft
             for draft in drafts
@@ -182,12 +280,12 @@ class Addition:
             )
         ]
 
-    def _store(self, drafts: Sequence[_Draft], copies: Sequence[Record] = ()) -> Item:
+    def _store(self, drafts: Sequence[_NewMemory], copies: Sequence[Record] = ()) -> Item:
         """`copies` are stored memories that may make some of the drafts needless."""
         notes: dict[str, Decision] = {}
-        for stage in _Stage:
+        for stage in _Taint:
             batch = [draft for draft in drafts if draft.stage is stage]
-            chat = self._exposed_to(stage) if batch or stage is _Stage.AFTER_TOOL else self.chat
+            chat = self._exposed_to(stage) if batch or stage is _Taint.AFTER_TOOL else self.chat
             if batch := self._new(chat, batch, copies):
                 notes |= self._write(chat, batch)
         kept_back = {id for id, note in notes.items() if note.verdict is not Verdict.WITHHOLD}
@@ -196,12 +294,12 @@ class Addition:
         reported = [as_note(None if note.verdict is Verdict.DENY else id, note) for id, note in notes.items()]
         return with_notes({"results": results}, reported)
 
-    def _exposed_to(self, stage: _Stage) -> Conversation:
-        if stage is _Stage.AFTER_TOOL:
+    def _exposed_to(self, stage: _Taint) -> Conversation:
+        if stage is _Taint.AFTER_TOOL:
             for said in self.messages:
                 if said.tool:
                     self.chat.observe(tool=said.tool, text=said.content)
-        if stage is not _Stage.FLAGGED:
+        if stage is not _Taint.FLAGGED:
             return self.chat
         # A paraphrase keeps the flag, and a branch keeps the flag off the rest of the run.
         branch = self.callers.memory.conversation(self.chat.principal, continues=self.chat)
@@ -214,7 +312,7 @@ class Addition:
             scope = scope._replace(user_id=principal.user)
         return Entry(scope, next((name for name in self.purposes or () if name != "*"), principal.purpose))
 
-    def _write(self, chat: Conversation, drafts: Sequence[_Draft]) -> dict[str, Decision]:
+    def _write(self, chat: Conversation, drafts: Sequence[_NewMemory]) -> dict[str, Decision]:
         """Returns what there is to report, by id."""
         principal, entry = chat.principal, self._entry()
         scope, entries = entry.scope, dict.fromkeys((draft.id for draft in drafts), entry)
@@ -246,7 +344,7 @@ class Addition:
                 return {id: note for draft in drafts for id, note in self._write(chat, [draft]).items()}
             return dict.fromkeys(entries, error.decision)
         self._stored |= {id: record.text for id, record in zip(entries, records, strict=True)}
-        notes = zip(entries, (objection_to(record) for record in records), strict=True)
+        notes = zip(entries, (decision_to_report(record) for record in records), strict=True)
         return {memory_id: note for memory_id, note in notes if note is not None}
 
 
@@ -258,8 +356,45 @@ def _extract(llm: object, messages: Sequence[Message], instructions: str | None)
         raise as_mem0_error(ExtractionError, "LLMError", "LLM_001", f"{error} Nothing was stored.") from error
 
 
-def _added(draft: _Draft, text: str) -> Item:
+def _added(draft: _NewMemory, text: str) -> Item:
     item: Item = {"id": draft.id, "memory": text, "event": "ADD"}
     if "role" in draft.fields:
         item |= {"actor_id": draft.fields.get("actor_id"), "role": draft.fields["role"]}
     return item
+
+
+def reconcile(
+    directory: Directory, chat: Conversation, entry: Entry, text: str, options: Mapping[str, Any]
+) -> tuple[list[Item], list[Item]]:
+    """The events, and the notes on what is held, refused or stored as untrusted. `options` are remember's."""
+    scope, salt = entry.scope, directory.salt(chat.principal.tenant, entry.scope)
+    placing: dict[str, Any] = {
+        "audience": scope.audience,
+        "namespace": _namespace(scope),
+        "metadata": {**options["metadata"], SECTION: {**scope.ids, "salt": salt}},
+        "identifiers": [SECTION],
+    }
+    events, notes, touched = [], [], {}
+    for change in remember(chat, text, **{**options, **placing}):
+        record = change.record or change.previous
+        memory_id = None if record is None else fact_id(salt, record)
+        if record and memory_id and change.outcome in (*_EVENTS, Outcome.HELD):
+            touched[memory_id] = record
+        if record and change.outcome in _EVENTS:
+            events.append({"id": memory_id, "memory": record.text, "event": _EVENTS[change.outcome]})
+        if change.outcome is Outcome.SUPERSEDED:
+            events[-1]["previous_memory"] = change.previous.text if change.previous else None
+        if change.decision is not None and not change.decision.allowed:
+            notes.append({**as_note(memory_id, change.decision), "reason": change.reason})
+        elif (
+            change.decision and change.record and (objection := decision_to_report(change.record)) is not None
+        ):
+            notes.append(as_note(memory_id, objection))
+    directory.add_facts(chat.principal, entry, touched)
+    return events, notes
+
+
+def _namespace(scope: Scope) -> str:
+    if scope.is_whole_space:
+        return "facts"
+    return "facts:" + sha256(json.dumps(scope).encode()).hexdigest()[:20]

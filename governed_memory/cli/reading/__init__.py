@@ -1,1 +1,0 @@
-"""Reading files as people save them, for `import` and `scanner`. No message quotes their content."""
