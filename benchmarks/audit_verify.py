@@ -19,9 +19,8 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from governed_memory import GovernedMemory, Principal
+from governed_memory.engine.audit_files import FORMAT, signed, write_export
 from governed_memory.kernel.chain import Head, Link, extend
-from governed_memory.operations.audit.chain_files import FORMAT, write_export
-from governed_memory.operations.audit.statements import signed
 
 TENANT = "default"
 # On Linux a child's peak starts at its parent's, so a parent that has loaded nothing measures it.

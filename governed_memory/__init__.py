@@ -2,6 +2,8 @@
 
 from governed_memory.admin import Admin
 from governed_memory.conversation import Conversation
+from governed_memory.engine.audit_files import verify_audit, verify_statement
+from governed_memory.engine.credentials import ClaimMapping, SignInThrottle
 from governed_memory.errors import (
     Conflict,
     Denied,
@@ -22,10 +24,6 @@ from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.memory import GovernedMemory
-from governed_memory.operations.audit.chain_files import verify_audit
-from governed_memory.operations.audit.statements import verify_statement
-from governed_memory.operations.credentials.claims import ClaimMapping
-from governed_memory.operations.credentials.throttling import SignInThrottle
 from governed_memory.policies import load_policy
 from governed_memory.results import Context, Hit, Record, Results, Review, as_json
 

@@ -1,14 +1,14 @@
 """What an adapter needs beyond the everyday API. See docs/writing-an-adapter.md."""
 
 from governed_memory.detection.strings import strings_in
+from governed_memory.engine.actions import ParallelCalls
+from governed_memory.engine.inputs import checked_json
 from governed_memory.guard import Guard
 from governed_memory.identity import CallSite, PrincipalSource, Run
 from governed_memory.limits import MAX_K, MAX_NESTING, MAX_TEXT_CHARS
 from governed_memory.memory import checked_memory, derived_key
-from governed_memory.operations.actions.acting import ParallelCalls
-from governed_memory.operations.arguments import checked_json
 from governed_memory.servers import KeySessions, users_named_like
-from governed_memory.twins import async_twin, in_thread
+from governed_memory.workers import async_twin, in_thread
 
 __all__ = [
     "MAX_K",

@@ -7,16 +7,13 @@ from datetime import date, timedelta
 from itertools import islice
 from typing import Any, Unpack
 
-from governed_memory.errors import InvalidInput
-from governed_memory.kernel.chain import Verification
-from governed_memory.kernel.decisions import PERMITTED
-from governed_memory.kernel.gates.access import AUDITOR, REVIEWER, may_administer
-from governed_memory.kernel.names import checked_name
-from governed_memory.kernel.policy import Policy
-from governed_memory.kernel.principal import Principal
-from governed_memory.kernel.reviews import ReviewStatus
-from governed_memory.ledger.counting import Stats, stats
-from governed_memory.operations.arguments import (
+from governed_memory.engine import audit, credentials, explanations, reports, reviews
+from governed_memory.engine.audit_files import Progress, StatementSource, checked_path
+from governed_memory.engine.credentials import ApiKey, KeyOptions
+from governed_memory.engine.erasure import erasing, exporting, planning, sweeping
+from governed_memory.engine.erasure.results import ErasurePlan, Receipt, Sweep
+from governed_memory.engine.erasure.selectors import checked_selector
+from governed_memory.engine.inputs import (
     checked_batch,
     checked_count,
     checked_flag,
@@ -25,18 +22,18 @@ from governed_memory.operations.arguments import (
     checked_text,
     checked_time,
 )
-from governed_memory.operations.audit import proving
-from governed_memory.operations.audit.chain_files import Progress, checked_path
-from governed_memory.operations.audit.statements import StatementSource
-from governed_memory.operations.core import Call, Core, Operation, require
-from governed_memory.operations.credentials import api_keys
-from governed_memory.operations.credentials.api_keys import ApiKey, KeyOptions
-from governed_memory.operations.erasure import erasing, exporting, planning, sweeping
-from governed_memory.operations.erasure.results import ErasurePlan, Receipt, Sweep
-from governed_memory.operations.erasure.selectors import checked_selector
-from governed_memory.operations.oversight import curating, explaining, reporting, reviewing
-from governed_memory.operations.oversight.reporting import Report
-from governed_memory.operations.presenting import present_event
+from governed_memory.engine.presentation import present_event
+from governed_memory.engine.reports import Report
+from governed_memory.engine.work import Call, Core, Operation, require
+from governed_memory.errors import InvalidInput
+from governed_memory.kernel.access import AUDITOR, REVIEWER, may_administer
+from governed_memory.kernel.chain import Verification
+from governed_memory.kernel.decisions import PERMITTED
+from governed_memory.kernel.names import checked_name
+from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.principal import Principal
+from governed_memory.kernel.reviews import ReviewStatus
+from governed_memory.ledger.counting import Stats, stats
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.results import Event, Explanation, Lineage, Record, Review
 
@@ -62,43 +59,43 @@ class Admin:
         if status not in list(ReviewStatus):
             raise InvalidInput(f"status must be one of {', '.join(ReviewStatus)}.")
         with self._changing("reviews", REVIEWER) as operation:
-            return reviewing.queue(operation, ReviewStatus(status))
+            return reviews.queue(operation, ReviewStatus(status))
 
     def review(self, review_id: str) -> Review:
         with self._changing("reviews", REVIEWER) as operation:
-            return reviewing.one(operation, _checked_id(review_id, "review_id"))
+            return reviews.one(operation, _checked_id(review_id, "review_id"))
 
     def approve(self, review_id: str) -> Review:
         """Carry out a held change, or let a held action run once. Raises `Conflict` unless it is open."""
         with self._changing("approve", REVIEWER) as operation:
-            return reviewing.approve(operation, _checked_id(review_id, "review_id"))
+            return reviews.approve(operation, _checked_id(review_id, "review_id"))
 
     def reject(self, review_id: str) -> Review:
         with self._changing("reject", REVIEWER) as operation:
-            return reviewing.reject(operation, _checked_id(review_id, "review_id"))
+            return reviews.reject(operation, _checked_id(review_id, "review_id"))
 
     def lineage(self, record_id: str) -> Lineage:
         """What quarantining this record would reach."""
         with self._changing("lineage", REVIEWER) as operation:
-            return curating.lineage(operation, _checked_id(record_id, "record_id"))
+            return reviews.lineage(operation, _checked_id(record_id, "record_id"))
 
     def quarantine(self, record_id: str, reason: str | None = None, *, cascade: bool = True) -> Lineage:
         """Withhold a record and its descendants, and taint their readers. `reason` stays off the chain."""
         with self._changing("quarantine", REVIEWER) as operation:
             id, cascade = _checked_id(record_id, "record_id"), checked_flag(cascade, "cascade")
-            return curating.quarantine(
+            return reviews.quarantine(
                 operation, id, reason and checked_text(reason, "reason"), cascade=cascade
             )
 
     def release(self, record_id: str) -> Lineage:
         """Undo the quarantine that began at this record, and nothing else."""
         with self._changing("release", REVIEWER) as operation:
-            return curating.release(operation, _checked_id(record_id, "record_id"))
+            return reviews.release(operation, _checked_id(record_id, "record_id"))
 
     def endorse(self, record_id: str) -> Record:
         """Trust this one version, whatever its origins or the scanner say."""
         with self._changing("endorse", REVIEWER) as operation:
-            return curating.endorse(operation, _checked_id(record_id, "record_id"))
+            return reviews.endorse(operation, _checked_id(record_id, "record_id"))
 
     def policy(self) -> Policy:
         """The policy in force for this tenant."""
@@ -131,7 +128,7 @@ class Admin:
     def explain(self, event: int) -> Explanation:
         """In plain words, why the decision of that sequence number fell as it did, and what led to it."""
         with self._changing("explain", REVIEWER) as operation:
-            return explaining.explain(operation, checked_count(event, "event", 2**62))
+            return explanations.explain(operation, checked_count(event, "event", 2**62))
 
     def report(self, *, since: date | str | timedelta | None = None) -> Report:
         """What was withheld, held or denied, or would have been but for monitor mode.
@@ -141,7 +138,7 @@ class Admin:
         with self._call("report", AUDITOR) as call, call.snapshot() as operation:
             if isinstance(since, timedelta):
                 since = operation.now - abs(checked_span(since, "since"))
-            return reporting.report(operation, None if since is None else checked_time(since, "since"))
+            return reports.report(operation, None if since is None else checked_time(since, "since"))
 
     def stats(self) -> Stats:
         """How much this tenant holds, and the ledger's size. There is no text in it."""
@@ -156,7 +153,7 @@ class Admin:
         With `head`, one that was kept elsewhere, it also finds a rollback.
         """
         with self._call("verify", AUDITOR) as call:
-            return proving.verify(call, head, progress)
+            return audit.verify(call, head, progress)
 
     def public_key(self) -> str:
         """The Ed25519 key, in hex, that checks all that this memory signs."""
@@ -166,7 +163,7 @@ class Admin:
     def head(self) -> dict[str, Any]:
         """The chain's newest place, as signed JSON to keep where this database's owner cannot change it."""
         with self._call("head", AUDITOR) as call, call.snapshot() as operation:
-            return proving.signed_head(operation)
+            return audit.signed_head(operation)
 
     def export_audit(
         self, file: str | os.PathLike[str], *, overwrite: bool = False, progress: Progress | None = None
@@ -174,7 +171,7 @@ class Admin:
         """Write the chain to a file for `verify_audit`. Returns the signed head that it ends at."""
         with self._call("export_audit", AUDITOR) as call:
             overwrite = checked_flag(overwrite, "overwrite")
-            return proving.export(call, checked_path(file), progress, overwrite=overwrite)
+            return audit.export(call, checked_path(file), progress, overwrite=overwrite)
 
     def plan_erasure(
         self,
@@ -253,17 +250,17 @@ class Admin:
     ) -> ApiKey:
         """Make an API key for this tenant. Only this result has its `secret`. `name` says what it is for."""
         with self._changing("create_key") as operation:
-            return api_keys.create(operation, name, expires, grants)
+            return credentials.create(operation, name, expires, grants)
 
     def keys(self) -> list[ApiKey]:
         """The tenant's API keys, oldest first."""
         with self._changing("keys") as operation:
-            return api_keys.listing(operation)
+            return credentials.listing(operation)
 
     def revoke_key(self, key_id: str) -> ApiKey:
         """Refuse an API key from now on, in every process."""
         with self._changing("revoke_key") as operation:
-            return api_keys.revoke(operation, _checked_id(key_id, "key_id"))
+            return credentials.revoke(operation, _checked_id(key_id, "key_id"))
 
     @contextmanager
     def _call(self, name: str, *roles: str) -> Iterator[Call]:

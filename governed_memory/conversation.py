@@ -8,20 +8,20 @@ from dataclasses import replace
 from datetime import date, datetime
 from typing import Any, Self, Unpack
 
-from governed_memory.errors import InvalidInput
-from governed_memory.guard import Guard
-from governed_memory.index.columns import Vectors
-from governed_memory.index.view import Namespace
-from governed_memory.kernel.decisions import Decision
-from governed_memory.kernel.labels import Exposure, RatedLabel
-from governed_memory.kernel.names import checked_audience, checked_name, checked_names, optional_name
-from governed_memory.kernel.policy import Policy
-from governed_memory.kernel.principal import Principal
-from governed_memory.kernel.reviews import ReviewKind
-from governed_memory.limits import MAX_K
-from governed_memory.operations import requests
-from governed_memory.operations.actions import acting, observing
-from governed_memory.operations.arguments import (
+from governed_memory.engine import (
+    actions,
+    audit,
+    inputs,
+    observations,
+    reads,
+    scans,
+    searches,
+    versions,
+    writes,
+)
+from governed_memory.engine.inputs import (
+    Names,
+    WriteOptions,
     checked_count,
     checked_flag,
     checked_fraction,
@@ -29,16 +29,22 @@ from governed_memory.operations.arguments import (
     checked_text,
     checked_time,
 )
-from governed_memory.operations.audit import attesting
-from governed_memory.operations.changes import previewing, redacting, removing, restoring, writing
-from governed_memory.operations.core import Call, Core
-from governed_memory.operations.reads import citing, reading, searching
-from governed_memory.operations.reads.scopes import NamespaceTest, checked_page, checked_scope
-from governed_memory.operations.requests import Names, WriteOptions
-from governed_memory.operations.visit import Caller, calling, existing
+from governed_memory.engine.reads import NamespaceTest, checked_page, checked_scope
+from governed_memory.engine.work import Call, Caller, Core, begin_call, existing_conversations
+from governed_memory.errors import InvalidInput
+from governed_memory.guard import Guard
+from governed_memory.index.columns import Vectors
+from governed_memory.index.view import Namespace
+from governed_memory.kernel.decisions import Decision
+from governed_memory.kernel.labels import RatedLabel, Taint
+from governed_memory.kernel.names import checked_audience, checked_name, checked_names, optional_name
+from governed_memory.kernel.policy import Policy
+from governed_memory.kernel.principal import Principal
+from governed_memory.kernel.reviews import ReviewKind
+from governed_memory.limits import MAX_K
 from governed_memory.results import Context, Hit, Record, Results
 from governed_memory.state import State
-from governed_memory.twins import async_twin
+from governed_memory.workers import async_twin
 
 Item = str | Mapping[str, Any]
 
@@ -73,8 +79,8 @@ class Conversation:
     def label(self) -> RatedLabel:
         """The join of all that it has read or observed, as the ledger has it now."""
         with self._call("label") as call, call.snapshot() as operation:
-            seen = Exposure()
-            for conversation in existing(operation, self._caller).values():
+            seen = Taint()
+            for conversation in existing_conversations(operation, self._caller).values():
                 seen = seen.join(conversation.body.seen)
             return operation.policy.rate(seen.label)
 
@@ -107,16 +113,14 @@ class Conversation:
     def write_many(self, items: Iterable[Item], **options: Unpack[WriteOptions]) -> builtins.list[Record]:
         """Store texts, or dicts with a "text" and options of their own: all of them, or none."""
         with self._call("write") as call:
-            drafts = requests.each(
-                items, lambda item: requests.draft(item, options, self._caller.default_source)
-            )
-            return call.measurement.returning(writing.write(call, self._caller, drafts))
+            drafts = inputs.each(items, lambda item: inputs.draft(item, options, self._caller.default_source))
+            return call.measurement.returning(writes.write(call, self._caller, drafts))
 
     def preview_write(self, text: str, **options: Unpack[WriteOptions]) -> Record:
         """What `write` would return or raise now. Nothing is stored or put up for review, so it has no id."""
         with self._call("preview_write") as call:
-            draft = requests.draft({"text": text}, options, self._caller.default_source)
-            return previewing.preview(call, self._caller, draft)
+            draft = inputs.draft({"text": text}, options, self._caller.default_source)
+            return writes.preview(call, self._caller, draft)
 
     def search(
         self,
@@ -154,11 +158,11 @@ class Conversation:
                 checked_fraction(diversity, "diversity"),
                 checked_count(fetch_k, "fetch_k", MAX_K),
             )
-            asked = searching.query_for(call, text, vector, k, offset, *knobs)
+            asked = searches.query_for(call, text, vector, k, offset, *knobs)
             finder = (
-                searching.PastSearch(call, scope, asked, moment, every_version=include_history)
+                searches.PastSearch(call, scope, asked, moment, every_version=include_history)
                 if is_past
-                else searching.Search(call, scope, asked)
+                else searches.Search(call, scope, asked)
             )
             return call.measurement.returning(finder.run(self._caller))
 
@@ -171,7 +175,7 @@ class Conversation:
         filter: Mapping[str, Any] | None = None,
         namespace: NamespaceTest | None = None,
         audience: Names | None = None,
-        min_score: float = citing.RELEVANT,
+        min_score: float = searches.RELEVANT,
         count_tokens: Callable[[str], int] | None = None,
     ) -> Context:
         """Critical slots, then the best `k` records that fit, as a block for a prompt. Only those are read.
@@ -180,15 +184,15 @@ class Conversation:
         """
         with self._call("context") as call:
             scope = checked_scope(audience, namespace, filter)
-            budget = citing.Budget(checked_count(max_tokens, "max_tokens"), count_tokens)
+            budget = searches.Budget(checked_count(max_tokens, "max_tokens"), count_tokens)
             knobs = (checked_count(k, "k", MAX_K), 0, checked_fraction(min_score, "min_score"))
-            asked = searching.query_for(call, checked_text(query, "query"), None, *knobs)
-            return citing.context(call, self._caller, scope, asked, budget)
+            asked = searches.query_for(call, checked_text(query, "query"), None, *knobs)
+            return searches.context(call, self._caller, scope, asked, budget)
 
-    def mask(self, items: Iterable[redacting.Shown]) -> builtins.list[redacting.Shown]:
+    def mask(self, items: Iterable[scans.Shown]) -> builtins.list[scans.Shown]:
         """Copies of records or texts with secrets and account numbers masked, for a model to see."""
         with self._call("mask") as call:
-            return redacting.mask(call, items)
+            return scans.mask(call, items)
 
     def get(
         self,
@@ -210,7 +214,7 @@ class Conversation:
         """One result for each id, or dict with a "key" and perhaps a "namespace" and an "audience"."""
         with self._call("get") as call:
             scope = checked_scope(include_untrusted=include_untrusted, renew=renew)
-            found = reading.get(call, self._caller, scope, requests.each(items, requests.address))
+            found = reads.get(call, self._caller, scope, inputs.each(items, inputs.address))
             return call.measurement.returning(found)
 
     def attest(
@@ -226,8 +230,8 @@ class Conversation:
         Raises `NotFound` if it is absent, held or withheld.
         """
         with self._call("attest") as call:
-            address = requests.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
-            return attesting.attest(call, self._caller, address)
+            address = inputs.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
+            return audit.attest(call, self._caller, address)
 
     def list(
         self,
@@ -245,7 +249,7 @@ class Conversation:
         with self._call("list") as call:
             scope = checked_scope(audience, namespace, filter, include_untrusted, renew)
             page = checked_page(limit, offset)
-            found = reading.listing(call, self._caller, scope, page, newest_first=newest_first)
+            found = reads.listing(call, self._caller, scope, page, newest_first=newest_first)
             return call.measurement.returning(found)
 
     def namespaces(
@@ -261,7 +265,7 @@ class Conversation:
         with self._call("namespaces") as call:
             depth = None if depth is None else checked_count(depth, "depth")
             scope, page = checked_scope(audience, namespace), checked_page(limit, offset)
-            return call.measurement.returning(reading.namespaces(call, self._caller, scope, page, depth))
+            return call.measurement.returning(reads.namespaces(call, self._caller, scope, page, depth))
 
     def history(
         self,
@@ -274,9 +278,9 @@ class Conversation:
     ) -> Results[Record]:
         """The versions of a key that this conversation may read, oldest first."""
         with self._call("history") as call:
-            address = requests.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
+            address = inputs.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
             scope = checked_scope(include_untrusted=include_untrusted, include_history=True)
-            return call.measurement.returning(reading.history(call, self._caller, scope, address))
+            return call.measurement.returning(reads.history(call, self._caller, scope, address))
 
     def rollback(
         self,
@@ -294,13 +298,13 @@ class Conversation:
         The new version keeps the old one's label, and may be held for review like any write.
         """
         with self._call("rollback") as call:
-            address = requests.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
+            address = inputs.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
             if (key is None) != (version is None):
                 raise InvalidInput("Give either the id of a version, or key= and version=.")
             number = None if version is None else checked_count(version, "version")
             scope = checked_scope(include_untrusted=include_untrusted, include_history=True)
-            draft = restoring.draft(call, self._caller, scope, address, number, self._source(source))
-            return call.measurement.returning(writing.write(call, self._caller, [draft]))[0]
+            draft = writes.rollback_draft(call, self._caller, scope, address, number, self._source(source))
+            return call.measurement.returning(writes.write(call, self._caller, [draft]))[0]
 
     def delete(
         self,
@@ -340,7 +344,7 @@ class Conversation:
                 checked_audience(audience),
                 checked_names(namespace, "namespace"),
             )
-            return removing.remove_by_ref(call, self._caller, *where, self._source(source))
+            return versions.remove_by_ref(call, self._caller, *where, self._source(source))
 
     def purge(
         self,
@@ -374,13 +378,13 @@ class Conversation:
                 raise InvalidInput('observe needs a source, such as "email", or tool= with a tool\'s name.')
             if text is not None and result is not None:
                 raise InvalidInput("Give observe either text= or result=, not both.")
-            content = observing.checked_result(result) if text is None else checked_string(text, "text")
+            content = observations.checked_result(result) if text is None else checked_string(text, "text")
             names = (optional_name(source, "source"), optional_name(tool, "tool"), optional_name(ref, "ref"))
-            return observing.observe(call, self._caller, *names, content)
+            return observations.observe(call, self._caller, *names, content)
 
     def authorize(self, action: str, arguments: Mapping[str, Any] | None = None) -> Decision:
         """Whether the action may run now. Allowing it spends the approval or allowance that it needed."""
-        return acting.authorize(self._core, self._caller, acting.request(action, arguments))
+        return actions.authorize(self._core, self._caller, actions.request(action, arguments))
 
     awrite = async_twin(write)
     awrite_many = async_twin(write_many)
@@ -403,13 +407,13 @@ class Conversation:
     aauthorize = async_twin(authorize)
 
     def _call(self, name: str) -> AbstractContextManager[Call]:
-        return calling(self._core, self._caller, name)
+        return begin_call(self._core, self._caller, name)
 
     def _list_with_shadowed(self, **selection: Any) -> Results[Record]:
         """For `facts`: as `list`, but this conversation's own held changes do not hide what is current."""
         with self._call("list") as call:
             scope = replace(checked_scope(**selection), include_shadowed=True)
-            found = reading.listing(call, self._caller, scope, slice(0, None), newest_first=False)
+            found = reads.listing(call, self._caller, scope, slice(0, None), newest_first=False)
             return call.measurement.returning(found)
 
     def _source(self, source: str | None) -> str:
@@ -419,7 +423,7 @@ class Conversation:
         self, items: Iterable[Item], kind: ReviewKind, source: str | None, *, hold: bool = False
     ) -> builtins.list[Decision]:
         with self._call(kind.value) as call:
-            addresses = requests.each(items, requests.address)
-            return removing.remove(
+            addresses = inputs.each(items, inputs.address)
+            return versions.remove(
                 call, self._caller, addresses, kind, self._source(source), hold=checked_flag(hold, "hold")
             )

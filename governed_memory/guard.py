@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from governed_memory.engine import actions, observations
+from governed_memory.engine.actions import ParallelCalls
+from governed_memory.engine.inputs import Names, checked_flag, checked_string, checked_strings
+from governed_memory.engine.work import Caller, Core, begin_call
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.names import checked_name, checked_names
-from governed_memory.operations.actions import acting, observing
-from governed_memory.operations.actions.acting import ParallelCalls
-from governed_memory.operations.arguments import checked_flag, checked_string, checked_strings
-from governed_memory.operations.core import Core
-from governed_memory.operations.requests import Names
-from governed_memory.operations.visit import Caller, calling
 
 Hints = Mapping[str, Any]
 ToolCall = tuple[str, Mapping[str, Any], str | None] | tuple[str, Mapping[str, Any], str | None, Hints | None]
@@ -25,8 +23,8 @@ class Guard:
 
     def observe_input(self, text: str) -> None:
         """Note what the user typed in this turn, to vouch for arguments. The label stays as it is."""
-        with calling(self._core, self._caller, "observe") as call:
-            observing.observe_input(call, self._caller, checked_string(text, "text"))
+        with begin_call(self._core, self._caller, "observe") as call:
+            observations.observe_input(call, self._caller, checked_string(text, "text"))
 
     def authorize_tool(
         self,
@@ -43,8 +41,8 @@ class Guard:
         `after` names the tools whose output is in the model's context, in case any went unobserved.
         `hints` may hold the arguments' JSON "schema" and MCP "annotations", which only tighten default rules.
         """
-        request = acting.request(name, arguments, is_tool=True, id=call_id, hints=hints)
-        return acting.authorize(self._core, self._caller, request, among, checked_names(after, "after"))
+        request = actions.request(name, arguments, is_tool=True, id=call_id, hints=hints)
+        return actions.authorize(self._core, self._caller, request, among, checked_names(after, "after"))
 
     def hold_tools(
         self,
@@ -54,29 +52,29 @@ class Guard:
         after: Iterable[str] = (),
     ) -> list[Decision | None]:
         """The hold, if any, that each (name, arguments, call id) would meet. Hints may come fourth."""
-        with calling(self._core, self._caller, "hold") as call:
+        with begin_call(self._core, self._caller, "hold") as call:
             batch = [
-                acting.request(name, arguments, is_tool=True, id=id, hints=hints[0] if hints else None)
+                actions.request(name, arguments, is_tool=True, id=id, hints=hints[0] if hints else None)
                 for name, arguments, id, *hints in calls
             ]
-            return acting.holds(call, self._caller, batch, among, checked_names(after, "after"))
+            return actions.holds(call, self._caller, batch, among, checked_names(after, "after"))
 
     def pause_tool(self, name: str, arguments: Mapping[str, Any] | None, *, call_id: str) -> None:
         """An allowed call was interrupted, so `authorize_tool` lets it start once more."""
-        with calling(self._core, self._caller, "pause") as call:
-            acting.pause(call, self._caller, acting.request(name, arguments, is_tool=True, id=call_id))
+        with begin_call(self._core, self._caller, "pause") as call:
+            actions.pause(call, self._caller, actions.request(name, arguments, is_tool=True, id=call_id))
 
     def screen(self, texts: Iterable[str], *, source: str, include_untrusted: bool = False) -> list[Decision]:
         """Gate texts that are stored elsewhere. Show the model only those whose decision allows it."""
-        with calling(self._core, self._caller, "screen") as call:
+        with begin_call(self._core, self._caller, "screen") as call:
             batch = checked_strings(texts, "texts")
             untrusted = checked_flag(include_untrusted, "include_untrusted")
             source = checked_name(source, "source")
-            decisions = observing.screen(call, self._caller, batch, source, include_untrusted=untrusted)
+            decisions = observations.screen(call, self._caller, batch, source, include_untrusted=untrusted)
             return call.measurement.returning(decisions)
 
     def screen_write(self, text: str, *, source: Names | None = None) -> Decision:
         """Whether `text`, written here and now, may go to a store that keeps no labels."""
-        with calling(self._core, self._caller, "screen_write") as call:
+        with begin_call(self._core, self._caller, "screen_write") as call:
             text, sources = checked_string(text, "text"), checked_names(source, "source") or ["agent"]
-            return observing.screen_write(call, self._caller, text, sources)
+            return observations.screen_write(call, self._caller, text, sources)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
+from governed_memory.engine.work import Caller, Instance
 from governed_memory.errors import IdentityError
 from governed_memory.kernel.names import checked_name
 from governed_memory.kernel.policy import UNGUARDED
 from governed_memory.kernel.principal import Principal
-from governed_memory.operations.visit import Caller, Pin
 
 PrincipalSource = Principal | Callable[[Any], Principal | None]
 
@@ -28,7 +28,7 @@ class Run:
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     _generations: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
-    _pins: dict[str, Pin] = field(default_factory=dict, repr=False, compare=False)
+    _instances: dict[str, Instance] = field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,14 +99,14 @@ def identify(
         adapter=adapter,
         default_source="agent" if current or guards else UNGUARDED,
         generations=run._generations,
-        pins=run._pins,
+        instances=run._instances,
         outer=(current,) if current else (),
         is_lone_call=is_lone_call,
     )
     # A run that is nested in another knows nothing yet of what that one has used.
     others = {site.run for site in sites if site.run and site.run != run}
-    pinned = (replace(caller, pins=other._pins, outer=()) for other in others)
-    return replace(caller, outer=(*caller.outer, *pinned))
+    outer_runs = (replace(caller, instances=other._instances, outer=()) for other in others)
+    return replace(caller, outer=(*caller.outer, *outer_runs))
 
 
 def nested_in_the_run(memory: object, caller: Caller, found: Sequence[CallSite]) -> Caller:

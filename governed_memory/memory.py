@@ -15,11 +15,19 @@ from opentelemetry.trace import TracerProvider
 from governed_memory.admin import Admin
 from governed_memory.conversation import Conversation, entered
 from governed_memory.detection.protocol import Scanner
+from governed_memory.engine import credentials
+from governed_memory.engine.audit_files import Progress
+from governed_memory.engine.credentials import AdmitOptions
+from governed_memory.engine.inputs import checked_count, checked_strings
+from governed_memory.engine.maintenance import Reindexing, reindex, rotate_key
+from governed_memory.engine.scans import checked_scanners, redact
+from governed_memory.engine.work import Caller, Core, names_of_conversations, open_conversation, stored_policy
 from governed_memory.errors import IdentityError, InvalidInput
 from governed_memory.identity import CallSite, PrincipalSource, checked_principal, identify, nested_in_the_run
 from governed_memory.index.embedders import resolve_embedder
 from governed_memory.index.hybrid import HybridIndex
-from governed_memory.kernel.grants import Grant
+from governed_memory.index.vectorizer import Vectorizer
+from governed_memory.kernel.credentials import Grant
 from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
@@ -29,17 +37,6 @@ from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.master_key import KeyProvider
 from governed_memory.ledger.remembered_policy import remember_policy, remembered_policy
 from governed_memory.ledger.rotation import Rotation
-from governed_memory.operations.arguments import checked_count, checked_strings
-from governed_memory.operations.audit.chain_files import Progress
-from governed_memory.operations.changes.redacting import redact
-from governed_memory.operations.core import Core, stored_policy
-from governed_memory.operations.credentials import api_keys
-from governed_memory.operations.credentials.api_keys import AdmitOptions
-from governed_memory.operations.scanning import checked_scanners
-from governed_memory.operations.upkeep.reindexing import Reindexing, reindex
-from governed_memory.operations.upkeep.rotating import rotate_key
-from governed_memory.operations.vectors import Vectorizer
-from governed_memory.operations.visit import Caller, names_of_conversations, open_conversation
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.telemetry import Telemetry
 
@@ -179,11 +176,11 @@ class GovernedMemory:
 
     def authenticate(self, secret: str) -> Grant:
         """What an API key grants. Raises `IdentityError` if it is unknown, revoked or expired."""
-        return api_keys.authenticate(self._core, secret)
+        return credentials.authenticate(self._core, secret)
 
     def admit(self, grant: Grant, **asked: Unpack[AdmitOptions]) -> Principal:
         """For servers: the caller of a request. Raises `Denied` if it asks for more than the grant allows."""
-        return api_keys.admit(self._core, grant, asked)
+        return credentials.admit(self._core, grant, asked)
 
     def current_conversation(
         self,

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from governed_memory.errors import PolicyError
 from governed_memory.kernel.policy import Policy
-from governed_memory.kernel.sections import (
+from governed_memory.kernel.policy_sections import (
     ActionRule,
     Conflicts,
     Critical,

@@ -8,8 +8,8 @@ from datetime import datetime, timedelta
 
 from governed_memory.errors import IdentityError
 from governed_memory.identity import checked_principal
+from governed_memory.kernel.credentials import Grant
 from governed_memory.kernel.decisions import PERMITTED
-from governed_memory.kernel.grants import Grant
 from governed_memory.kernel.principal import Principal
 from governed_memory.memory import GovernedMemory, checked_memory
 

@@ -4,26 +4,33 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
+from governed_memory.engine.inputs import Names
+from governed_memory.engine.versions import lapse
+from governed_memory.engine.work import (
+    Caller,
+    Core,
+    UnitOfWork,
+    begin_call,
+    existing_conversations,
+    owned_conversation,
+    unit_of_work,
+)
 from governed_memory.errors import InvalidInput
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.names import checked_name, checked_names
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.limits import MAX_STATE_BYTES
-from governed_memory.operations.changes.versions import lapse
-from governed_memory.operations.core import Core
-from governed_memory.operations.requests import Names
-from governed_memory.operations.visit import Caller, Visit, calling, existing, owned, visiting
-from governed_memory.twins import async_twin
+from governed_memory.workers import async_twin
 
 
 class StateTransaction:
     """Reads and writes that commit together, under one audit event. Keys come in the order first written."""
 
-    def __init__(self, visit: Visit) -> None:
-        self._owner = visit.conversation
-        self._ledger = visit.ledger
-        self._entries = visit.ledger.state
-        self._seq = visit.ledger.tenant.next_seq
+    def __init__(self, work: UnitOfWork) -> None:
+        self._owner = work.conversation
+        self._ledger = work.ledger
+        self._entries = work.ledger.state
+        self._seq = work.ledger.tenant.next_seq
         self._tally = {"read": 0, "written": 0, "deleted": 0}
 
     @property
@@ -93,10 +100,10 @@ class State:
     @contextmanager
     def transaction(self) -> Iterator[StateTransaction]:
         """It holds the tenant's lock, so keep it short, and make no other call to the memory inside it."""
-        with calling(self._core, self._caller, "state") as call, visiting(call, self._caller) as visit:
-            transaction = StateTransaction(visit)
+        with begin_call(self._core, self._caller, "state") as call, unit_of_work(call, self._caller) as work:
+            transaction = StateTransaction(work)
             yield transaction
-            visit.operation.audit(PERMITTED, "state", **transaction._tally)
+            work.operation.audit(PERMITTED, "state", **transaction._tally)
 
     def get(self, key: str, *, namespace: Names = ()) -> bytes | None:
         with self.transaction() as state:
@@ -117,11 +124,11 @@ class State:
     def clear(self) -> None:
         """Drop all of it and destroy its key. The conversation starts again, having seen nothing."""
         caller = self._caller
-        with calling(self._core, caller, "clear") as call, call.transaction() as operation:
+        with begin_call(self._core, caller, "clear") as call, call.transaction() as operation:
             ledger = operation.ledger
-            # For its check of the pins. Clearing is open to a run whose conversation was cleared before.
-            existing(operation, replace(caller, generations=None))
-            if conversation := owned(operation, caller.conversation):
+            # For its check of the instances. Clearing is open to a run whose conversation was cleared before.
+            existing_conversations(operation, replace(caller, generations=None))
+            if conversation := owned_conversation(operation, caller.conversation):
                 operation.conversation = conversation.id
                 for review in ledger.reviews.of_conversation(conversation.id):
                     if review.body.kind is ReviewKind.ACTION and review.status is ReviewStatus.OPEN:

@@ -1,19 +1,19 @@
 """The types of less common results and arguments, for annotations."""
 
+from governed_memory.engine.credentials import AdmitOptions, ApiKey
+from governed_memory.engine.erasure.results import ErasurePlan, ErasureStep, Receipt, Sweep
+from governed_memory.engine.inputs import WriteOptions
+from governed_memory.engine.maintenance import Reindexing
+from governed_memory.engine.reports import Report, ReportFinding
 from governed_memory.kernel.chain import Verification
-from governed_memory.kernel.grants import Grant
+from governed_memory.kernel.credentials import Grant
 from governed_memory.kernel.labels import RatedLabel
+from governed_memory.kernel.policy_sections import Slot
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
-from governed_memory.kernel.sections import Slot
 from governed_memory.ledger.copying import LedgerCopy
 from governed_memory.ledger.counting import Stats
 from governed_memory.ledger.master_key import KeyProvider
 from governed_memory.ledger.rotation import Rotation
-from governed_memory.operations.credentials.api_keys import AdmitOptions, ApiKey
-from governed_memory.operations.erasure.results import ErasurePlan, ErasureStep, Receipt, Sweep
-from governed_memory.operations.oversight.reporting import Report, ReportFinding
-from governed_memory.operations.requests import WriteOptions
-from governed_memory.operations.upkeep.reindexing import Reindexing
 from governed_memory.results import Event, Explanation, Lineage, Reading
 from governed_memory.state import State, StateTransaction
 

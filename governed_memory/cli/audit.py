@@ -13,7 +13,7 @@ from governed_memory.cli.failures import CommandError
 from governed_memory.cli.opening import open_admin, open_any_admin, require_tenant
 from governed_memory.cli.options import Settings, all_given, shared_options, using
 from governed_memory.cli.terminal import STYLES, Screen, counted, progress_callback
-from governed_memory.operations.audit.statements import load_statement
+from governed_memory.engine.audit_files import load_statement
 from governed_memory.types import Event, Verification
 
 _COLUMNS = ("#", "Time (UTC)", "Operation", "Verdict", "Rule", "Actor", "Records", "Withheld")

@@ -8,8 +8,8 @@ from governed_memory.cli.failures import CommandError
 from governed_memory.cli.opening import require_memory
 from governed_memory.cli.options import Settings, using
 from governed_memory.cli.terminal import Screen
+from governed_memory.engine.doctor import diagnose
 from governed_memory.ledger.database import Database
-from governed_memory.operations.upkeep.diagnosing import diagnose
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 

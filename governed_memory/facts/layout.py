@@ -12,7 +12,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from governed_memory.kernel.policy import Policy
-from governed_memory.kernel.sections import spelling
+from governed_memory.kernel.policy_sections import spelling
 from governed_memory.results import Record
 
 SECTION = "remembered"

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from governed_memory.conversation import Conversation
+from governed_memory.engine.inputs import checked_text
 from governed_memory.errors import Conflict, InvalidInput
 from governed_memory.facts.asking import Said
 from governed_memory.facts.deciding import Proposal
@@ -25,9 +26,8 @@ from governed_memory.facts.results import Change
 from governed_memory.facts.shelf import Shelf
 from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.names import OWN, checked_name
-from governed_memory.operations.arguments import checked_text
 from governed_memory.results import Record
-from governed_memory.twins import async_twin
+from governed_memory.workers import async_twin
 
 _EVIDENCE, _INFERRED = "evidence", "inferred"
 # Stored beside an inferred preference. If it is found alone, someone has removed the preference.

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Unpack
 
 from governed_memory.conversation import Conversation
+from governed_memory.engine.inputs import FactOptions
 from governed_memory.errors import InvalidInput
 from governed_memory.facts.asking import match, propose
 from governed_memory.facts.models import asker
@@ -13,8 +14,7 @@ from governed_memory.facts.shelf import Shelf
 from governed_memory.kernel.decisions import Rule
 from governed_memory.kernel.policy import READS
 from governed_memory.limits import MAX_TEXT_CHARS
-from governed_memory.operations.requests import FactOptions
-from governed_memory.twins import async_twin
+from governed_memory.workers import async_twin
 
 
 def remember(

@@ -7,17 +7,17 @@ from typing import Any, Literal
 from pydantic import BaseModel, StrictBool
 
 from governed_memory.conversation import Conversation
+from governed_memory.engine.inputs import checked_flag, checked_text
 from governed_memory.errors import Denied, InvalidInput
 from governed_memory.facts.extraction import consult, shaped
 from governed_memory.facts.models import asker
 from governed_memory.facts.reconciling import today
 from governed_memory.kernel.decisions import Decision, Rule
-from governed_memory.kernel.gates.reading import may_be_recalled
 from governed_memory.kernel.labels import Standing
 from governed_memory.kernel.names import OWN, checked_audience
-from governed_memory.operations.arguments import checked_flag, checked_text
+from governed_memory.kernel.reads import may_be_recalled
 from governed_memory.results import Record
-from governed_memory.twins import async_twin
+from governed_memory.workers import async_twin
 
 _PROMPT = """\
 You keep a team's shared notes. The next message is JSON. Say whether its "text" will still be true and \

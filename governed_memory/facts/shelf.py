@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any
 
 from governed_memory.conversation import Conversation
+from governed_memory.engine.inputs import FactOptions, WriteOptions
 from governed_memory.errors import InvalidInput
 from governed_memory.facts.deciding import Proposal, Step
 from governed_memory.facts.layout import FACTS, SECTION, Address, Kind, address_of, digest, folded, name_of
@@ -13,7 +14,6 @@ from governed_memory.facts.results import Outcome
 from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.names import checked_audience, checked_names
 from governed_memory.kernel.policy import Policy
-from governed_memory.operations.requests import FactOptions, WriteOptions
 from governed_memory.results import Record
 
 # A floor on the score would lose synonyms: "Joined Globex" is hardly nearer to "Works at Initech" than noise.

@@ -7,6 +7,17 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from governed_memory.engine import inputs
+from governed_memory.engine.imports import (
+    Occupant,
+    date_renewals,
+    imported_under,
+    occupants,
+    release,
+    statuses,
+)
+from governed_memory.engine.inputs import checked_flag
+from governed_memory.engine.work import Call
 from governed_memory.errors import Conflict, Denied, InvalidInput
 from governed_memory.importing.items import (
     MOST_LISTED,
@@ -22,17 +33,6 @@ from governed_memory.kernel.labels import ANY, Status
 from governed_memory.kernel.names import OWN, TENANT, checked_name, checked_names
 from governed_memory.kernel.principal import Principal
 from governed_memory.memory import GovernedMemory, checked_memory
-from governed_memory.operations import requests
-from governed_memory.operations.arguments import checked_flag
-from governed_memory.operations.changes.importing import (
-    Occupant,
-    date_renewals,
-    imported_under,
-    occupants,
-    release,
-    statuses,
-)
-from governed_memory.operations.core import Call
 from governed_memory.results import Record
 
 TAKEN = "The memory has something else under this id, and keeps it."
@@ -109,7 +109,7 @@ class Candidate:
     item: IncomingRecord
     principal: Principal
     write: dict[str, Any]
-    draft: requests.Draft
+    draft: inputs.Draft
     address: str
     fingerprint: str
     record: str | None = None
@@ -119,7 +119,7 @@ class Candidate:
         # The text passed through no model here, so it takes nothing from the import's other writes.
         stated = {"source": job.source, "purposes": job.purposes or None, "independent": True}
         write = {**item.write, **stated}
-        draft = requests.draft(write, {}, job.source)
+        draft = inputs.draft(write, {}, job.source)
         principal = job.principal(item.user, draft.audience)
         content = {name: value for name, value in write.items() if name != "ref" and value is not None}
         fingerprint = digest(content, principal.purpose)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from governed_memory.index.space import Space
 from governed_memory.ledger.embedding import Embedding
-from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.ledger.records import StoredRecord
 from governed_memory.ledger.transaction import Transaction
 
 _BYTES_PER_DIMENSION = 4

@@ -16,7 +16,7 @@ from governed_memory.index.terms import MONTHS
 from governed_memory.index.view import View
 from governed_memory.ledger.embedding import searchable_text
 from governed_memory.ledger.forks import PerProcess
-from governed_memory.ledger.record_rows import Content
+from governed_memory.ledger.records import Content
 
 CANDIDATES = 30
 # How far towards 1 the model's full approval moves a score.

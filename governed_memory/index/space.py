@@ -13,11 +13,11 @@ from governed_memory.index.postings import Postings
 from governed_memory.index.terms import date_terms, terms
 from governed_memory.index.view import Entry, Namespace, Selection, View
 from governed_memory.kernel.decisions import Decision
-from governed_memory.kernel.gates.reading import Relation
 from governed_memory.kernel.labels import Standing
 from governed_memory.kernel.names import OWN
+from governed_memory.kernel.reads import Relation
 from governed_memory.ledger.embedding import searchable_text
-from governed_memory.ledger.record_rows import Content, RecordCopy, RecordState, StoredRecord
+from governed_memory.ledger.records import Content, RecordCopy, RecordState, StoredRecord
 
 QUICK_RECORDS = 1_000
 _COPIED_CHARS = 4_000

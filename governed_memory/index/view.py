@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from governed_memory.index.columns import Columns, Rows
 from governed_memory.index.postings import Matches
 from governed_memory.kernel.decisions import Decision
-from governed_memory.kernel.gates.reading import Relation
 from governed_memory.kernel.labels import Standing
-from governed_memory.ledger.record_rows import Viewer
+from governed_memory.kernel.reads import Relation
+from governed_memory.ledger.records import Viewer
 
 if TYPE_CHECKING:
     from governed_memory.index.space import Space

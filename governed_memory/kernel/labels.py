@@ -86,7 +86,7 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Exposure:
+class Taint:
     """All that a conversation has seen: its label, the spaces it came from, the quarantines it touches."""
 
     label: Label = Label()
@@ -94,11 +94,11 @@ class Exposure:
     quarantines: frozenset[str] = frozenset()
 
     @classmethod
-    def from_record(cls, standing: Standing, audience: str) -> "Exposure":
+    def from_record(cls, standing: Standing, audience: str) -> "Taint":
         return cls(standing.inherited, frozenset({audience}), standing.quarantines)
 
-    def join(self, other: "Exposure") -> "Exposure":
-        return Exposure(
+    def join(self, other: "Taint") -> "Taint":
+        return Taint(
             self.label.join(other.label),
             self.audiences | other.audiences,
             self.quarantines | other.quarantines,

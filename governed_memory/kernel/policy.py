@@ -9,9 +9,9 @@ from typing import Literal, Self
 import rfc8785
 from pydantic import BaseModel, model_validator
 
-from governed_memory.kernel.labels import REVIEWED, Exposure, Label, RatedLabel, Trust
+from governed_memory.kernel.labels import REVIEWED, Label, RatedLabel, Taint, Trust
 from governed_memory.kernel.names import OWN
-from governed_memory.kernel.sections import (
+from governed_memory.kernel.policy_sections import (
     ActionRule,
     Conflicts,
     Critical,
@@ -160,11 +160,11 @@ class Policy(BaseModel):
         patterns = dict.fromkeys((*permitted, READS))
         return sorted(name for name in label.origins if not _closest(self.source_behind(name), patterns))
 
-    def exposure_to(self, source: str, *, flagged: bool = False) -> Exposure:
+    def taint_from(self, source: str, *, flagged: bool = False) -> Taint:
         """What seeing text from `source` amounts to."""
         pattern = _closest(source, self.sources.audiences)
         audiences = frozenset({self.sources.audiences[pattern]} if pattern else ())
-        return Exposure(Label(frozenset({source} - {READS}), flagged=flagged), audiences)
+        return Taint(Label(frozenset({source} - {READS}), flagged=flagged), audiences)
 
     def is_among_peers(self, audience: str) -> bool:
         return any(fnmatchcase(audience, pattern) for pattern in self.spaces.peers)

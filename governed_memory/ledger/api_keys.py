@@ -7,7 +7,7 @@ from datetime import datetime
 from pydantic import TypeAdapter
 from sqlalchemy import bindparam, insert, update
 
-from governed_memory.kernel.grants import Grant
+from governed_memory.kernel.credentials import Grant
 from governed_memory.ledger.crypto import DataKey
 from governed_memory.ledger.people import People
 from governed_memory.ledger.schema import api_keys

@@ -7,7 +7,7 @@ from datetime import date, datetime
 from pydantic import TypeAdapter
 from sqlalchemy import bindparam, insert, select, update
 
-from governed_memory.kernel.labels import Exposure
+from governed_memory.kernel.labels import Taint
 from governed_memory.ledger.crypto import DataKey
 from governed_memory.ledger.schema import conversations
 from governed_memory.ledger.sql import AnyRow, Sql, new_id, with_key
@@ -30,7 +30,7 @@ class ConversationBody:
     purpose: str | None
     created_at: datetime
     generation: int = 0
-    seen: Exposure = field(default_factory=Exposure)
+    seen: Taint = field(default_factory=Taint)
     calls_within_limits: dict[str, int] = field(default_factory=dict)
     paused_calls: frozenset[str] = frozenset()
     first: str | None = None

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 
-from governed_memory.ledger.record_rows import Content
+from governed_memory.ledger.records import Content
 
 SETTING = "embedder"
 

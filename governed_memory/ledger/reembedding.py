@@ -7,11 +7,11 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from governed_memory.errors import TamperedError
-from governed_memory.ledger import record_rows
 from governed_memory.ledger.crypto import DataKey
 from governed_memory.ledger.embedding import SETTING, Embedding, parsed, searchable_text
 from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.migrations.runner import stored_format
+from governed_memory.ledger.records import opened, vector_place
 from governed_memory.ledger.schema import records, settings, tenants
 from governed_memory.ledger.sql import AnyRow, with_key
 from governed_memory.ledger.transaction import Transaction
@@ -70,7 +70,7 @@ class Reembedding:
 
     def replace(self, batch: Sequence[Source], vectors: Sequence[bytes]) -> None:
         rows = [
-            {"of": id, "vector": key.seal(vector, record_rows.vector_place(id))}
+            {"of": id, "vector": key.seal(vector, vector_place(id))}
             for (id, _, key), vector in zip(batch, vectors, strict=True)
         ]
         self._sql.run(_REPLACE, rows)
@@ -89,7 +89,7 @@ class Reembedding:
 
     def _source(self, row: AnyRow) -> Source:
         try:
-            record = record_rows.opened(row, self._sql.key_of(row))
+            record = opened(row, self._sql.key_of(row))
         except TamperedError as error:
             raise TamperedError(
                 f"The record {row.id} of the tenant {row.tenant!r} was changed outside governed-memory. "

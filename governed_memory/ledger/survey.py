@@ -7,9 +7,8 @@ from sqlalchemy import bindparam, func, or_, select
 
 from governed_memory.errors import TamperedError
 from governed_memory.kernel.labels import Status
-from governed_memory.ledger import record_rows
 from governed_memory.ledger.crypto import DESTROYED
-from governed_memory.ledger.record_rows import StoredRecord
+from governed_memory.ledger.records import StoredRecord, opened
 from governed_memory.ledger.schema import keys, records, tags
 from governed_memory.ledger.sql import AnyRow, Sql
 
@@ -111,6 +110,6 @@ class Survey:
         if not isinstance(row.wrapped, bytes):
             return None
         try:
-            return record_rows.opened(row, self._sql.key_of(row), with_vector=True)
+            return opened(row, self._sql.key_of(row), with_vector=True)
         except TamperedError:
             return None

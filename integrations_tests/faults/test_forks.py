@@ -5,8 +5,8 @@ from functools import cached_property
 import pytest
 
 from governed_memory import GovernedMemory, StorageError
+from governed_memory.engine.work import Call
 from governed_memory.ledger import sqlite_forks
-from governed_memory.operations.core import Call
 from integrations_tests.faults.support import (
     FORKING,
     PATIENCE,

@@ -1,9 +1,9 @@
 import pytest
 
 from governed_memory import InvalidInput, Principal
+from governed_memory.engine import writes
 from governed_memory.importing import IncomingRecord, import_items
 from governed_memory.importing.receipts import Receipts
-from governed_memory.operations.changes import writing
 from integrations_tests.support import DANA, texts
 
 JANE = Principal("jane", tenant="acme")
@@ -27,10 +27,8 @@ def test_a_run_that_died_before_filing_its_receipts_is_finished_by_the_next(memo
 
 
 def test_a_denied_item_does_not_take_its_batch_with_it(memory, monkeypatch):
-    gate = writing.label_write
-    monkeypatch.setattr(
-        writing, "label_write", lambda *given: 1 / 0 if given[2].sensitivity else gate(*given)
-    )
+    gate = writes.label_write
+    monkeypatch.setattr(writes, "label_write", lambda *given: 1 / 0 if given[2].sensitivity else gate(*given))
     batch = items(5)
     batch[3].write["sensitivity"] = ["health"]
     result = import_items(batch, memory, **OPTIONS)

@@ -7,16 +7,16 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from governed_memory import Policy, Principal, Rule, Status
-from governed_memory.kernel.gates.acting import ActionReview, Attempt, may_act
-from governed_memory.kernel.gates.demands import Fact, KeyRead, Version, facts_of_key
-from governed_memory.kernel.labels import Exposure, Label
+from governed_memory.kernel.actions import ActionReview, Attempt, may_act
+from governed_memory.kernel.demands import Fact, KeyRead, Version, facts_of_key
+from governed_memory.kernel.labels import Label, Taint
 from governed_memory.kernel.reviews import ReviewStatus
 
 JANE = Principal("jane")
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)
-CLEAN = Exposure()
-TAINTED = Exposure(Label(frozenset({"email"})))
+CLEAN = Taint()
+TAINTED = Taint(Label(frozenset({"email"})))
 QUARANTINED = replace(TAINTED, quarantines=frozenset({"q"}))
 SMALL = {"amount": 5}
 PAY = {"otherwise": "review", "always_allow": {"amount": {"max": 50}}}
@@ -81,7 +81,7 @@ def test_a_decision_names_only_a_review_that_it_rests_on(status):
 
 def random_exposure(rng):
     origins = rng.sample(["user", "crm", "email", "tool:search"], rng.randint(0, 2))
-    return Exposure(
+    return Taint(
         Label(frozenset(origins), flagged=rng.random() < 0.1),
         quarantines=frozenset("q" * (rng.random() < 0.1)),
     )

@@ -7,20 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from governed_memory import Policy, Principal, Rule, Status
+from governed_memory.kernel.changes import Key, Removal, Version, Write, may_remove, may_write
 from governed_memory.kernel.decisions import Cause, Verdict, decide
-from governed_memory.kernel.gates.changes import Key, Removal, Version, Write, may_remove, may_write
-from governed_memory.kernel.gates.reading import Relation
-from governed_memory.kernel.gates.writing import Claim, inherit, label_write
-from governed_memory.kernel.labels import Exposure, Label, Standing
+from governed_memory.kernel.labels import Label, Standing, Taint
+from governed_memory.kernel.reads import Relation
 from governed_memory.kernel.reviews import EarlierReview, ReviewKind, ReviewStatus, may_approve, may_hold
-from integrations_tests.kernel.test_labels import SOURCES, exposures, labels, policies, served, sets
+from governed_memory.kernel.write_labels import Claim, inherit, label_write
+from integrations_tests.kernel.test_labels import SOURCES, labels, policies, served, sets, taints
 
 JANE, PUBLISHER = Principal("jane"), Principal("jane", roles=["publisher"])
 CONFIRM = {"slots": {"k": {"confirm": True}}}
 
 
 def seen(*origins, **more):
-    return Exposure(Label(frozenset(origins)), **more)
+    return Taint(Label(frozenset(origins)), **more)
 
 
 def stored(origin="user", status=Status.ACTIVE, quarantines=(), **more):
@@ -141,32 +141,32 @@ versions = st.builds(Version, standings, relations, published=st.booleans(), tex
 keys = st.builds(Key, versions, st.lists(st.just(SUPERSEDED) | st.just(RETRACTED), max_size=2))
 
 
-@given(policies, st.sampled_from(SOURCES), exposures, st.lists(exposures, max_size=2), st.booleans())
+@given(policies, st.sampled_from(SOURCES), taints, st.lists(taints, max_size=2), st.booleans())
 def test_a_writes_label_holds_all_that_it_draws_on(policy, source, conversation, parents, flagged):
     inherited = inherit(policy, conversation, parents)
     written, decision = label_write(policy, None, Claim(source, flagged=flagged), inherited)
-    for part in (conversation, *parents, policy.exposure_to(source, flagged=flagged)):
+    for part in (conversation, *parents, policy.taint_from(source, flagged=flagged)):
         assert policy.trust(written.label).rank <= policy.trust(part.label).rank
         assert written.quarantines >= part.quarantines and written.audiences >= part.audiences
         assert written.label.sensitivity >= part.label.sensitivity
         assert not decision.allowed or served(written.label) <= served(part.label)
 
 
-@given(policies, principals, exposures, exposures, audiences, keys, st.booleans())
+@given(policies, principals, taints, taints, audiences, keys, st.booleans())
 def test_more_taint_never_lets_a_write_replace_more(policy, who, author, more, audience, key, searchable):
     cleaner = Write(author, "agent", audience, text="c", searchable=searchable)
     if may_write(policy, who, replace(cleaner, author=author.join(more)), key).effect == "store":
         assert may_write(policy, who, cleaner, key).effect == "store"
 
 
-@given(policies, principals, exposures, exposures, audiences, keys, st.sampled_from(["delete", "purge"]))
+@given(policies, principals, taints, taints, audiences, keys, st.sampled_from(["delete", "purge"]))
 def test_more_taint_never_removes_more(policy, who, author, more, audience, key, kind):
     cleaner = replace(removal("agent", kind, audience=audience), author=author)
     if may_remove(policy, who, replace(cleaner, author=author.join(more)), key).decision:
         assert may_remove(policy, who, cleaner, key).decision
 
 
-@given(policies, exposures, keys, st.sampled_from("ab"), st.booleans(), st.booleans())
+@given(policies, taints, keys, st.sampled_from("ab"), st.booleans(), st.booleans())
 def test_a_review_that_is_asked_for_is_always_given(policy, author, key, text, has_key, reinforce):
     asked = Write(author, "agent", hold=True, text=text, has_key=has_key, reinforce=reinforce)
     assert may_write(policy, JANE, asked, key).effect == "hold"

@@ -3,11 +3,11 @@
 import pytest
 
 from governed_memory import Policy, Principal, Status
-from governed_memory.kernel.gates.access import may_use_space
-from governed_memory.kernel.gates.reading import Reader, Relation, may_be_recalled, may_read
-from governed_memory.kernel.gates.remedies import describe_doubt, to_reach, toml_key
-from governed_memory.kernel.gates.writing import Claim, label_write
-from governed_memory.kernel.labels import Exposure, Label, Standing, Trust
+from governed_memory.kernel.access import may_use_space
+from governed_memory.kernel.labels import Label, Standing, Taint, Trust
+from governed_memory.kernel.reads import Reader, Relation, may_be_recalled, may_read
+from governed_memory.kernel.remedies import describe_doubt, to_reach, toml_key
+from governed_memory.kernel.write_labels import Claim, label_write
 
 JANE = Principal("jane")
 POLICY = Policy()
@@ -44,9 +44,9 @@ def test_a_label_with_no_purpose_is_still_judged_by_its_trust():
 
 
 def test_in_monitor_mode_a_write_with_no_purpose_left_keeps_its_own():
-    claim, inherited = Claim("user", frozenset({"*", "sales"})), Exposure(Label(purposes=frozenset()))
-    exposure, decision = label_write(Policy(mode="monitor"), "support", claim, inherited)
-    assert (exposure.label.purposes, decision.would) == ({"*"}, "deny")
+    claim, inherited = Claim("user", frozenset({"*", "sales"})), Taint(Label(purposes=frozenset()))
+    taint, decision = label_write(Policy(mode="monitor"), "support", claim, inherited)
+    assert (taint.label.purposes, decision.would) == ({"*"}, "deny")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from governed_memory import Policy, Trust
-from governed_memory.kernel.labels import ANY_PURPOSE, Exposure, Label
+from governed_memory.kernel.labels import ANY_PURPOSE, Label, Taint
 
 SOURCES = ["user", "agent", "email", "crm", "import", "reviewed", "tool:mail", "tool:docs"]
 PURPOSES = ["support", "sales", "billing"]
@@ -18,7 +18,7 @@ def policy_with(levels, tools):
 
 
 labels = st.builds(Label, sets(SOURCES), st.just(ANY_PURPOSE) | sets(PURPOSES), sets("ab"), st.booleans())
-exposures = st.builds(Exposure, labels, sets(["user", "tenant", "team:cx"]), sets("qr"))
+taints = st.builds(Taint, labels, sets(["user", "tenant", "team:cx"]), sets("qr"))
 policies = st.builds(
     policy_with,
     st.dictionaries(st.sampled_from([*SOURCES, "*", "tool:*"]), st.sampled_from(Trust)),
@@ -35,7 +35,7 @@ def test_a_join_has_the_lower_trust_under_any_policy(policy, one, other):
     assert policy.trust(one.join(other)).rank == min(policy.trust(one).rank, policy.trust(other).rank)
 
 
-@given(exposures, exposures)
+@given(taints, taints)
 def test_a_join_serves_only_shared_purposes_and_forgets_nothing(one, other):
     joined = one.join(other)
     assert served(joined.label) == served(one.label) & served(other.label)
@@ -44,8 +44,8 @@ def test_a_join_serves_only_shared_purposes_and_forgets_nothing(one, other):
     assert joined.quarantines >= one.quarantines
 
 
-@given(exposures, exposures, exposures)
+@given(taints, taints, taints)
 def test_neither_order_nor_repetition_changes_a_join(a, b, c):
     assert a.join(b) == b.join(a)
     assert a.join(b).join(c) == a.join(b.join(c))
-    assert a.join(a) == a.join(Exposure()) == a
+    assert a.join(a) == a.join(Taint()) == a

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from governed_memory import Denied, GovernedMemory, Policy, Principal, Status
-from governed_memory.kernel.gates.reading import Reader, Relation, as_read, may_read
 from governed_memory.kernel.labels import Label, Standing
+from governed_memory.kernel.reads import Reader, Relation, as_read, may_read
 from integrations_tests.kernel.test_change_gate import relations, standings
 from integrations_tests.kernel.test_labels import PURPOSES, labels, policies
 from integrations_tests.support import hashed_words

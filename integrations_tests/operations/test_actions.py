@@ -118,7 +118,7 @@ def test_clearing_a_conversation_lapses_its_held_actions(poisoned, admin):
 
 
 def test_a_failing_gate_is_a_denial_and_not_an_exception(chat, monkeypatch):
-    monkeypatch.setattr("governed_memory.operations.actions.acting.may_act", lambda *_: 1 / 0)
+    monkeypatch.setattr("governed_memory.engine.actions.may_act", lambda *_: 1 / 0)
     assert chat.authorize("refund").rule == "gate.failed"
 
 

@@ -14,7 +14,7 @@ from governed_memory import (
     verify_audit,
     verify_statement,
 )
-from governed_memory.operations.audit import statements
+from governed_memory.engine import audit_files
 from integrations_tests.docs.manual import ROOT, blocks
 from integrations_tests.support import DANA, JANE
 
@@ -187,7 +187,7 @@ def peak(action):
 
 
 def test_an_overlong_line_is_refused_without_being_read_whole(file, key, monkeypatch):
-    monkeypatch.setattr(statements, "MAX_DOCUMENT_SIZE", 10_000)
+    monkeypatch.setattr(audit_files, "MAX_DOCUMENT_SIZE", 10_000)
     rewrite(file, lambda lines: [*lines[:2], "x" * 5_000_000])
 
     def refuse():

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from governed_memory import Denied, GovernedMemory, InvalidInput, Principal
-from governed_memory.operations.tokens import estimate_tokens
+from governed_memory.engine.searches import estimate_tokens
 from integrations_tests.support import JANE, KEY, hashed_words, texts
 
 QUOTED = r'"[^"<>\[\]]*"'

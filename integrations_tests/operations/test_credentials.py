@@ -21,7 +21,7 @@ from governed_memory import (
     TamperedError,
     Throttled,
 )
-from governed_memory.kernel.gates import credentials
+from governed_memory.kernel import credentials
 from governed_memory.types import Grant
 from integrations_tests.support import DANA, KEY
 
@@ -202,7 +202,7 @@ def test_claims_become_a_grant():
 
 
 def test_guesses_are_limited_and_lock_out_only_that_key_at_that_address(monkeypatch):
-    monkeypatch.setattr("governed_memory.operations.credentials.throttling._REMEMBERED", 50)
+    monkeypatch.setattr("governed_memory.engine.credentials._REMEMBERED", 50)
     now = [0.0]
     throttle = SignInThrottle(2, 60, timer=lambda: now[0])
 

@@ -141,7 +141,7 @@ def test_monitor_mode_only_records_them(open_memory, clock):
 
 
 def test_a_rule_with_no_demand_looks_nothing_up(chat, fact, monkeypatch):
-    monkeypatch.delattr("governed_memory.operations.actions.acting.facts_read")
+    monkeypatch.delattr("governed_memory.engine.actions.facts_read")
     assert chat.authorize("refund")
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from governed_memory import Denied, InvalidInput
-from governed_memory.operations.reads.objections import Objections
+from governed_memory.engine.reads import Objections
 from integrations_tests.support import BOB, DANA, INJECTION, JANE
 
 STRICT = {

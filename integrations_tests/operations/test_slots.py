@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from governed_memory import Denied, Policy, PolicyError, load_policy
-from governed_memory.operations.reads.searching import Search
+from governed_memory.engine.searches import Search
 from integrations_tests.support import BOB, DANA, JANE, texts
 from langgraph_governed_memory import GovernedStore
 

@@ -165,17 +165,17 @@ def test_screening_gates_outside_text_and_observes_what_passes(open_memory):
 @pytest.mark.parametrize(
     ("gate", "attempt"),
     [
-        ("reads.scopes.may_read", lambda chat: chat.search("fact")),
-        ("reads.scopes.may_read", lambda chat: chat.get(key="k")),
-        ("changes.writing.may_write", lambda chat: chat.write("Another")),
-        ("scanning.InjectionEnsemble.scan", lambda chat: chat.write("Another")),
-        ("changes.removing.may_remove", lambda chat: chat.delete(key="k")),
+        ("reads.may_read", lambda chat: chat.search("fact")),
+        ("reads.may_read", lambda chat: chat.get(key="k")),
+        ("writes.may_write", lambda chat: chat.write("Another")),
+        ("scans.InjectionEnsemble.scan", lambda chat: chat.write("Another")),
+        ("versions.may_remove", lambda chat: chat.delete(key="k")),
     ],
 )
 def test_a_gate_that_raises_denies(chat, admin, monkeypatch, gate, attempt):
     chat.write("A fact", key="k")
     with monkeypatch.context() as patched:
-        patched.setattr(f"governed_memory.operations.{gate}", lambda *_, **__: 1 / 0)
+        patched.setattr(f"governed_memory.engine.{gate}", lambda *_, **__: 1 / 0)
         with pytest.raises(Denied, match="ZeroDivisionError"):
             attempt(chat)
     assert admin.events()[-1].rule == "gate.failed"

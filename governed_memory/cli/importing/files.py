@@ -22,7 +22,7 @@ from governed_memory.cli.importing.text import (
 )
 from governed_memory.errors import InvalidInput
 from governed_memory.importing import Incoming, IncomingFile, IncomingRecord, Problem, read_time
-from governed_memory.kernel.sections import spelling
+from governed_memory.kernel.policy_sections import spelling
 from governed_memory.limits import MAX_TEXT_CHARS
 
 _SPLITTERS = {

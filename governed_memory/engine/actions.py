@@ -1,0 +1,290 @@
+"""Authorising an action: load what the gate needs, ask it, and apply the effects that it returns."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from pydantic_core import to_jsonable_python
+
+from governed_memory.engine.observations import take_in
+from governed_memory.engine.versions import KeyVersions, lapse, open_review
+from governed_memory.engine.work import (
+    Call,
+    Caller,
+    Core,
+    Operation,
+    UnitOfWork,
+    begin_call,
+    judge,
+    unit_of_work,
+)
+from governed_memory.errors import Denied, InvalidInput
+from governed_memory.kernel.actions import ActionOutcome, ActionReview, Attempt, may_act
+from governed_memory.kernel.decisions import PERMITTED, Decision, Verdict
+from governed_memory.kernel.demands import Fact, KeyRead, Version, facts_of_destroyed, facts_of_key
+from governed_memory.kernel.labels import Label, Taint
+from governed_memory.kernel.lineage import FlowKind
+from governed_memory.kernel.names import checked_name, optional_name
+from governed_memory.kernel.policy import TOOL_PREFIX
+from governed_memory.kernel.policy_sections import ActionRule
+from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
+from governed_memory.ledger.flows import Observation
+from governed_memory.ledger.records import StoredRecord
+from governed_memory.ledger.reviews import StoredReview
+
+
+def read_before(operation: Operation, conversations: Iterable[str], seq: int) -> dict[str, int]:
+    """The event at which each record was first read, also in nested and continued conversations."""
+    return _traced(operation, conversations, seq)[0]
+
+
+def _traced(
+    operation: Operation, conversations: Iterable[str], seq: int
+) -> tuple[dict[str, int], dict[str, int]]:
+    """Also the conversations that count, each with the last event of it that does."""
+    read: dict[str, int] = {}
+    reached: dict[str, int] = {}
+    pending = [(conversation, seq) for conversation in conversations]
+    while pending:
+        conversation, until = pending.pop()
+        if until <= reached.get(conversation, 0):
+            continue
+        reached[conversation] = until
+        for flow in operation.ledger.flows.into(conversation):
+            if flow.first <= until and flow.kind is FlowKind.READ:
+                read[flow.source] = min(flow.first, read.get(flow.source, until))
+            elif flow.first <= until and flow.kind is FlowKind.SHARE:
+                pending.append((flow.source, min(until, flow.last)))
+    return read, reached
+
+
+def facts_read(work: UnitOfWork, rule: ActionRule) -> list[Fact]:
+    records = work.ledger.records
+    read, reached = _traced(work.operation, work.ids, work.ledger.tenant.next_seq)
+    unapproved = {
+        review.body.record
+        for conversation, until in reached.items()
+        for review in work.ledger.reviews.of_conversation(conversation)
+        if review.body.record and review.seq <= until and review.status is not ReviewStatus.APPROVED
+    }
+    found = records.get_many(wanted := read.keys() | unapproved)
+    records.load_tips(record.slot for record in found)
+    by_slot = defaultdict(list)
+    for record in found:
+        by_slot[record.slot].append(record)
+    facts = facts_of_destroyed(wanted - {record.id for record in found}, unapproved)
+    for versions in by_slot.values():
+        key = _key_read(work.operation, versions, with_history=bool(rule.unchanged_hours))
+        facts += facts_of_key(key, work.ids, work.operation.now)
+    return facts
+
+
+def _key_read(operation: Operation, read: list[StoredRecord], *, with_history: bool) -> KeyRead:
+    slot, now = KeyVersions(operation, read[0].slot), operation.now
+    last = slot.anchor
+    has_history = with_history and last is not None and last.state.version > 1
+    return KeyRead(
+        [_version(record, now) for record in read],
+        _version(last, now) if last else None,
+        slot.is_disputed,
+        [_version(each, now) for each in operation.ledger.records.versions(slot.id)] if has_history else (),
+    )
+
+
+def _version(record: StoredRecord, now: datetime) -> Version:
+    content, state = record.content, record.state
+    return Version(
+        state.version,
+        state.standing.status,
+        content.value,
+        affirmed_at=max(content.written_at, state.repeated_at or content.written_at),
+        took_effect=record.took_effect,
+        retired_at=state.retired_at,
+        expired=state.has_expired(now),
+        confidence=content.confidence,
+        writers=state.writers,
+        retracted_by=state.retracted_by,
+    )
+
+
+class ParallelCalls:
+    """Stands for tool calls that were all chosen before any of them ran.
+
+    None can have been influenced by another's output, so all are judged by the label that the conversation
+    had when the first of them started, in whatever order they do.
+    """
+
+    def __init__(self) -> None:
+        self._labels: dict[str, Label] = {}
+
+
+@dataclass(frozen=True)
+class Request:
+    """`id` names one tool call, the same after a resume."""
+
+    action: str
+    arguments: Mapping[str, object]
+    is_tool: bool = False
+    id: str | None = None
+    hints: Mapping[str, object] | None = None
+
+    @property
+    def canonical(self) -> str:
+        """The arguments as a reviewer sees them. One that is not JSON counts by its repr."""
+        plain = to_jsonable_python(
+            dict(self.arguments), bytes_mode="base64", inf_nan_mode="constants", fallback=repr
+        )
+        return json.dumps(plain, sort_keys=True)
+
+    @property
+    def identity(self) -> tuple[str, object]:
+        """What a review covers: neither the name's case nor 3.0 for 3 makes it another call."""
+        return self.action.casefold(), json.loads(self.canonical, parse_float=_whole_if_possible)
+
+
+def request(
+    action: object, arguments: object, *, is_tool: bool = False, id: object = None, hints: object = None
+) -> Request:
+    if not isinstance(arguments, Mapping | None):
+        raise InvalidInput(f"arguments must be a dict, not {type(arguments).__name__}.")
+    if not isinstance(hints, Mapping | None):
+        raise InvalidInput(f"hints must be a dict, not {type(hints).__name__}.")
+    return Request(
+        checked_name(action, "action"), arguments or {}, is_tool, optional_name(id, "call_id"), hints
+    )
+
+
+def authorize(
+    core: Core,
+    caller: Caller,
+    request: Request,
+    among: ParallelCalls | None = None,
+    earlier_tools: Sequence[str] = (),
+) -> Decision:
+    """Any refusal is returned, not raised."""
+    try:
+        with begin_call(core, caller, "authorize") as call:
+            return _authorize(call, caller, request, among, earlier_tools)
+    except Denied as denied:
+        return denied.decision
+
+
+def _authorize(
+    call: Call, caller: Caller, request: Request, among: ParallelCalls | None, earlier_tools: Sequence[str]
+) -> Decision:
+    call.refusal_details["action"] = request.action
+    with unit_of_work(call, caller) as work:
+        seen = _judged_by(work, among, earlier_tools)
+        outcome, review = _ask_gate(work, seen, request, work.calls_within_limits)
+        decision = _update_reviews(work, request, outcome, review)
+        _count(work.calls_within_limits, outcome)
+        if review and outcome.spends_approval:
+            work.ledger.reviews.save(review, ReviewStatus.SPENT)
+        if outcome.ends_pause:
+            _set_paused(work, request, paused=False)
+        if outcome.observes:
+            take_in(work, Observation(outcome.observes, tool=request.action))
+        return _audited(work, seen, request, decision, outcome.observes)
+
+
+def holds(
+    call: Call,
+    caller: Caller,
+    requests: Sequence[Request],
+    among: ParallelCalls | None,
+    earlier_tools: Sequence[str],
+) -> list[Decision | None]:
+    """Open the reviews that these calls would need if they were made in this order. Nothing is spent."""
+    with unit_of_work(call, caller) as work:
+        seen, allowances = _judged_by(work, among, earlier_tools), dict(work.calls_within_limits)
+        held: list[Decision | None] = []
+        for request in requests:
+            outcome, review = _ask_gate(work, seen, request, allowances)
+            decision = _update_reviews(work, request, outcome, review)
+            _count(allowances, outcome)
+            held.append(_audited(work, seen, request, decision) if decision.verdict is Verdict.HOLD else None)
+        if not any(decision is not None for decision in held):
+            work.operation.audit(PERMITTED)
+        return held
+
+
+def pause(call: Call, caller: Caller, request: Request) -> None:
+    with unit_of_work(call, caller) as work:
+        if judge(work.operation.policy.action_rule, request.action):
+            _set_paused(work, request, paused=True)
+        work.operation.audit(PERMITTED, action=request.action)
+
+
+def _judged_by(work: UnitOfWork, among: ParallelCalls | None, earlier_tools: Sequence[str]) -> Taint:
+    policy = work.operation.policy
+    for tool in earlier_tools:
+        source = policy.source_behind(TOOL_PREFIX + tool)
+        if work.seen.join(policy.taint_from(source)) != work.seen:
+            take_in(work, Observation(source, tool=tool))
+            work.operation.audit(PERMITTED, "observe", source=source, tool=tool)
+    if among is None:
+        return work.seen
+    # Quarantines are not part of the label, and hold at once.
+    return replace(work.seen, label=among._labels.setdefault(work.conversation.id, work.seen.label))
+
+
+def _ask_gate(
+    work: UnitOfWork, seen: Taint, request: Request, allowances: Mapping[str, int]
+) -> tuple[ActionOutcome, StoredReview | None]:
+    """Load what the gate needs and ask it. Also returns the review that the outcome's effects refer to."""
+    operation = work.operation
+    found = judge(operation.policy.action_rule, request.action)
+    review = work.review_of(ReviewKind.ACTION, *judge(lambda: request.identity)) if found else None
+    attempt = Attempt(
+        request.action,
+        request.arguments,
+        operation.now,
+        is_tool=request.is_tool,
+        was_paused=bool(found and request.id) and _pause_key(work, request) in work.home.body.paused_calls,
+        review=review and ActionReview(review.id, review.status, review.body.causes, review.body.expires),
+        allowances_used=allowances,
+        facts=facts_read(work, found[1]) if found and found[1].judges_facts else (),
+    )
+    return judge(may_act, operation.policy, operation.principal, seen, attempt), review
+
+
+def _update_reviews(
+    work: UnitOfWork, request: Request, outcome: ActionOutcome, review: StoredReview | None
+) -> Decision:
+    if review and outcome.lapses_review:
+        lapse(work.operation, review)
+    if not outcome.opens_review:
+        return outcome.decision
+    about = {"action": request.action, "arguments": request.canonical}
+    return open_review(work, outcome.decision, ReviewKind.ACTION, request.identity, **about)
+
+
+def _count(allowances: dict[str, int], outcome: ActionOutcome) -> None:
+    if name := outcome.uses_allowance:
+        allowances[name] = allowances.get(name, 0) + 1
+
+
+def _audited(
+    work: UnitOfWork, seen: Taint, request: Request, decision: Decision, source: str | None = None
+) -> Decision:
+    origins, flagged = sorted(seen.label.origins), seen.label.flagged
+    return work.operation.audit(
+        decision, action=request.action, source=source, origins=origins, flagged=flagged
+    )
+
+
+def _pause_key(work: UnitOfWork, request: Request) -> str:
+    return work.ledger.reviews.lookup(work.home.id, "paused", request.id, *request.identity)
+
+
+def _set_paused(work: UnitOfWork, request: Request, *, paused: bool) -> None:
+    calls, key = work.home.body.paused_calls, _pause_key(work, request)
+    body = replace(work.home.body, paused_calls=calls | {key} if paused else calls - {key})
+    work.ledger.conversations.save(work.home, body)
+
+
+def _whole_if_possible(digits: str) -> int | float:
+    number = float(digits)
+    return int(number) if number.is_integer() else number

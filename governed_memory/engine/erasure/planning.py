@@ -1,0 +1,202 @@
+"""The first step of an erasure: saying what would go. And, at the second, checking that it still would."""
+
+from collections.abc import Collection, Iterable, Set
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from governed_memory.engine.audit import written_here
+from governed_memory.engine.erasure.reach import Reach, reach_of, warn_of_nothing
+from governed_memory.engine.erasure.results import ErasurePlan
+from governed_memory.engine.erasure.selectors import (
+    Selector,
+    candidates,
+    refuse_stray_spaces,
+    selected,
+    similar_names,
+)
+from governed_memory.engine.presentation import present
+from governed_memory.engine.work import Call, Operation
+from governed_memory.errors import Conflict, InvalidInput, NotFound, TamperedError
+from governed_memory.index.columns import Vectors
+from governed_memory.kernel.decisions import PERMITTED
+from governed_memory.ledger.conversations import ConversationBody
+from governed_memory.ledger.erasures import ErasureStatus, StoredErasure
+from governed_memory.ledger.survey import Surveyed
+from governed_memory.results import Record
+
+_MINUTES = 15
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    """`matches` are the selector's at `revision`. Stored as JSON under these field names."""
+
+    selector: Selector
+    include_lineage: bool
+    expires: datetime
+    revision: int
+    matches: list[str]
+    fingerprint: str
+    similar_records: tuple[str, ...] = ()
+    similar_names: int = 0
+
+
+_PLAN = TypeAdapter(StoredPlan)
+
+
+def plan(
+    call: Call, selector: Selector, *, min_score: float, include_lineage: bool, several_people: bool
+) -> ErasurePlan:
+    meaning = None if selector.query is None else call.core.vectorizer.query(selector.query)
+    # A selector with no index reads the whole tenant, which must not happen under its lock.
+    with call.snapshot() as operation:
+        revision = operation.ledger.tenant.revision
+        known, alike = _search(operation, selector, meaning, min_score)
+        names = similar_names(operation, selector.subject)
+    with call.transaction() as operation:
+        ledger, matches = operation.ledger, selected(operation, selector, known, revision)
+        if not several_people:
+            _refuse_several_people(selector, matches)
+        reach = reach_of(operation, selector, matches, include_lineage=include_lineage)
+        similar = list(ledger.survey.by_id(alike - reach.records.keys() - reach.related_records.keys()))
+        stored = StoredPlan(
+            selector=selector,
+            include_lineage=include_lineage,
+            expires=operation.now + timedelta(minutes=_MINUTES),
+            revision=ledger.tenant.revision,
+            matches=[found.id for found in matches],
+            fingerprint=reach.fingerprint(operation),
+            similar_records=tuple(found.id for found in similar),
+            similar_names=len(names),
+        )
+        id = ledger.erasures.add(_PLAN.dump_json(stored), ledger.tenant.next_seq)
+        related = [*reach.related_records.values(), *similar]
+        operation.audit(PERMITTED, erasure=id, records=[*reach.records, *(found.id for found in related)])
+        if reach.is_empty:
+            warn_of_nothing(call.name)
+        return ErasurePlan(
+            id=id,
+            expires=stored.expires,
+            nothing_found=reach.is_empty,
+            person=reach.person is not None,
+            records=_shown(operation, reach.records.values()),
+            unreadable=tuple(sorted(id for id, found in reach.records.items() if found.opened is None)),
+            conversations=_names(operation, reach.conversations),
+            reviews=tuple(sorted(reach.reviews)),
+            sensitive=is_sensitive(operation, reach),
+            related_records=_shown(operation, related),
+            related_conversations=_names(operation, reach.related_conversations),
+            similar_records=stored.similar_records,
+            owners=_owners(operation, [*reach.records.values(), *related]),
+            similar_names=names,
+        )
+
+
+def _search(
+    operation: Operation, selector: Selector, meaning: Vectors | None, min_score: float
+) -> tuple[set[str], set[str]]:
+    """The ids of the records that match, and of those that lack the query's words but mean much the same."""
+    if meaning is not None:
+        operation.call.core.vectorizer.check(operation.ledger, len(meaning))
+    if unknown := len(_unknown(operation, selector.ids or ())):
+        raise NotFound(f"{unknown} of the ids name no record of this tenant. Check them, and the tenant.")
+    matches, alike, but_for_query = set(), set(), replace(selector, query=None)
+    for found in candidates(operation, selector):
+        if selector.admits(found):
+            matches.add(found.id)
+        elif meaning is not None and but_for_query.admits(found):
+            vector = found.record.vector
+            if vector and np.frombuffer(vector, "<f4") @ meaning >= min_score:
+                alike.add(found.id)
+    if not matches:
+        refuse_stray_spaces(operation, selector)
+    return matches, alike
+
+
+def _refuse_several_people(selector: Selector, matches: Iterable[Surveyed]) -> None:
+    """A subject or ids say whose records are meant. A shared key's versions count as its last writer's."""
+    if selector.subject or selector.ids:
+        return
+    in_order = sorted(matches, key=lambda found: found.position)
+    writers = {found.slot: found.opened.content.author for found in in_order if found.opened}
+    if (count := len(set(writers.values()))) > 1:
+        raise InvalidInput(
+            f"That selects records of {count:,} people. Name one as the subject, or plan for several people "
+            "(several_people=True, or --several-people) to see whose they are."
+        )
+
+
+def _owners(operation: Operation, records: Iterable[Surveyed]) -> dict[str, str | None]:
+    authors = {found.id: found.opened.content.author for found in records if found.opened}
+    names: dict[str, str | None] = {}
+    for author in set(authors.values()):
+        # An altered name must not block the erasure.
+        with suppress(TamperedError):
+            names[author] = operation.ledger.people.name(author)
+    return {id: names.get(author) for id, author in authors.items()}
+
+
+def confirmed(operation: Operation, erasure: StoredErasure) -> tuple[StoredPlan, Reach]:
+    """The plan and what it covers. Raises Conflict unless that is still what it showed."""
+    if erasure.plan is None:
+        raise Conflict("The plan has expired, or what it covers has changed. Make a new one.")
+    stored = _PLAN.validate_json(erasure.plan)
+    if stored.expires <= operation.now:
+        raise Conflict(f"The plan has expired: one lasts {_MINUTES} minutes. Make a new one.")
+    matches = selected(operation, stored.selector, stored.matches, stored.revision)
+    reach = reach_of(operation, stored.selector, matches, include_lineage=stored.include_lineage)
+    if reach.fingerprint(operation) != stored.fingerprint:
+        raise Conflict("What the plan covers has changed since it was made. Make a new one.")
+    if reach.is_empty and stored.similar_names:
+        raise InvalidInput(
+            "Nothing is held under that exact name, but the tenant knows one that differs only in case. "
+            "Plan again with the name that the plan lists as similar."
+        )
+    return stored, reach
+
+
+def discard_plans(operation: Operation, reach: Reach) -> None:
+    """Those that have expired, or that name something within `reach`."""
+    erasures, erased = operation.ledger.erasures, reach.records.keys()
+    for erasure in erasures.with_status(ErasureStatus.PLANNED):
+        stored = _PLAN.validate_json(erasure.plan or b"")
+        names_them = reach.subject is not None and stored.selector.names(reach.subject)
+        if stored.expires <= operation.now or names_them or not erased.isdisjoint(stored.matches):
+            erasures.discard(erasure.id)
+
+
+def is_sensitive(operation: Operation, reach: Reach) -> bool:
+    """What cannot be read may be."""
+    labels = [each.opened.state.standing.label if each.opened else None for each in reach.records.values()]
+    labels += [body.seen.label if body else None for body in _bodies(operation, reach.conversations)]
+    return any(label is None or operation.policy.sensitivity(label) for label in labels)
+
+
+def _unknown(operation: Operation, ids: Collection[str]) -> set[str]:
+    ledger = operation.ledger
+    rowless = set(ids) - ledger.survey.statuses(ids).keys()
+    return rowless - written_here(ledger, {found.id for found in ledger.survey.removed(rowless)})
+
+
+def _shown(operation: Operation, records: Iterable[Surveyed]) -> tuple[Record, ...]:
+    in_order = sorted(records, key=lambda found: found.position)
+    return tuple(present(operation, found.opened) for found in in_order if found.opened)
+
+
+def _names(operation: Operation, conversations: Set[str]) -> tuple[str, ...]:
+    return tuple(sorted(body.name for body in _bodies(operation, conversations) if body))
+
+
+def _bodies(operation: Operation, conversations: Collection[str]) -> list[ConversationBody | None]:
+    """None for one that was tampered with, which must not stand in the way of its own erasure."""
+    bodies: list[ConversationBody | None] = []
+    for id in conversations:
+        try:
+            bodies += [each.body for each in operation.ledger.conversations.get_many([id])]
+        except TamperedError:
+            bodies.append(None)
+    return bodies

@@ -1,0 +1,305 @@
+"""A key's versions: how they are replaced, held for review, deleted and purged."""
+
+import math
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
+from typing import Any
+
+from governed_memory.engine.inputs import Address
+from governed_memory.engine.work import Call, Caller, Operation, UnitOfWork, judge, require, unit_of_work
+from governed_memory.errors import Denied
+from governed_memory.kernel.access import may_use_space
+from governed_memory.kernel.changes import ABSENT, Effect, Key, Removal, Version, can_be_named, may_remove
+from governed_memory.kernel.decisions import Decision, Rule, Verdict
+from governed_memory.kernel.labels import ONCE_CURRENT, Status
+from governed_memory.kernel.names import OWN
+from governed_memory.kernel.reviews import LAPSED, EarlierReview, ReviewKind, ReviewStatus, may_hold
+from governed_memory.kernel.write_labels import label_removal
+from governed_memory.ledger.records import StoredRecord, Viewer
+from governed_memory.ledger.reviews import ReviewBody, StoredReview
+
+
+class KeyVersions:
+    """The versions of one key."""
+
+    def __init__(self, operation: Operation, id: str) -> None:
+        self.id = id
+        self._operation = operation
+        self._records = operation.ledger.records
+
+    @property
+    def current(self) -> StoredRecord | None:
+        return next(iter(self._tips(Status.ACTIVE)), None)
+
+    @property
+    def target(self) -> StoredRecord | None:
+        """The current record, unless it has expired."""
+        current = self.current
+        return current if current and not current.state.has_expired(self._operation.now) else None
+
+    @property
+    def anchor(self) -> StoredRecord | None:
+        """The current record or, after a delete, the last one. Held changes are noted on it."""
+        return next(iter(self._tips(Status.ACTIVE, Status.RETRACTED)), None)
+
+    @property
+    def next_version(self) -> int:
+        anchor = self.anchor
+        return anchor.state.version + 1 if anchor else 1
+
+    @property
+    def is_disputed(self) -> bool:
+        """Whether a change to it waits for review."""
+        return any(tip.state.pending or tip.state.review for tip in self._records.tips(self.id))
+
+    def held_for(self, conversations: Set[str]) -> StoredRecord | None:
+        return next(
+            (tip for tip in self._tips(Status.HELD) if not conversations.isdisjoint(tip.state.writers)), None
+        )
+
+    def seen_by(self, conversations: Set[str]) -> StoredRecord | None:
+        """A conversation sees its own held change in place of the current record."""
+        current = self.current
+        shadowed = current is not None and not conversations.isdisjoint(current.state.pending)
+        return self.held_for(conversations) or (None if shadowed else current)
+
+    def held_by(self, person: str | None) -> StoredRecord | None:
+        return next((tip for tip in self._tips(Status.HELD) if tip.content.author == person), None)
+
+    def as_key(self, viewer: Viewer) -> Key:
+        """The key as the gate for changes sees it."""
+        last = self.anchor
+        return Key(None) if last is None else Key(as_version(last, viewer), self._before(last, viewer))
+
+    def lapse_reviews(self, person: str | None = None) -> None:
+        """Lapse the open reviews of this key: everyone's, or only those that `person` asked for."""
+        tips = self._records.tips(self.id)
+        ids = dict.fromkeys(id for tip in tips for id in (*tip.state.pending.values(), tip.state.review))
+        for id in filter(None, ids):
+            review = self._operation.ledger.reviews.get(id)
+            if review and person in (None, review.body.person):
+                lapse(self._operation, review)
+
+    def make_way(self) -> None:
+        """Retire the current record for a new version."""
+        self.lapse_reviews()
+        for tip in self._tips(Status.RETRACTED):
+            self._records.save(tip, tip.state, tip=False)
+        if current := self.current:
+            restatus(self._operation, current, Status.SUPERSEDED)
+
+    def retract(self, conversation: str) -> None:
+        self.lapse_reviews()
+        if current := self.current:
+            current.state = replace(current.state, retracted_by=conversation)
+            restatus(self._operation, current, Status.RETRACTED)
+
+    def purge(self) -> list[StoredRecord]:
+        self.lapse_reviews()
+        versions = self._records.versions(self.id)
+        self._records.purge(versions)
+        return versions
+
+    def _before(self, last: StoredRecord, viewer: Viewer) -> Iterator[Version]:
+        for record in reversed(self._records.versions(self.id)):
+            if record.id != last.id and record.state.standing.status in ONCE_CURRENT:
+                yield as_version(record, viewer)
+
+    def _tips(self, *statuses: Status) -> list[StoredRecord]:
+        return [tip for tip in self._records.tips(self.id) if tip.state.standing.status in statuses]
+
+
+def as_version(record: StoredRecord, viewer: Viewer) -> Version:
+    content, state = record.content, record.state
+    return Version(
+        state.standing,
+        record.relation_to(viewer),
+        text=content.text,
+        metadata=content.metadata,
+        source=content.source,
+        key=content.key,
+        number=state.version,
+        published=content.published,
+        searchable=bool(content.index),
+        deadline=state.deadline.timestamp() if state.deadline else math.inf,
+    )
+
+
+def slot_id(operation: Operation, space: str, namespace: tuple[str, ...], key: str) -> str:
+    """A slot's versions go under its declared name, unless they began under an alias before that."""
+    records = operation.ledger.records
+    found = operation.policy.slot(key)
+    if found is None:
+        return records.slot(space, namespace, "key", key)
+    name, section = found
+    ids = {each: records.slot(space, namespace, "key", each) for each in (key, name, *section.aliases)}
+    records.load_tips(ids.values())
+    used = [id for id in ids.values() if records.tips(id)]
+    return next((id for id in used if KeyVersions(operation, id).current), used[0] if used else ids[name])
+
+
+def restatus(operation: Operation, record: StoredRecord, status: Status) -> None:
+    retired_at = None if status is Status.ACTIVE else operation.now
+    state = replace(
+        record.state, standing=replace(record.state.standing, status=status), retired_at=retired_at
+    )
+    # A retracted version stays a tip, so that the key's next version follows its number.
+    operation.ledger.records.save(record, state, tip=status in (Status.ACTIVE, Status.RETRACTED))
+
+
+def close_review(operation: Operation, review: StoredReview, status: ReviewStatus) -> None:
+    """Take a review off the queue, and its held write, unless approved, out of its conversation's sight."""
+    records = operation.ledger.records
+    operation.ledger.reviews.save(review, status)
+    if review.body.target and (target := records.get(review.body.target)):
+        pending = {owner: id for owner, id in target.state.pending.items() if id != review.id}
+        records.save(target, replace(target.state, pending=pending))
+    if review.body.record and (held := records.get(review.body.record)):
+        outcomes = {ReviewStatus.REJECTED: Status.REJECTED, ReviewStatus.LAPSED: Status.LAPSED}
+        # An approved write stays held a moment longer, while the current record makes way for it.
+        records.save(held, replace(held.state, review=None))
+        if status in outcomes:
+            restatus(operation, held, outcomes[status])
+
+
+def lapse(operation: Operation, review: StoredReview) -> None:
+    close_review(operation, review, ReviewStatus.LAPSED)
+    operation.audit(LAPSED.under_review(review.id), "lapse")
+
+
+def open_review(
+    work: UnitOfWork, decision: Decision, kind: ReviewKind, request: tuple[object, ...], **about: Any
+) -> Decision:
+    """Call this just before auditing the decision that it returns."""
+    operation, reviews = work.operation, work.ledger.reviews
+    body = ReviewBody(kind, decision.causes, decision.reason, operation.actor, operation.now, **about)
+    lookup = reviews.lookup(work.home.id, kind, *request)
+    return decision.under_review(reviews.add(work.home.id, lookup, work.ledger.tenant.next_seq, body).id)
+
+
+def held_again(work: UnitOfWork, hold: Decision, kind: ReviewKind, *request: object) -> Decision:
+    """The hold, with the open review of this very change if there is one. Raises Denied after a rejection."""
+    review = work.review_of(kind, *request)
+    earlier = EarlierReview(review.id, review.status, review.body.causes) if review else None
+    decision = judge(may_hold, hold, earlier)
+    if decision.verdict is Verdict.DENY:
+        raise Denied(decision)
+    return decision
+
+
+def is_open_for(review: StoredReview, decision: Decision) -> bool:
+    return review.status is ReviewStatus.OPEN and decision.causes in (review.body.causes, (Rule.REVIEW_OPEN,))
+
+
+def hold_change(
+    work: UnitOfWork,
+    slot: KeyVersions,
+    decision: Decision,
+    kind: ReviewKind,
+    *request: object,
+    record: str | None = None,
+) -> Decision:
+    """Open a review of a change. It replaces any other that the same user has open for that key."""
+    slot.lapse_reviews(work.operation.actor)
+    target: StoredRecord | None = slot.anchor
+    decision = open_review(work, decision, kind, request, record=record, target=target and target.id)
+    if target and decision.review_id:
+        pending = target.state.pending | dict.fromkeys(work.ids, decision.review_id)
+        work.ledger.records.save(target, replace(target.state, pending=pending))
+    return decision
+
+
+def remove(
+    call: Call, caller: Caller, addresses: Sequence[Address], kind: ReviewKind, source: str, *, hold: bool
+) -> list[Decision]:
+    if not addresses:
+        return []
+    with unit_of_work(call, caller) as work:
+        work.ledger.records.get_many(address.id for address in addresses if address.id)
+        return [
+            _remove(work, _find(work, address, kind), kind, source, by_id=bool(address.id), hold=hold)
+            for address in addresses
+        ]
+
+
+def remove_by_ref(
+    call: Call, caller: Caller, ref: str, audience: str, namespace: tuple[str, ...], source: str
+) -> list[Decision]:
+    require(may_use_space, caller.principal, audience, writing=True)
+    with unit_of_work(call, caller) as work:
+        records = work.ledger.records
+        found = [
+            record
+            for record in records.get_many(records.tagged("ref", ref))
+            if record.space == work.spaces[audience]
+            and record.content.namespace[: len(namespace)] == namespace
+            and _can_be_named(work, record, ReviewKind.DELETE)
+        ]
+        # A repeat from elsewhere keeps a record alive: it only stops being this ref's.
+        kept = records.with_other_refs([record.id for record in found], ref)
+        kept |= {record.id for record in found if record.content.ref is None}
+        records.drop_ref(kept, ref)
+        doomed = [record for record in found if record.id not in kept]
+        records.load_tips(record.slot for record in doomed)
+        decisions = [_remove(work, record, ReviewKind.DELETE, source) for record in doomed]
+        if not decisions:
+            work.operation.audit(ABSENT)
+        return decisions
+
+
+def _find(work: UnitOfWork, address: Address, kind: ReviewKind) -> StoredRecord | None:
+    """Any version of the key that is meant. Another space's record looks the same as none."""
+    records = work.ledger.records
+    if address.id:
+        record = records.get(address.id)
+        return record if record and work.reaches(record) and _can_be_named(work, record, kind) else None
+    audience = address.audience or OWN
+    require(may_use_space, work.caller.principal, audience, writing=True)
+    slot = KeyVersions(
+        work.operation,
+        slot_id(work.operation, work.spaces[audience], address.namespace, address.key or ""),
+    )
+    return slot.held_by(work.viewer.person) or (slot.anchor if kind is ReviewKind.PURGE else slot.current)
+
+
+def _can_be_named(work: UnitOfWork, record: StoredRecord, kind: ReviewKind) -> bool:
+    return can_be_named(record.state.standing, record.relation_to(work.viewer), kind)
+
+
+def _remove(
+    work: UnitOfWork,
+    record: StoredRecord | None,
+    kind: ReviewKind,
+    source: str,
+    *,
+    by_id: bool = True,
+    hold: bool = False,
+) -> Decision:
+    """Ask the gate about one record, and apply the effect that it returns."""
+    operation = work.operation
+    if record is None:
+        return operation.audit(ABSENT)
+    audience, slot = record.content.audience, KeyVersions(operation, record.slot)
+    require(may_use_space, operation.principal, audience, writing=True)
+    author = judge(label_removal, operation.policy, source, work.seen)
+    removal = Removal(author, source, audience, hold, kind=kind, named=record.state.standing, by_id=by_id)
+    outcome = judge(may_remove, operation.policy, operation.principal, removal, slot.as_key(work.viewer))
+    decision, affected = outcome.decision, [slot.current or record]
+    match outcome.effect:
+        case Effect.RETRACT:
+            slot.retract(work.conversation.id)
+        case Effect.PURGE:
+            affected = slot.purge()
+        case Effect.HOLD:
+            request = (slot.id, slot.next_version)
+            decision = held_again(work, decision, kind, *request)
+            if decision.review_id is None:
+                decision = hold_change(work, slot, decision, kind, *request)
+        case Effect.WITHDRAW:
+            affected = [record]
+            if record.state.standing.status is Status.HELD:
+                slot.lapse_reviews(operation.actor)
+            if kind is ReviewKind.PURGE:
+                work.ledger.records.purge([record])
+    ids = [version.id for version in affected]
+    return operation.audit(decision, records=ids, audience=audience, origins=sorted(author.label.origins))

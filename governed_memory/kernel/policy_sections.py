@@ -1,0 +1,234 @@
+"""The sections of a policy: what each may hold."""
+
+import difflib
+import math
+import re
+import unicodedata
+from functools import cached_property
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictStr, model_validator
+
+from governed_memory.kernel.labels import Trust
+from governed_memory.kernel.names import checked_audience
+
+_SENSITIVE_SETTINGS = ("phone_regions", "patterns", "custom_kinds")
+_LONGEST_KIND = 100
+Name = Annotated[str, Field(strict=True, min_length=1)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Days = Annotated[int, Field(strict=True, ge=1, le=100_000)]
+Handling = Literal["label", "redact", "deny", "ignore"]
+
+
+class Section(BaseModel):
+    # A mistyped rule would be a silently open door.
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Sources(Section):
+    trusted: tuple[Name, ...] = ()
+    unverified: tuple[Name, ...] = ()
+    untrusted: tuple[Name, ...] = ()
+    audiences: dict[Name, Annotated[str, AfterValidator(checked_audience)]] = {}
+
+    @cached_property
+    def levels(self) -> dict[str, Trust]:
+        return {name: level for level in Trust for name in getattr(self, level)}
+
+    @model_validator(mode="after")
+    def _has_one_level_for_each_source(self) -> Self:
+        for level in Trust:
+            for name in getattr(self, level):
+                if self.levels[name] is not level:
+                    raise ValueError(f"{name!r} is listed as both {level} and {self.levels[name]}; keep one")
+        return self
+
+
+class Spaces(Section):
+    """Stricter rules for changing what others rely on.
+
+    Attributes:
+        peers: Shared spaces whose writers must not vouch for each other, as globs such as "agent:*".
+        protect_trusted: Unverified text displaces a trusted record in a user's own space only after review.
+    """
+
+    peers: tuple[Annotated[StrictStr, Field(pattern=r"^(?:(?:team|agent):.+|tenant)$")], ...] = ()
+    protect_trusted: StrictBool = False
+
+
+class PurposeRule(Section):
+    sources: tuple[Name, ...] | None = None
+
+
+class Limit(Section):
+    """Bounds on one argument of an action. With no `min`, a `max` of 0 or more admits no negative number."""
+
+    min: Number | None = None
+    max: Number | None = None
+    one_of: tuple[StrictStr | StrictBool | Number, ...] | None = None
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.min is None and self.max is None and self.one_of is None:
+            raise ValueError("a limit needs min, max or one_of")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max")
+        return self
+
+    def admits(self, value: object) -> bool:
+        if self.one_of is not None and not any(
+            value == choice and isinstance(value, bool) == isinstance(choice, bool) for choice in self.one_of
+        ):
+            return False
+        if self.min is None and self.max is None:
+            return True
+        if isinstance(value, bool) or not isinstance(value, int | float) or not -math.inf < value < math.inf:
+            return False
+        most = math.inf if self.max is None else self.max
+        least = self.min if self.min is not None else 0 if most >= 0 else -math.inf
+        return least <= value <= most
+
+
+class ActionRule(Section):
+    privileged: StrictBool = True
+    otherwise: Literal["deny", "review"] = "deny"
+    always_allow: Annotated[dict[Name, Limit], Field(min_length=1)] | None = None
+    max_calls: Annotated[int, Field(strict=True, ge=0, le=10**9)] = 1
+    roles: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+    sources: tuple[Name, ...] | None = None
+    undisputed: StrictBool = False
+    min_confidence: Annotated[Number, Field(gt=0, le=1)] | None = None
+    current: StrictBool = False
+    max_age_days: Annotated[Number, Field(gt=0)] | None = None
+    unchanged_hours: Annotated[Number, Field(gt=0)] | None = None
+
+    @property
+    def judges_facts(self) -> bool:
+        return any(
+            (self.undisputed, self.min_confidence, self.current, self.max_age_days, self.unchanged_hours)
+        )
+
+
+class Slot(Section):
+    """A key that holds one fact about its subject, such as an address.
+
+    Attributes:
+        description: What belongs in it, for a model's prompt.
+        verbatim: `remember` stores only the user's exact words.
+        confirm: A change, delete or purge waits for a reviewer.
+        critical: Searches return it whatever the ranking.
+        many: `remember` keeps several values side by side, as for allergies.
+    """
+
+    description: StrictStr = ""
+    aliases: tuple[Name, ...] = ()
+    verbatim: StrictBool = False
+    confirm: StrictBool = False
+    critical: StrictBool = False
+    many: StrictBool = False
+
+
+def spelling(name: str) -> str:
+    """What is left of a slot's name without case and separators."""
+    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFC", name.casefold()))
+
+
+class Critical(Section):
+    max_tokens: Annotated[int, Field(strict=True, ge=1, le=10**9)] = 1_000
+
+
+class Conflicts(Section):
+    """Whose change stands in a shared space. `ranking` lists sources, the highest first."""
+
+    resolve: Literal["newest", "rank", "review"] = "newest"
+    ranking: tuple[Name, ...] = ()
+
+    @model_validator(mode="after")
+    def _ranks_only_to_resolve(self) -> Self:
+        if (self.resolve == "rank") != bool(self.ranking):
+            raise ValueError('resolve = "rank" and a ranking of sources go together; give both or neither')
+        if len(set(self.ranking)) < len(self.ranking):
+            raise ValueError("the ranking has a source twice; keep one")
+        return self
+
+
+class Reviews(Section):
+    approval_minutes: Annotated[Number, Field(gt=0, le=10**6)] = 60
+
+
+class Retention(Section):
+    """How long `sweep` lets things stay. With no limit they stay for good."""
+
+    history_days: Days | None = None
+    conversation_days: Days | None = None
+    audit_days: Days | None = None
+
+
+class Scanners(Section):
+    injection: StrictBool = True
+
+
+def is_kind(name: object) -> bool:
+    """Kinds go into labels, events and logs."""
+    return isinstance(name, str) and 0 < len(name) <= _LONGEST_KIND and name.isprintable()
+
+
+def _checked_pattern(pattern: str) -> str:
+    try:
+        matches_nothing = re.search(pattern, "")
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a valid regular expression ({error})") from None
+    if matches_nothing:
+        raise ValueError("it matches the empty string; make it require a character")
+    return pattern
+
+
+def _checked_region(region: str) -> str:
+    from phonenumbers import SUPPORTED_REGIONS
+
+    if region not in SUPPORTED_REGIONS:
+        raise ValueError(f'{region!r} is not a region; give an ISO 3166 code in capitals, such as "GB"')
+    return region
+
+
+class Sensitive(Section):
+    """What happens to each kind of sensitive data. A kind of one's own must be declared to be set."""
+
+    model_config = ConfigDict(extra="allow")
+
+    email: Handling = "label"
+    phone: Handling = "label"
+    card: Handling = "label"
+    iban: Handling = "label"
+    us_ssn: Handling = "label"
+    cn_id: Handling = "label"
+    credential: Handling = "label"
+    medical: Handling = "label"
+    phone_regions: tuple[Annotated[StrictStr, AfterValidator(_checked_region)], ...] = ("US",)
+    patterns: dict[Name, Annotated[StrictStr, AfterValidator(_checked_pattern)]] = {}
+    custom_kinds: tuple[Name, ...] = ()
+
+    @cached_property
+    def kinds(self) -> dict[str, Handling]:
+        """Every kind that is built in or declared."""
+        stated = self.model_dump(exclude=set(_SENSITIVE_SETTINGS))
+        return stated | {kind: "label" for kind in (*self.patterns, *self.custom_kinds) if kind not in stated}
+
+    @cached_property
+    def ignored(self) -> frozenset[str]:
+        return frozenset(kind for kind, handling in self.kinds.items() if handling == "ignore")
+
+    @model_validator(mode="after")
+    def _sets_only_known_kinds(self) -> Self:
+        declared = [*self.patterns, *self.custom_kinds]
+        for kind in declared:
+            if kind in (*_SENSITIVE_SETTINGS, "injection") or not is_kind(kind):
+                raise ValueError(f"{kind!r} cannot be the name of a kind; choose another, short one")
+        for kind, handling in (self.model_extra or {}).items():
+            if kind not in declared:
+                close = difflib.get_close_matches(kind, [*type(self).model_fields, *declared], n=1)
+                cure = f"did you mean {close[0]!r}?" if close else "list a scanner's own in custom_kinds"
+                raise ValueError(f"unknown kind {kind!r}; {cure}")
+            if handling not in get_args(Handling):
+                raise ValueError(f"{kind} should be 'label', 'redact', 'deny' or 'ignore'")
+        return self

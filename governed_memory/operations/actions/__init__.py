@@ -1,1 +1,0 @@
-"""What a conversation takes in from outside, and what it may then do."""

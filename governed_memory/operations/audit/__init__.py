@@ -1,1 +1,0 @@
-"""Checking the chain, and the signed documents that let an outsider check it."""

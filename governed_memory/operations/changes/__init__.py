@@ -1,1 +1,0 @@
-"""Writes, deletes and purges, and the versions and holds that they make."""

@@ -1,1 +1,0 @@
-"""From an API key or a token to a caller."""

@@ -1,1 +1,0 @@
-"""What reviewers and auditors decide and ask."""

@@ -1,1 +1,0 @@
-"""Searches, listings and look-ups. The index proposes, and the read gate decides."""

@@ -1,1 +1,0 @@
-"""Work on the whole ledger, by whoever holds the master key."""
