@@ -78,7 +78,7 @@ class Preferences:
 
     def refresh(self) -> None:
         """Bring every inferred preference into line with its evidence, so that searches are right too."""
-        for name in dict.fromkeys(map(name_of, self._stored({"$in": [_EVIDENCE, _INFERRED, _MARKER]}))):
+        for name in dict.fromkeys(map(name_of, self._stored({"$in": [_EVIDENCE, _INFERRED]}))):
             self._settle(name, least=Trust.UNTRUSTED)
 
     astate = async_twin(state)
@@ -95,9 +95,11 @@ class Preferences:
     def _settle(self, name: str, *, least: Trust) -> Record | None:
         """`least` is how little trusted a statement may be, and still be read."""
         stated = self._stated(name, least)
-        backers = [] if stated else _backers(self._stored(_EVIDENCE, name), self._needed)
+        stored = self._stored({"$in": [_EVIDENCE, _INFERRED]}, name)
+        evidence = [record for record in stored if record.kind == _EVIDENCE]
+        backers = [] if stated else _backers(evidence, self._needed)
         ids = {record.id for record in backers}
-        found = self._stored({"$in": [_INFERRED, _MARKER]}, name)
+        found = [record for record in stored if record.kind != _EVIDENCE]
         supported = [each for each in found if len(each.parents) >= self._needed and ids >= set(each.parents)]
         standing = next((record for record in supported if record.kind == _INFERRED), None)
         kept = [record for record in supported if standing is None or record.parents == standing.parents]
@@ -136,10 +138,10 @@ class Preferences:
         }
         marker = {
             **item,
-            **_described(name, _MARKER),
+            **_described(name, _EVIDENCE),
             "text": "A preference was inferred.",
             "key": f"{key}:{_MARKER}",
-            "kind": _EVIDENCE,
+            "kind": _MARKER,
             "index": False,
         }
         with suppress(Conflict):

@@ -1,6 +1,7 @@
 """One space's facts, as one writer finds and changes them, through its conversation."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -9,7 +10,17 @@ from governed_memory.conversation import Conversation
 from governed_memory.engine.inputs import FactOptions, WriteOptions
 from governed_memory.errors import InvalidInput
 from governed_memory.facts.deciding import Proposal, Step
-from governed_memory.facts.layout import FACTS, SECTION, Address, Kind, address_of, digest, folded, name_of
+from governed_memory.facts.layout import (
+    FACTS,
+    SECTION,
+    Address,
+    Kind,
+    address_of,
+    digest,
+    folded,
+    kind_of,
+    name_of,
+)
 from governed_memory.facts.results import Outcome
 from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.names import checked_audience, checked_names
@@ -78,8 +89,8 @@ class Shelf:
         """The write that carries a step out."""
         fact, target = step.fact, step.target
         if target and step.outcome is Outcome.REPEATED:
-            again = {"text": target.text, "index": False, "if_version": target.version, "reinforce": True}
-            return {**self.options, **address_of(target)._asdict(), **again}
+            # In full, since the gate stores a repeat as a new version if it serves more purposes.
+            fact = replace(fact, text=target.text, kind=kind_of(target), name=name_of(target))
         section = {"name": fact.name, "kind": fact.kind.value, "trust": trust.value}
         return {
             **self.options,
@@ -92,6 +103,7 @@ class Shelf:
             "identifiers": [*checked_names(self.options.get("identifiers"), "identifiers"), SECTION],
             "if_version": target.version if target else 0,
             "hold": bool(step.doubt),
+            "reinforce": step.outcome is Outcome.REPEATED,
         }
 
     def _new_address(self, fact: Proposal, trust: Trust, namesakes: Sequence[Record]) -> Address:

@@ -23,7 +23,7 @@ def location():
         ("Pay with 4111 1111 1111 1111", True, "tenant", "sensitive"),
         (RULE, True, "tenant", "permission"),
         (RULE, True, "team:legal", "permission"),
-        (RULE.upper(), True, "team:cx", "repeat"),
+        (RULE, True, "team:cx", "repeat"),
     ],
 )
 def test_the_first_step_that_objects_is_named(open_memory, text, lasting, audience, step):

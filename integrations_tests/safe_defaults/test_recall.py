@@ -258,3 +258,10 @@ def test_a_models_words_from_another_history_are_unverified(memory):
     second = GovernedChatMemory.from_defaults(memory, principal=JANE, chat_history=first.get_all())
     trusts = [memory.conversation(JANE, id=each.session_id).label.trust for each in (first, second)]
     assert trusts == ["trusted", "unverified"]
+
+
+def test_a_fact_repeated_for_more_purposes_is_still_a_searchable_fact(memory, new):
+    tell(new(), state("city", "Lives in Leeds"))
+    tell(new(), state("city", "Lives in Leeds"), purposes=["support", "sales"])
+    assert texts(new().search("Leeds")) == ["Lives in Leeds"]
+    assert tell(new(), state("city", "Lives in York"))[0].previous.text == "Lives in Leeds"
