@@ -144,9 +144,16 @@ def fill_mem0(memory):
     keep(memory, cat=cat["id"], dog=dog["id"])
 
 
-def says(text, kind="state", name="Home city"):
+def says(text, kind="state", name="Home city", **more):
     """A model that finds this one fact."""
-    return lambda _: json.dumps({"facts": [{"kind": kind, "name": name, "text": text}], "matches": []})
+    return lambda _: json.dumps({"facts": [{"kind": kind, "name": name, "text": text, **more}], "matches": []})
+
+
+FACTS = {
+    "Allergic to nuts": says("Allergic to nuts", "member", "allergy"),
+    # Without a date, an event takes the day on which it is told.
+    "Flew to Oslo": says("Flew to Oslo", "event", "trip", date="2026-12-25"),
+}
 
 
 def reconciling(memory, text):
@@ -158,8 +165,8 @@ def fill_facts(memory):
 
     (fact,) = reconciling(memory, "Lives in Leeds").add("Leeds", user_id="mover", source="user")["results"]
     keep(memory, fact=fact["id"])
-    for text, kind, name in [("Allergic to nuts", "member", "allergy"), ("Flew to Oslo", "event", "trip")]:
-        remember(memory.conversation(user("facts")), text, llm=says(text, kind, name), source="user")
+    for text, llm in FACTS.items():
+        remember(memory.conversation(user("facts")), text, llm=llm, source="user")
     for _ in range(2):
         Preferences(memory.conversation(user("facts"))).note("length", "Likes short answers")
 

@@ -115,8 +115,8 @@ def test_facts(memory):
     assert Preferences(chat).get("length") is None
     Preferences(chat).note("length", "Likes short answers")
     assert Preferences(chat).get("length").kind == "inferred"
-    for text, kind, name in [("Allergic to nuts", "member", "allergy"), ("Flew to Oslo", "event", "trip")]:
-        (change,) = remember(chat, text, llm=made.says(text, kind, name), source="user")
+    for text, llm in made.FACTS.items():
+        (change,) = remember(chat, text, llm=llm, source="user")
         assert change.outcome == "repeated"
 
 
