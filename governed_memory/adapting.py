@@ -1,5 +1,8 @@
 """What an adapter needs beyond the everyday API. See docs/writing-an-adapter.md."""
 
+from governed_memory.agents.guard import ToolCall, ToolGuard, running_tool
+from governed_memory.agents.messages import Refusal, refusal_message
+from governed_memory.agents.provider_tools import provider_results
 from governed_memory.detection.strings import strings_in
 from governed_memory.engine.actions import ParallelCalls
 from governed_memory.engine.inputs import checked_json
@@ -19,12 +22,18 @@ __all__ = [
     "KeySessions",
     "ParallelCalls",
     "PrincipalSource",
+    "Refusal",
     "Run",
+    "ToolCall",
+    "ToolGuard",
     "async_twin",
     "checked_json",
     "checked_memory",
     "derived_key",
     "in_thread",
+    "provider_results",
+    "refusal_message",
+    "running_tool",
     "strings_in",
     "users_named_like",
 ]

@@ -75,7 +75,7 @@ def identify(
     thread: str | None,
     adapter: str | None,
 ) -> Caller:
-    """The current conversation, else the frameworks' runs, else the adapter's own principal.
+    """Work out the caller: from `with chat:`, else from the frameworks' runs, else from `source`.
 
     `found` has a site for each framework that is running, since an agent of one may be a tool of another.
     """
@@ -102,6 +102,7 @@ def identify(
         instances=run._instances,
         outer=(current,) if current else (),
         is_lone_call=is_lone_call,
+        is_nested=len({site.run for site in sites if site.run}) > 1,
     )
     # A run that is nested in another knows nothing yet of what that one has used.
     others = {site.run for site in sites if site.run and site.run != run}
@@ -110,7 +111,7 @@ def identify(
 
 
 def nested_in_the_run(memory: object, caller: Caller, found: Sequence[CallSite]) -> Caller:
-    """Or a tool that opens a conversation of its own would read and write behind its agent's back."""
+    """Nest a new conversation in the guarded run that opens it, so that the two share a label."""
     sites = (site for each in found for site in each._outwards())
     if not any(memory in site.guarded_by or site.thread is not None for site in sites):
         return caller
@@ -154,6 +155,6 @@ def _principal(
 
 
 def _conversation_of(run: Run, principal: Principal) -> str:
-    """Each user and purpose in a run has a conversation of its own, as when one step serves many people."""
+    """The id of a threadless run's conversation. Each user and purpose in the run has its own."""
     identity = (run.id, principal.tenant, principal.user, principal.purpose)
     return f"run:{uuid.uuid5(uuid.NAMESPACE_OID, repr(identity))}"

@@ -3,7 +3,9 @@
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from cachetools import LRUCache
 
@@ -11,6 +13,18 @@ from governed_memory.kernel.decisions import Decision
 from governed_memory.ledger.forks import PerProcess
 
 logger = logging.getLogger("governed_memory")
+
+_listener: ContextVar[Callable[[Decision], None] | None] = ContextVar("notice_listener", default=None)
+
+
+@contextmanager
+def listening(listener: Callable[[Decision], None]) -> Iterator[None]:
+    """Give `listener` the decision behind each notice in this context, including those not logged again."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 class Notices:
@@ -22,6 +36,8 @@ class Notices:
         """Those of one call, each with what met the decision."""
         by_cause: defaultdict[object, list[tuple[str, Decision]]] = defaultdict(list)
         for what, decision in notices:
+            if listener := _listener.get():
+                listener(decision)
             cause = (tenant, decision.verdict, decision.rule, decision.reason, decision.remedy)
             by_cause[cause].append((what, decision))
         for key, met in by_cause.items():

@@ -37,7 +37,8 @@ def async_twin(function: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
     @wraps(function)
     async def call(*args: Any, **kwargs: Any) -> R:
         if is_method:
-            return await in_thread(getattr(args[0], function.__name__), *args[1:], **kwargs)
+            method: Callable[..., R] = getattr(args[0], function.__name__)
+            return await in_thread(method, *args[1:], **kwargs)
         return await in_thread(function, *args, **kwargs)
 
     if not is_method:

@@ -3,16 +3,21 @@
 A release that lacks one of these parts raises `ImportError` with its name, so that nothing runs unguarded.
 """
 
+import copy
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from functools import reduce, wraps
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial, reduce, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
+from langgraph.prebuilt import ToolNode
 
 # Given the arguments of a call by name, it returns the context in which the call runs.
 Around = Callable[[Mapping[str, Any]], AbstractContextManager[object]]
@@ -25,10 +30,81 @@ def require(module: str, name: str) -> Any:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return reduce(getattr, name.split("."), import_module(module))
     except (ImportError, AttributeError) as error:
-        raise ImportError(
-            f"governed-memory relies on {module}.{name}, which the installed release lacks. "
-            "Install a release that has it, or upgrade governed-memory."
-        ) from error
+        raise _missing(f"{module}.{name}") from error
+
+
+def _missing(name: str) -> ImportError:
+    return ImportError(
+        f"governed-memory relies on {name}, which the installed release lacks. "
+        "Install a release that has it, or upgrade governed-memory."
+    )
+
+
+ambient_config: ContextVar[RunnableConfig | None] = require(
+    "langchain_core.runnables.config", "var_child_runnable_config"
+)
+RUNTIME_KEY: str = require("langgraph._internal._constants", "CONFIG_KEY_RUNTIME")
+_SCRATCHPAD_KEY: str = require("langgraph._internal._constants", "CONFIG_KEY_SCRATCHPAD")
+_CHECKPOINTER_KEY: str = require("langgraph._internal._constants", "CONFIG_KEY_CHECKPOINTER")
+_CHECKPOINTS_KEY: str = require("langgraph._internal._constants", "CONFIG_KEY_CHECKPOINT_MAP")
+
+
+def has_checkpointer(config: RunnableConfig) -> bool:
+    return bool(config.get("configurable", {}).get(_CHECKPOINTER_KEY))
+
+
+def attempt_of(config: RunnableConfig) -> object:
+    """An object that is new for each attempt at a task, whose name stays the same on a retry or a resume."""
+    scratchpad = config.get("configurable", {}).get(_SCRATCHPAD_KEY)
+    return scratchpad and scratchpad.interrupt_counter
+
+
+def step_of(config: RunnableConfig) -> tuple[str, ...] | None:
+    """The checkpoints that a node runs from, which it shares with exactly the nodes that run beside it."""
+    # The functional API's tasks share one too, but run one after another. Their paths end in True.
+    if config.get("metadata", {}).get("langgraph_path", (True,))[-1] is True:
+        return None
+    return tuple(config.get("configurable", {}).get(_CHECKPOINTS_KEY, {}).values())
+
+
+@dataclass(frozen=True)
+class _Computed:
+    """Stands in for a configure hook's context variable, on which LangChain only calls `get`."""
+
+    get: Callable[[], BaseCallbackHandler | None]
+
+
+def add_to_every_run(
+    handler: Callable[[], BaseCallbackHandler | None], unless_it_has: type[BaseCallbackHandler] | None = None
+) -> None:
+    """Have LangChain call `handler` as each run starts, and add what it returns to that run's callbacks."""
+    register = require("langchain_core.tracers.context", "register_configure_hook")
+    register(_Computed(handler), True, unless_it_has)
+
+
+def with_inner_wrappers(
+    node: ToolNode, inner: Callable[..., Any], async_inner: Callable[..., Any]
+) -> ToolNode:
+    """Copy `node`, adding a pair of `wrap_tool_call` functions inside those that it has."""
+    try:
+        outer, async_outer = node._wrap_tool_call, node._awrap_tool_call
+        wrapped = copy.copy(node)
+        wrapped.func, wrapped.afunc = wrapped._func, wrapped._afunc
+    except AttributeError as error:
+        raise _missing(f"ToolNode.{error.name}") from error
+
+    def wrap(request: Any, execute: Any) -> Any:
+        handler = partial(inner, handler=execute)
+        return outer(request, handler) if outer else handler(request)
+
+    async def awrap(request: Any, execute: Any) -> Any:
+        handler = partial(async_inner, handler=execute)
+        return await (async_outer(request, handler) if async_outer else handler(request))
+
+    wrapped._wrap_tool_call = wrap
+    # Given only a sync wrapper, a ToolNode uses that in async runs too.
+    wrapped._awrap_tool_call = None if outer and not async_outer else awrap
+    return wrapped
 
 
 def wrap_method(module: str, name: str, around: Around) -> None:

@@ -5,29 +5,30 @@ empty `configurable`. So two inert callback handlers ride along with every run, 
 hooks: one marks the top-level run, the other remembers the configs that a call is nested in.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+import threading
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, TypeVar, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
-from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tracers.context import register_configure_hook
 from langgraph.types import Command
 
 from governed_memory import GovernedMemory, Principal
 from governed_memory.adapting import CallSite, PrincipalSource, Run, checked_memory
 from langchain_governed_memory import _compat
+from langchain_governed_memory._compat import RUNTIME_KEY as RUNTIME_KEY
+from langchain_governed_memory._compat import ambient_config
+from langchain_governed_memory.messages import input_messages
 
 Handler = TypeVar("Handler", bound=BaseCallbackHandler)
 
 # Where a checkpointer, which is called before any handler exists, leaves the run that it saw begin.
 # With this prefix LangGraph keeps the key out of metadata, traces and streams.
 RUN_KEY = "__pregel_governed_run"
-RUNTIME_KEY = "__pregel_runtime"
 
 
 class _Inert(BaseCallbackHandler):
@@ -40,7 +41,8 @@ class RunMarker(_Inert):
     """Lives as long as one top-level run.
 
     Attributes:
-        notes: The guard's own.
+        input: The messages that the top-level run was given.
+        notes: What the guard keeps for the length of the run.
         guarded: The guards that watch each graph as its middleware.
         callers: The ids of the tools and nodes that have called a memory.
         used_memory: Whether anything in the run has called a memory or its guard.
@@ -50,6 +52,9 @@ class RunMarker(_Inert):
 
     def __init__(self) -> None:
         self.run = Run()
+        self.input: list[BaseMessage] = []
+        self.lock = threading.Lock()
+        self._has_started = False
         self.notes: dict[Hashable, Any] = {}
         self.guarded: dict[Hashable, set[Guarding]] = {}
         self.callers: set[object] = set()
@@ -57,6 +62,10 @@ class RunMarker(_Inert):
         self._answers: list[object] = []
 
     def on_chain_start(self, serialized: dict[str, Any], inputs: object, **kwargs: Any) -> None:
+        if not self._has_started:
+            self._has_started = True
+            # If a run has a parent, its input may be a model's words.
+            self.input = [] if kwargs.get("parent_run_id") else input_messages(inputs)
         if isinstance(inputs, Command) and inputs.resume is not None:
             by_interrupt = inputs.resume.values() if isinstance(inputs.resume, Mapping) else ()
             self._answers += [inputs.resume, *by_interrupt]
@@ -80,13 +89,6 @@ class _Enclosure(_Inert):
         self.depth: int = outer.depth + 1 if outer else 0
 
 
-@dataclass(frozen=True)
-class _Hook:
-    """LangChain only calls `get` on a hook's variable; this one works its answer out each time."""
-
-    get: Callable[[], BaseCallbackHandler | None]
-
-
 class _Passed(NamedTuple):
     """A config given to something that does not make it ambient, and the config that was ambient then."""
 
@@ -96,6 +98,8 @@ class _Passed(NamedTuple):
 
 # Innermost first.
 _passed: ContextVar[tuple[_Passed, ...]] = ContextVar("passed", default=())
+
+_reads_nothing: ContextVar[bool] = ContextVar("reads_nothing", default=False)
 
 # The guard that middleware lends to whatever its tool calls.
 lent_guard: ContextVar[Guarding | None] = ContextVar("lent_guard", default=None)
@@ -108,14 +112,14 @@ def connect(memory: GovernedMemory) -> None:
 
 
 def current_site() -> CallSite | None:
-    ambient, passed = var_child_runnable_config.get(), _passed.get()
+    ambient, passed = ambient_config.get(), _passed.get()
     configs = [each.config for each in passed if each.ambient is ambient] + ([ambient] if ambient else [])
     if not configs and not passed:
         return None
     further_out = [each.config for each in passed if each.ambient is not ambient]
     configs += [*_outwards(_innermost(ambient) or _innermost(next(iter(configs), None))), *further_out]
     for config in configs:
-        if marker := handler_of(config, RunMarker):
+        if (marker := handler_of(config, RunMarker)) and not _reads_nothing.get():
             marker.used_memory = True
     if ambient:
         marker_of(ambient).callers.add(getattr(ambient.get("callbacks"), "parent_run_id", None))
@@ -124,13 +128,13 @@ def current_site() -> CallSite | None:
 
 def site_of(config: RunnableConfig) -> CallSite:
     """For `site=`: the place that `config` describes, without what `current_site` finds around it."""
-    found_anyway = _innermost(var_child_runnable_config.get())
+    found_anyway = _innermost(ambient_config.get())
     return _nested([config, *_outwards(None if found_anyway else _innermost(config))])
 
 
 def _nested(configs: list[RunnableConfig]) -> CallSite:
     """The first config's place, within the others'."""
-    nearest = (configs[0], var_child_runnable_config.get() or {})
+    nearest = (configs[0], ambient_config.get() or {})
     marker = handler_of(nearest[0], RunMarker) or handler_of(nearest[1], RunMarker)
     started = (each.get("configurable", {}).get(RUN_KEY) for each in nearest)
     run = next(filter(None, started), marker.run if marker else None)
@@ -150,7 +154,7 @@ def _nested(configs: list[RunnableConfig]) -> CallSite:
 @contextmanager
 def passing(config: RunnableConfig | None) -> Iterator[None]:
     """Let `current_site` find `config` during a call that does not make it ambient."""
-    ambient, outer = var_child_runnable_config.get(), _passed.get()
+    ambient, outer = ambient_config.get(), _passed.get()
     if outer and outer[0].ambient is ambient and not ensure_config(config)["configurable"]:
         # A wrapping retriever gives its inner one only callbacks.
         config = {**(config or {}), "configurable": outer[0].config["configurable"]}
@@ -159,6 +163,16 @@ def passing(config: RunnableConfig | None) -> Iterator[None]:
         yield
     finally:
         _passed.reset(token)
+
+
+@contextmanager
+def reading_nothing() -> Iterator[None]:
+    """For calls to a memory that bring nothing into the run, so that its nodes may still be cached."""
+    token = _reads_nothing.set(True)
+    try:
+        yield
+    finally:
+        _reads_nothing.reset(token)
 
 
 def as_one_run(config: RunnableConfig | None) -> AbstractContextManager[None]:
@@ -223,7 +237,7 @@ def _principal(config: RunnableConfig) -> Principal | None:
 
 
 def _named_by_metadata(configs: list[RunnableConfig], run: Run | None) -> CallSite | None:
-    """A config handed across a thread pool loses its enclosures, but its metadata keeps the outer thread."""
+    """The outer thread, from metadata, which is all that a config keeps of it across a thread pool."""
     outer = configs[0].get("metadata", {}).get("thread_id")
     threads = [thread_of(config) for config in configs]
     if outer is None or threads[0] is None or str(outer) in threads:
@@ -242,11 +256,11 @@ def _outwards(enclosure: _Enclosure | None) -> Iterator[RunnableConfig]:
 
 
 def _marker_for_new_run() -> RunMarker:
-    return handler_of(var_child_runnable_config.get(), RunMarker) or RunMarker()
+    return handler_of(ambient_config.get(), RunMarker) or RunMarker()
 
 
 def _enclosure_for_new_run() -> _Enclosure | None:
-    ambient = var_child_runnable_config.get()
+    ambient = ambient_config.get()
     if not ambient:
         return None
     known = _innermost(ambient)
@@ -259,8 +273,8 @@ def _enclosure_for_new_run() -> _Enclosure | None:
 
 
 def _guard_for_new_run() -> Guarding | None:
-    """A nested call that passes callbacks of its own must not shake off the guard."""
-    return lent_guard.get() or handler_of(var_child_runnable_config.get(), Guarding)
+    """The guard around this run, which must stay even if a nested call passes callbacks of its own."""
+    return lent_guard.get() or handler_of(ambient_config.get(), Guarding)
 
 
 def _may_cache(config: RunnableConfig) -> bool:
@@ -273,6 +287,6 @@ def _may_cache(config: RunnableConfig) -> bool:
 def _install_hooks() -> None:
     _compat.wrap_calls_that_drop_config(lambda arguments: passing(arguments.get("config")))
     _compat.cache_results_only_if(_may_cache)
-    register_configure_hook(cast("ContextVar[Any]", _Hook(_marker_for_new_run)), True, RunMarker)
-    register_configure_hook(cast("ContextVar[Any]", _Hook(_enclosure_for_new_run)), True)
-    register_configure_hook(cast("ContextVar[Any]", _Hook(_guard_for_new_run)), True)
+    _compat.add_to_every_run(_marker_for_new_run, unless_it_has=RunMarker)
+    _compat.add_to_every_run(_enclosure_for_new_run)
+    _compat.add_to_every_run(_guard_for_new_run)

@@ -14,7 +14,6 @@ from pydantic import ConfigDict
 from governed_memory import Conversation, Decision, GovernedMemory, InvalidInput, Principal, Record, Rule
 from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory.documents import as_document, may_be_record_id, ref_of
-from langchain_governed_memory.guard.held_changes import note_holds
 from langchain_governed_memory.retrievers import ADAPTER
 from langchain_governed_memory.runs import connect
 
@@ -122,7 +121,7 @@ class GovernedVectorStore(VectorStore):
             **self._place,
             **kwargs,
         }
-        note_holds(record.decision for record in self._conversation().write_many(items, **options))
+        self._conversation().write_many(items, **options)
         return keys
 
     def delete(self, ids: list[str] | None = None, *, ref: str | None = None, **kwargs: Any) -> bool:
@@ -134,7 +133,6 @@ class GovernedVectorStore(VectorStore):
             decisions = chat.delete_by_ref(ref, source=self._source, **self._place)
         else:
             decisions = self._delete(chat, _several(ids or []))
-        note_holds(decisions)
         return all(decisions)
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:

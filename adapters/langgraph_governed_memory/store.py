@@ -18,7 +18,6 @@ from langgraph.store.base import (
 
 from governed_memory import Conversation, Decision, GovernedMemory, Rule
 from governed_memory.adapting import PrincipalSource
-from langchain_governed_memory.guard.held_changes import note_holds
 from langchain_governed_memory.runs import connect
 from langgraph_governed_memory.items.checks import checked_ops, checking_first
 from langgraph_governed_memory.items.langmem_managers import let_managers_pass_their_config
@@ -124,7 +123,6 @@ class GovernedStore(BaseStore):
         earlier = Reads(chat, self._layout).by_record_id(doubtful)
         items = [self._as_write(op) for op in puts.values()]
         written = chat.write_many(items, source=self._source, purposes=self._purposes)
-        note_holds(record.decision for record in written)
         replaced = [
             old.id
             for address, new in zip(puts, written, strict=True)
@@ -146,9 +144,7 @@ class GovernedStore(BaseStore):
             self._retract(chat, [record.id for record in records.values()])
 
     def _retract(self, chat: Conversation, items: Iterable[str | Mapping[str, Any]]) -> list[Decision]:
-        decisions = chat.delete_many(items, source=self._source)
-        note_holds(decisions)
-        return decisions
+        return chat.delete_many(items, source=self._source)
 
     def _as_write(self, op: PutOp) -> dict[str, Any]:
         fields = self._fields if op.index is None or self._fields is None else op.index

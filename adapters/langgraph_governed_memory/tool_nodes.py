@@ -1,10 +1,8 @@
 """Putting the guard on the tools of a graph that is already compiled."""
 
-import copy
 import json
 import logging
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, TypeVar
 
 from langgraph.prebuilt import ToolNode
@@ -13,6 +11,7 @@ from langgraph.pregel import Pregel
 from governed_memory import GovernedMemory
 from governed_memory.adapting import PrincipalSource
 from langchain_governed_memory import GuardCallback, GuardMiddleware
+from langchain_governed_memory._compat import with_inner_wrappers
 
 logger = logging.getLogger("governed_memory")
 
@@ -32,30 +31,12 @@ def _with_guarded_tools(graph: Graph, guard: GuardMiddleware) -> Graph:
     nodes = dict(graph.nodes)
     for name, node in graph.nodes.items():
         if isinstance(node.bound, ToolNode):
-            nodes[name] = node.copy({"bound": _guarded(node.bound, guard)})
+            # Innermost, so that the guard sees each call as the graph's own middleware left it.
+            guarded = with_inner_wrappers(node.bound, guard.wrap_tool_call, guard.awrap_tool_call)
+            nodes[name] = node.copy({"bound": guarded})
         elif isinstance(node.bound, Pregel):
             nodes[name] = node.copy({"bound": _with_guarded_tools(node.bound, guard), "subgraphs": None})
     return graph.copy({"nodes": nodes})
-
-
-def _guarded(tools: ToolNode, guard: GuardMiddleware) -> ToolNode:
-    """The guard goes innermost, so that it sees each call as the graph's own middleware left it."""
-    outer, async_outer = tools._wrap_tool_call, tools._awrap_tool_call
-
-    def wrap(request: Any, execute: Any) -> Any:
-        guarded = partial(guard.wrap_tool_call, handler=execute)
-        return outer(request, guarded) if outer else guarded(request)
-
-    async def awrap(request: Any, execute: Any) -> Any:
-        guarded = partial(guard.awrap_tool_call, handler=execute)
-        return await (async_outer(request, guarded) if async_outer else guarded(request))
-
-    guarded = copy.copy(tools)
-    guarded.func, guarded.afunc = guarded._func, guarded._afunc
-    guarded._wrap_tool_call = wrap
-    # Given only a sync wrapper, a ToolNode uses that in async runs too.
-    guarded._awrap_tool_call = None if outer and not async_outer else awrap
-    return guarded
 
 
 def _report_unguarded(graph: AnyGraph, memory: GovernedMemory) -> None:

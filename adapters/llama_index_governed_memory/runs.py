@@ -17,13 +17,26 @@ from weakref import WeakKeyDictionary
 from llama_index.core.agent.workflow import AgentInput, AgentOutput, AgentSetup, ToolCall, ToolCallResult
 from llama_index.core.agent.workflow.workflow_events import AgentWorkflowStartEvent
 from llama_index.core.chat_engine.types import BaseChatEngine
+from llama_index.core.instrumentation.event_handlers import BaseEventHandler
+from llama_index.core.instrumentation.events import BaseEvent
+from llama_index.core.instrumentation.events.llm import LLMChatEndEvent, LLMChatInProgressEvent
 from llama_index.core.instrumentation.span_handlers import NullSpanHandler
-from llama_index.core.llms import MessageRole
+from llama_index.core.llms import ChatMessage, MessageRole
 from llama_index.core.workflow import Context
 from llama_index_instrumentation import get_dispatcher
 
 from governed_memory import Conversation, GovernedMemory, IdentityError, Principal
-from governed_memory.adapting import CallSite, ParallelCalls, PrincipalSource, Run, checked_memory
+from governed_memory.adapting import (
+    CallSite,
+    ParallelCalls,
+    PrincipalSource,
+    Run,
+    ToolGuard,
+    checked_memory,
+    provider_results,
+)
+from llama_index_governed_memory import _compat
+from llama_index_governed_memory.recall import without_recall
 from llama_index_governed_memory.tool_messages import text_in
 
 ADAPTER = "llama_index"
@@ -46,13 +59,13 @@ class Session:
         return self.open()
 
     def open(self, run: Run | None = None) -> Conversation:
-        """As part of `run`, unless something encloses it: other adapters then learn of an erasure too."""
+        """Open the conversation. At top level it joins `run`, so other adapters notice its erasure."""
         is_outermost = run is not None and self.memory.running_conversation(self.principal) is None
         site = CallSite(run=run, thread=self.id, config={"configurable": {}}) if is_outermost else None
         return self.memory.current_conversation(self.principal, site=site, thread=self.id, adapter=ADAPTER)
 
     def hears_the_user(self, principal: Principal) -> bool:
-        """False wherever a "user" message may be a model's words."""
+        """Whether a "user" message here is a person's. In a tool or a nested run it may be a model's."""
         frame = current_frame()
         if frame and (frame.turn.session != self or frame.outer or isinstance(frame.event, ToolCall)):
             return False
@@ -65,7 +78,9 @@ class Turn:
     """One run of an agent, or one call of a chat engine.
 
     Attributes:
-        nested_results: What unguarded tools gave the agents that this one's tools ran.
+        said: What the user typed to start the turn.
+        results: What this turn's tools have returned so far, guarded or not.
+        other_results: (tool, text) from providers' tools, and from nested agents' unwrapped tools.
     """
 
     session: Session | None = None
@@ -74,22 +89,27 @@ class Turn:
     latest_calls: ParallelCalls | None = None
     guarded_tools: set[str] = field(default_factory=set)
     has_ungoverned_history: bool = False
+    said: str = ""
     results: Sequence[ToolCallResult] = ()
-    nested_results: list[ToolCallResult] = field(default_factory=list)
+    other_results: list[tuple[str, str]] = field(default_factory=list)
     _observed: dict[GovernedMemory, tuple[int, int]] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
     def observe_unguarded_results(self, memory: GovernedMemory, chat: Conversation) -> None:
-        """The model sees a tool's output long before the agent puts it in its memory, if it ever does."""
+        """Observe the turn's input and new unguarded results. The model sees them before its memory does."""
         with self._lock:
-            own, nested = self.results, tuple(self.nested_results)
-            own_done, nested_done = self._observed.get(memory, (0, 0))
-            for result in (*filter(self.is_unguarded, own[own_done:]), *nested[nested_done:]):
-                chat.observe(tool=result.tool_name, text=text_in(result.tool_output.blocks))
-            self._observed[memory] = (len(own), len(nested))
+            if memory not in self._observed:
+                ToolGuard(chat).on_input(self.said)
+            own, others = self.results, tuple(self.other_results)
+            own_done, others_done = self._observed.get(memory, (0, 0))
+            unwrapped = map(_name_and_text, filter(self.is_unguarded, own[own_done:]))
+            # A stream may repeat a provider's result in each chunk.
+            for tool, text in dict.fromkeys((*unwrapped, *others[others_done:])):
+                ToolGuard(chat).on_unguarded_result(tool, text)
+            self._observed[memory] = (len(own), len(others))
 
     def is_unguarded(self, result: ToolCallResult) -> bool:
-        return result.tool_name not in self.guarded_tools and not _is_the_agents_own(result)
+        return result.tool_name not in self.guarded_tools and not _compat.is_the_agents_own(result)
 
 
 @dataclass
@@ -111,20 +131,23 @@ class Frame:
         return frame
 
     def conversation(self, memory: GovernedMemory) -> Conversation | None:
-        """Opened once for the turn, so that a reset in the middle of it cannot clean what the model saw."""
+        """The session's conversation. It is opened once a turn, so that a reset cannot clean that turn."""
         turn = self.turn
         if memory not in turn.chats and turn.session and turn.session.memory is memory:
             with _at(self.outer):
                 turn.chats.setdefault(memory, turn.session.open(turn.run))
         return turn.chats.get(memory)
 
-    def claim_parallel_calls(self, tool: str) -> ParallelCalls | None:
-        """Only for the very call that the model chose, and not for any that its tool goes on to make."""
+    def claim_call(self, tool: str) -> tuple[str | None, ParallelCalls | None]:
+        """The id of this step's tool call, and the calls that the model chose with it.
+
+        Only the first to ask gets them, since a call that the tool goes on to make is not the model's.
+        """
         if self._is_claimed or not isinstance(self.event, ToolCall) or self.event.tool_name != tool:
-            return None
+            return None, None
         self._is_claimed = True
         self.turn.guarded_tools.add(tool)
-        return self.turn.latest_calls
+        return ascii(self.event.tool_id)[:200], self.turn.latest_calls
 
 
 _frame: ContextVar[Frame | None] = ContextVar("governed_memory_llama_index_frame", default=None)
@@ -134,7 +157,7 @@ _turns_by_store: WeakKeyDictionary[Any, Turn] = WeakKeyDictionary()
 def connect(memory: GovernedMemory) -> None:
     """Let every adapter of `memory` find the running LlamaIndex conversation."""
     checked_memory(memory).add_site_finder(_SiteFinder(memory))
-    _install_handler()
+    _install_handlers()
 
 
 def current_frame() -> Frame | None:
@@ -147,12 +170,12 @@ async def catch_up() -> None:
     if frame is None or frame.store is None:
         return
     turn = frame.turn
-    chat_memory = await frame.store.get("memory", default=None)
+    chat_memory = await _compat.memory_of_agent(frame.store)
     turn.session = _session_of(chat_memory)
     if chat_memory is not None and turn.session is None:
         roles = [message.role for message in await chat_memory.aget_all()]
         turn.has_ungoverned_history = roles.count(MessageRole.USER) > 1
-    turn.results = tuple(await frame.store.get("current_tool_calls", default=()))
+    turn.results = await _compat.results_so_far(frame.store)
     passed = frame.event.get("memory") if isinstance(frame.event, AgentWorkflowStartEvent) else None
     if passed is not None and _session_of(passed) != turn.session:
         raise IdentityError(
@@ -192,23 +215,25 @@ class _FrameKeeper(NullSpanHandler):
         self, id_: str, bound_args: BoundArguments, instance: object = None, *_: Any, **__: Any
     ) -> None:
         if isinstance(instance, BaseChatEngine):
-            session = _session_of(getattr(instance, "_memory", None))
-            _frame.set(Frame(id_, Turn(session), current_frame()))
+            session = _session_of(_compat.memory_of_engine(instance))
+            said = _typed(bound_args.arguments.get("message"))
+            _frame.set(Frame(id_, Turn(session, said=said), current_frame()))
             return
         arguments = bound_args.arguments.values()
         event = next((each for each in arguments if isinstance(each, _AGENT_EVENTS)), None)
         context = next((each for each in arguments if isinstance(each, Context)), None)
         if event is not None and context is not None:
             turn = _turns_by_store.setdefault(context.store, Turn())
-            if isinstance(event, AgentOutput):
+            if isinstance(event, AgentWorkflowStartEvent):
+                turn.said = _typed(
+                    event.get("user_msg") or next(reversed(event.get("chat_history") or ()), None)
+                )
+            elif isinstance(event, AgentOutput):
                 turn.latest_calls = ParallelCalls()
             frame = Frame(id_, turn, current_frame(), event, context.store)
             _frame.set(frame)
             if isinstance(event, ToolCallResult) and turn.is_unguarded(event):
-                outer = frame.outer
-                while outer:
-                    outer.turn.nested_results.append(event)
-                    outer = outer.outer
+                _note_result(frame.outer, _name_and_text(event))
 
     def span_exit(self, id_: str, *_: Any, **__: Any) -> None:
         if (frame := current_frame()) and frame.span == id_:
@@ -218,9 +243,36 @@ class _FrameKeeper(NullSpanHandler):
         self.span_exit(id_)
 
 
+class _ProviderToolFinder(BaseEventHandler):
+    def handle(self, event: BaseEvent, **_: Any) -> None:
+        if isinstance(event, LLMChatInProgressEvent | LLMChatEndEvent) and event.response:
+            for result in provider_results(event.response.raw).items():
+                _note_result(current_frame(), result)
+
+
+def _note_result(frame: Frame | None, result: tuple[str, str]) -> None:
+    """Leave an unguarded result for the turn of `frame`, and for each turn that encloses it, to observe."""
+    while frame:
+        frame.turn.other_results.append(result)
+        frame = frame.outer
+
+
+def _typed(message: object) -> str:
+    """The text of a user's message, without the recalled records that a chat memory added to it."""
+    if isinstance(message, ChatMessage):
+        own = without_recall(message) if message.role == MessageRole.USER else None
+        message = own.content if own else None
+    return message if isinstance(message, str) else ""
+
+
+def _name_and_text(result: ToolCallResult) -> tuple[str, str]:
+    return result.tool_name, text_in(result.tool_output.blocks)
+
+
 @cache
-def _install_handler() -> None:
+def _install_handlers() -> None:
     get_dispatcher().add_span_handler(_FrameKeeper())
+    get_dispatcher().add_event_handler(_ProviderToolFinder())
 
 
 @contextmanager
@@ -235,9 +287,3 @@ def _at(frame: Frame | None) -> Iterator[None]:
 def _session_of(chat_memory: object) -> Session | None:
     session = getattr(chat_memory, "_session", None)
     return session if isinstance(session, Session) else None
-
-
-def _is_the_agents_own(result: ToolCallResult) -> bool:
-    """A hand-off, or the answer to a call of a tool that is not there: no outside text is in either."""
-    missing = f"Tool {result.tool_name} not found. Please select a tool that is available."
-    return result.tool_name == "handoff" or result.tool_output.content == missing

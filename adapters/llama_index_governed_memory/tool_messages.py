@@ -14,6 +14,7 @@ from llama_index.core.base.llms.types import (
 from llama_index.core.llms import ChatMessage, MessageRole
 
 from governed_memory import Conversation
+from governed_memory.adapting import ToolGuard
 
 _UNNAMED = "unknown"
 
@@ -52,11 +53,11 @@ def observe_result(
     result = messages[position]
     if tools := react_tools(result):
         for tool in tools:
-            chat.observe(tool=tool, text=text_in(result.blocks))
+            ToolGuard(chat).on_unguarded_result(tool, text_in(result.blocks))
         return
     calls = chain.from_iterable(map(_calls, chain(reversed(messages[:position]), stored)))
     name = next((name for id, name in calls if id == call_id(result)), None)
-    chat.observe(tool=name or _UNNAMED, text=text_in(result.blocks))
+    ToolGuard(chat).on_unguarded_result(name or _UNNAMED, text_in(result.blocks))
 
 
 def _calls(message: ChatMessage) -> Iterator[tuple[object, str | None]]:

@@ -1,16 +1,18 @@
 """`guard_tools`: each call is authorised, and its output observed, in its caller's conversation."""
 
-import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial, wraps
 from inspect import iscoroutinefunction
 from typing import Any
 
+from llama_index.core.llms import TextBlock
 from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput, adapt_to_async_tool
 
 from governed_memory import Conversation, Denied, GovernedMemory, IdentityError
-from governed_memory.adapting import PrincipalSource
+from governed_memory.adapting import PrincipalSource, Refusal, ToolCall, ToolGuard, in_thread, running_tool
+from llama_index_governed_memory._compat import WaitingForEvent
 from llama_index_governed_memory.runs import (
     ADAPTER,
     UNGUARDED,
@@ -58,6 +60,7 @@ class _GuardedTool(FunctionTool):
         self._principal = principal
         self._inner = adapt_to_async_tool(inner)
         self._name = inner.metadata.get_name()
+        self._hints = {"schema": inner.metadata.get_parameters_dict()}
         if isinstance(inner, FunctionTool):
             self.requires_context, self.ctx_param_name = inner.requires_context, inner.ctx_param_name
             self.partial_params = inner.partial_params
@@ -71,25 +74,29 @@ class _GuardedTool(FunctionTool):
         return wraps(real)(partial(self._raw_acall if iscoroutinefunction(real) else self._raw_call))
 
     def call(self, *args: Any, **kwargs: Any) -> ToolOutput:
-        with self._authorize(args, kwargs) as chat:
+        with _refusing_to_the_model():
+            guard, call = self._authorize(args, kwargs)
             try:
-                output = self._inner.call(*args, **kwargs)
+                with guard.chat, running_tool() as held:
+                    output = self._inner.call(*args, **kwargs)
             except Exception as error:
-                self._scan(chat, error)
+                _report(guard, call, error)
                 raise
-            self._scan(chat, output)
-            return output
+            _report(guard, call, output)
+        return _with_note(output, held.note)
 
     async def acall(self, *args: Any, **kwargs: Any) -> ToolOutput:
         await catch_up()
-        with await asyncio.to_thread(self._authorize, args, kwargs) as chat:
+        with _refusing_to_the_model():
+            guard, call = await in_thread(self._authorize, args, kwargs)
             try:
-                output = await self._inner.acall(*args, **kwargs)
+                with guard.chat, running_tool() as held:
+                    output = await self._inner.acall(*args, **kwargs)
             except Exception as error:
-                await asyncio.to_thread(self._scan, chat, error)
+                await in_thread(_report, guard, call, error)
                 raise
-            await asyncio.to_thread(self._scan, chat, output)
-            return output
+            await in_thread(_report, guard, call, output)
+        return _with_note(output, held.note)
 
     def _raw_call(self, *args: Any, **kwargs: Any) -> Any:
         return self.call(*args, **kwargs).raw_output
@@ -97,23 +104,20 @@ class _GuardedTool(FunctionTool):
     async def _raw_acall(self, *args: Any, **kwargs: Any) -> Any:
         return (await self.acall(*args, **kwargs)).raw_output
 
-    def _authorize(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Conversation:
+    def _authorize(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[ToolGuard, ToolCall]:
         frame = current_frame()
-        among = frame.claim_parallel_calls(self._name) if frame else None
-        chat = self._conversation()
+        call_id, among = frame.claim_call(self._name) if frame else (None, None)
+        guard = ToolGuard(self._conversation())
         if frame:
-            frame.turn.observe_unguarded_results(self.memory, chat)
-        decision = chat.guard.authorize_tool(self._name, self._arguments(args, kwargs), among=among)
+            frame.turn.observe_unguarded_results(self.memory, guard.chat)
+        call = ToolCall(self._name, self._arguments(args, kwargs), call_id, self._hints)
+        decision = guard.before_call(call, among=among)
         if not decision.allowed:
             raise Denied(decision)
-        return chat
-
-    def _scan(self, chat: Conversation, shown: ToolOutput | Exception) -> None:
-        text = text_in(shown.blocks) if isinstance(shown, ToolOutput) else str(shown)
-        chat.observe(tool=self._name, text=text)
+        return guard, call
 
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        names = list(self.metadata.get_parameters_dict().get("properties", ())) if args else []
+        names = list(self._hints["schema"].get("properties", ()))
         names += map(str, range(len(names), len(args)))
         given = {**self.partial_params, **dict(zip(names, args, strict=False)), **kwargs}
         return {name: value for name, value in given.items() if name != self.ctx_param_name}
@@ -142,3 +146,31 @@ class _GuardedTool(FunctionTool):
         # An agent shows a tool's error only to its model.
         logger.warning("%s: %s", self._name, _NO_CONVERSATION)
         return IdentityError(_NO_CONVERSATION)
+
+
+@contextmanager
+def _refusing_to_the_model() -> Iterator[None]:
+    """An agent shows its model the text of a tool's exception. Other callers get the remedy too."""
+    try:
+        yield
+    except Denied as denied:
+        if current_frame() is None:
+            raise
+        raise Refusal(denied.decision) from denied
+
+
+def _report(guard: ToolGuard, call: ToolCall, outcome: ToolOutput | Exception) -> None:
+    if isinstance(outcome, WaitingForEvent):
+        guard.on_pause(call)
+    elif isinstance(outcome, Exception):
+        guard.on_error(call, outcome)
+    elif outcome.is_error:
+        guard.on_error(call, text_in(outcome.blocks))
+    else:
+        shown = text_in(outcome.blocks)
+        # The raw output has the structure, but a tool may show its model something else.
+        guard.after_call(call, outcome.raw_output if shown == str(outcome.raw_output) else shown)
+
+
+def _with_note(output: ToolOutput, note: str | None) -> ToolOutput:
+    return output.model_copy(update={"blocks": [*output.blocks, TextBlock(text=note)]}) if note else output

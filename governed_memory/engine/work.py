@@ -203,6 +203,7 @@ class Caller:
         instances: The conversations that this object or run has used, by their look-ups.
         outer: The `Conversation` objects that it is inside, which have instances of their own.
         is_lone_call: Nothing was running, so the conversation was made for this call.
+        is_nested: The call is in a run that another run started, so its "user" may be a model.
     """
 
     principal: Principal
@@ -215,6 +216,7 @@ class Caller:
     instances: dict[str, Instance] = field(default_factory=dict)
     outer: tuple["Caller", ...] = ()
     is_lone_call: bool = False
+    is_nested: bool = False
 
     @property
     def names(self) -> list[str]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -19,8 +19,9 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from governed_memory import Conflict, Conversation, Decision, Denied, GovernedMemory, Principal
+from governed_memory.adapting import ToolCall
 from governed_memory.types import State
-from langchain_governed_memory.guard.calls import ToolCall
+from langchain_governed_memory import _compat
 from langchain_governed_memory.runs import from_context, marker_of, task_of
 
 logger = logging.getLogger("governed_memory")
@@ -31,8 +32,6 @@ _NO_CHOICE = (
     "The resume neither approves nor rejects, so it leaves review %s as it is. To decide it, resume with "
     '{"decisions": [{"type": "approve"}]}, or with the type "reject".'
 )
-_INTERRUPTS = "__pregel_scratchpad"
-_CHECKPOINTER = "__pregel_checkpointer"
 
 
 class _Pause(GraphInterrupt):
@@ -43,7 +42,7 @@ class _Pause(GraphInterrupt):
 
 @dataclass
 class _Task:
-    """One node may run several calls at once, but asks one question at a time."""
+    """The questions of one attempt at a task. It may run several calls at once, but asks one at a time."""
 
     lock: threading.RLock = field(default_factory=threading.RLock)
     questions: int = 0
@@ -68,9 +67,8 @@ class Questions:
         self._thread, self._name = task_of(config)
         self._reviewer = configurable.get("reviewer") or from_context(config, "reviewer") or caller
         self._marker = marker_of(config)
-        # One object for each attempt at a task, whose name stays the same on a retry or a resume.
-        self._task_key = ("task", memory, getattr(configurable.get(_INTERRUPTS), "interrupt_counter", None))
-        self.can_pause = self._thread is not None and bool(configurable.get(_CHECKPOINTER))
+        self._task_key = ("task", memory, _compat.attempt_of(config))
+        self.can_pause = self._thread is not None and _compat.has_checkpointer(config)
 
     @cached_property
     def _task(self) -> _Task:
@@ -81,16 +79,11 @@ class Questions:
     def _state(self) -> State:
         return self._conversation(self._thread).state
 
-    def settle_first(
-        self, calls: Sequence[ToolCall], find_holds: Callable[[], list[Decision | None]]
-    ) -> None:
-        """Return, once for the task, when none of its calls waits for a reviewer."""
+    def settle_first(self, find_holds: Callable[[], list[tuple[ToolCall, Decision]]]) -> None:
+        """Ask about each held call of the task until none waits for a reviewer. It runs once a task."""
         with self._task.lock:
             while not self._task.is_settled:
-                held = [
-                    (call, hold) for call, hold in zip(calls, find_holds(), strict=True) if hold is not None
-                ]
-                self._task.is_settled = not any(self.ask(call, hold) for call, hold in held)
+                self._task.is_settled = not any(self.ask(call, hold) for call, hold in find_holds())
 
     def ask(self, call: ToolCall, held: Decision) -> bool:
         """Pause, or take a resume's answer. False if the hold is final: it cannot pause, or was declined."""
@@ -117,7 +110,7 @@ class Questions:
             return True
 
     def skip_earlier_answers(self) -> None:
-        """Answers are handed out in order, so those to the guard's questions would go to the tool's own."""
+        """Use up the answers to the guard's earlier questions, so that the tool's own get theirs."""
         if not self.can_pause:
             return
         with self._task.lock:
@@ -136,7 +129,7 @@ class Questions:
         return f"{self._name}#{self._task.questions - 1}"
 
     def _close(self, question: str) -> str:
-        """The review that the question was about, unless it was answered before."""
+        """Mark the question as answered. Return its review's id, or "" if it was answered before."""
         with self._state.transaction() as state:
             review = state.get(question, namespace=_QUESTIONS)
             state.put(question, b"", namespace=_QUESTIONS)
