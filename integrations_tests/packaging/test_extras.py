@@ -135,6 +135,7 @@ def test_a_command_says_in_one_line_what_to_install(installed, has, arguments, m
         ("import langgraph_governed_memory", "langgraph"),
         ("import llama_index_governed_memory", "llama-index"),
         ("import mcp_governed_memory", "mcp"),
+        ("import openai_agents_governed_memory", "openai-agents"),
         ("from mem0_governed_memory import Memory; Memory.from_config({'llm': {}})", "mem0"),
     ],
 )

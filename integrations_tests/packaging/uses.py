@@ -73,6 +73,20 @@ def use_llama_index():
         assert FACT in session.get()[-1].content
 
 
+def use_openai_agents():
+    import_all("openai_agents_governed_memory")
+    from agents import Agent, RunConfig
+    from agents.testing import ScriptedModel, assistant_message
+
+    from openai_agents_governed_memory import GovernedSession
+
+    agent = Agent(name="support", model=ScriptedModel([[assistant_message(FACT)]]))
+    with filled() as memory:
+        session = GovernedSession(memory, "ticket-1", principal=JANE)
+        asyncio.run(session.run(agent, QUERY, run_config=RunConfig(tracing_disabled=True)))
+        assert asyncio.run(session.get_items())[0]["content"] == QUERY
+
+
 def use_mem0():
     import_all("mem0_governed_memory")
     from qdrant_client import QdrantClient, models
