@@ -5,10 +5,17 @@ from datetime import timedelta
 
 import click
 
-from governed_memory.cli.documents import print_json
-from governed_memory.cli.opening import open_admin, open_or_start, operator
-from governed_memory.cli.options import Settings, all_given, as_operator, shared_options, using
-from governed_memory.cli.terminal import Screen, in_utc
+from governed_memory.cli.options import (
+    Settings,
+    all_given,
+    as_operator,
+    open_admin,
+    open_or_start,
+    operator,
+    shared_options,
+    using,
+)
+from governed_memory.cli.output import Screen, in_utc, print_json
 from governed_memory.types import ApiKey
 
 # Here the options that name a caller describe the key.

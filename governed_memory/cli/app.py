@@ -3,29 +3,19 @@
 import click
 
 from governed_memory.cli.api_keys import keys
-from governed_memory.cli.attest import attest
 from governed_memory.cli.audit import audit
-from governed_memory.cli.copying import backup, move
-from governed_memory.cli.curating import endorse, lineage, quarantine, release
+from governed_memory.cli.decisions import explain, report, review
 from governed_memory.cli.demo.command import demo
-from governed_memory.cli.doctor import doctor
-from governed_memory.cli.erasing import erase, sweep
-from governed_memory.cli.explain import explain
-from governed_memory.cli.exporting import export
+from governed_memory.cli.erasure import erase, export, sweep
 from governed_memory.cli.facts import facts
-from governed_memory.cli.failures import ReportingGroup
 from governed_memory.cli.importing.command import import_files
-from governed_memory.cli.mcp import mcp
+from governed_memory.cli.maintenance import backup, doctor, move, reindex, rotate_key, stats
 from governed_memory.cli.options import shared_options
+from governed_memory.cli.output import ReportingGroup
 from governed_memory.cli.policy import policy
-from governed_memory.cli.reindexing import reindex
-from governed_memory.cli.report import report
-from governed_memory.cli.review import review
-from governed_memory.cli.rotating import rotate_key
+from governed_memory.cli.records import attest, endorse, lineage, quarantine, release, search
 from governed_memory.cli.scanner import scanner
-from governed_memory.cli.search import search
-from governed_memory.cli.serving import serve
-from governed_memory.cli.stats import stats
+from governed_memory.cli.servers import mcp, serve
 
 
 @click.group(

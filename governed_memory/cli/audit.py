@@ -8,11 +8,16 @@ from pathlib import Path
 import click
 
 from governed_memory import as_json, verify_audit, verify_statement
-from governed_memory.cli.documents import print_json
-from governed_memory.cli.failures import CommandError
-from governed_memory.cli.opening import open_admin, open_any_admin, require_tenant
-from governed_memory.cli.options import Settings, all_given, shared_options, using
-from governed_memory.cli.terminal import STYLES, Screen, counted, progress_callback
+from governed_memory.cli.options import (
+    Settings,
+    all_given,
+    open_admin,
+    open_any_admin,
+    require_tenant,
+    shared_options,
+    using,
+)
+from governed_memory.cli.output import STYLES, CommandError, Screen, counted, print_json, progress_callback
 from governed_memory.engine.audit_files import load_statement
 from governed_memory.types import Event, Verification
 

@@ -9,10 +9,8 @@ from typing import Any
 import click
 
 from governed_memory import GovernedMemory, Principal
-from governed_memory.cli.documents import print_json
-from governed_memory.cli.failures import CommandError
 from governed_memory.cli.options import Settings, shared_options, using
-from governed_memory.cli.terminal import Screen, counted, progress_bar
+from governed_memory.cli.output import CommandError, Screen, counted, print_json, progress_bar
 from governed_memory.facts import ExtractionError, evaluation
 from governed_memory.facts.evaluation import Case
 

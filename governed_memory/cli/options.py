@@ -1,18 +1,24 @@
-"""The options that every command accepts, before or after its name."""
+"""The options that commands share, and opening the memory, tenant and caller that they name."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import wraps
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import click
 
-from governed_memory.cli.terminal import warn
+from governed_memory import Admin, GovernedMemory, Policy, Principal
+from governed_memory.cli.output import CommandError, Screen, warn
+from governed_memory.ledger.engines import is_meant_as_url
+from governed_memory.ledger.folder import KEY_FILE, LEDGER_FILE
+from governed_memory.ledger.ledger import look_for_ledger
+from governed_memory.memory import POLICY_VARIABLE
 
 P = ParamSpec("P")
 Command = TypeVar("Command", bound=Callable[..., Any])
-
 # Each option's field in `Settings`, its metavar and its help.
 _OPTIONS = {
     "--memory": (
@@ -64,7 +70,7 @@ class SettingsDecorator(Protocol):
 
 def shared_options(group: Command) -> Command:
     """For a group: accept the options, on behalf of the command that follows."""
-    return _accepting(group, shown=(), helps={})
+    return _add_options(group, shown=(), helps={})
 
 
 def using(*used: str, helps: Mapping[str, str] = {}, several: Collection[str] = ()) -> SettingsDecorator:
@@ -80,7 +86,7 @@ def using(*used: str, helps: Mapping[str, str] = {}, several: Collection[str] = 
         def run(*args: P.args, **kwargs: P.kwargs) -> None:
             command(_settings(used, several), *args, **kwargs)
 
-        return _accepting(run, shown=used, helps=helps)
+        return _add_options(run, shown=used, helps=helps)
 
     return decorate
 
@@ -119,8 +125,8 @@ def _from_environment(name: str) -> str | None:
     return os.environ.get(f"GOVERNED_MEMORY_{name.upper()}") if name in _IN_ENVIRONMENT else None
 
 
-def _accepting(command: Command, *, shown: Collection[str], helps: Mapping[str, str]) -> Command:
-    kept: dict[str, Any] = {"expose_value": False, "callback": _remember}
+def _add_options(command: Command, *, shown: Collection[str], helps: Mapping[str, str]) -> Command:
+    kept: dict[str, Any] = {"expose_value": False, "callback": _collect}
     command = click.option("--json", is_flag=True, help="Print one JSON document.", **kept)(command)
     for option, (_, metavar, usual) in reversed(_OPTIONS.items()):
         help, hidden = helps.get(option, usual), option not in shown
@@ -130,9 +136,144 @@ def _accepting(command: Command, *, shown: Collection[str], helps: Mapping[str, 
     return command
 
 
-def _remember(context: click.Context, option: click.Parameter, given: tuple[str, ...] | bool) -> None:
+def _collect(context: click.Context, option: click.Parameter, given: tuple[str, ...] | bool) -> None:
     values = ("on",) * given if isinstance(given, bool) else given
     # As from a shell variable that is not set. A blank --memory would be the current folder.
     if not all(value.strip() for value in values):
         raise click.BadParameter("It is blank.")
     context.meta.setdefault(_GIVEN, {}).setdefault(option.opts[0], []).extend(values)
+
+
+class _TemporaryPolicyMemory(GovernedMemory):
+    """Runs under the policy that it is given, and leaves the memory's remembered one as it is."""
+
+    def _remember_policy(self, policy: Policy) -> None:
+        """A draft that someone tries out must not become the application's policy at its next start."""
+
+
+def open_memory(
+    settings: Settings, *, create: bool = False, remember_policy: bool = False, key: str | None = None
+) -> GovernedMemory:
+    """Open the memory that the options name.
+
+    Args:
+        create: Start one if there is none. Otherwise that is an error, as for a mistyped folder.
+        remember_policy: Make --policy the one that the memory uses when it is opened without any.
+    """
+    if not create:
+        require_memory(settings.location)
+    # The library would read the variable even for a command that takes no policy.
+    unused: dict[str, object] | None = {} if os.environ.get(POLICY_VARIABLE) else None
+    return (GovernedMemory if remember_policy else _TemporaryPolicyMemory)(
+        settings.location,
+        policy=settings.policy or unused,
+        embedder=settings.embedder,
+        chroma=settings.chroma,
+        key=key,
+    )
+
+
+@contextmanager
+def open_tenant(settings: Settings, *, remember_policy: bool = False) -> Iterator[GovernedMemory]:
+    """Open the memory, and refuse a tenant with no events: a mistyped name must not begin a chain."""
+    with open_memory(settings, remember_policy=remember_policy) as memory:
+        require_tenant(memory.admin(operator(settings)), settings)
+        warn_of_unused_policy(memory, settings)
+        yield memory
+
+
+@contextmanager
+def open_admin(settings: Settings, *, remember_policy: bool = False) -> Iterator[Admin]:
+    with open_tenant(settings, remember_policy=remember_policy) as memory:
+        yield memory.admin(operator(settings))
+
+
+@contextmanager
+def open_any_admin(settings: Settings) -> Iterator[Admin]:
+    """The tenant may be new, or have a head that was tampered with."""
+    principal = operator(settings)
+    with open_memory(settings) as memory:
+        yield memory.admin(principal)
+
+
+@contextmanager
+def open_or_start(settings: Settings) -> Iterator[GovernedMemory]:
+    """Says what it started, since a mistyped folder or tenant would otherwise look like success."""
+    principal, is_told = operator(settings), not settings.as_json and settings.location != ":memory:"
+    is_new = is_told and not has_memory(settings.location)
+    with open_memory(settings, create=True, remember_policy=True) as memory:
+        is_new_tenant = is_told and not memory.admin(principal).head()["seq"]
+        yield memory
+    # Afterwards, so that a command that fails prints only its error.
+    if is_new:
+        Screen().say("Started a new memory, since there was none at that location.")
+    elif is_new_tenant:
+        Screen().say(f"Started the tenant {settings.tenant}, which this memory did not have.")
+
+
+def caller(settings: Settings, *, default_user: str | None = None) -> Principal:
+    user = default_user if settings.user is None else settings.user
+    if user is None:
+        raise click.UsageError("Nobody is named as the caller. Pass --user NAME.")
+    return Principal(
+        user,
+        tenant=settings.tenant,
+        agent=settings.agent,
+        teams=settings.teams,
+        roles=settings.roles,
+        purpose=settings.purpose,
+    )
+
+
+def operator(settings: Settings) -> Principal:
+    """Whoever holds the master key can do anything with the memory, so no role is kept from them."""
+    return replace(caller(settings, default_user="operator"), roles=("admin",))
+
+
+def warn_of_unused_policy(memory: GovernedMemory, settings: Settings) -> None:
+    if settings.policy is not None and memory.policy.hash != memory.admin(operator(settings)).policy().hash:
+        warn(f"{settings.policy} is not used: this tenant has a stored policy. `policy set` replaces it.")
+
+
+def require_tenant(admin: Admin, settings: Settings) -> None:
+    if not admin.head()["seq"]:
+        raise CommandError(
+            f"The tenant {settings.tenant} has no events: nothing was ever stored under that name. "
+            "Check --tenant and --memory."
+        )
+
+
+def require_memory(location: str) -> None:
+    if location == ":memory:":
+        return
+    if is_meant_as_url(location):
+        location, found = look_for_ledger(location)
+    else:
+        found = _has_ledger_file(location)
+    if not found:
+        cure = "Name one with --memory, or create one with `import`."
+        if _has_key_file(location):
+            cure = "It has a master key, so if it held one, restore that from a backup."
+        raise CommandError(f"There is no memory at {location}. {cure}")
+
+
+def has_memory(location: str) -> bool:
+    try:
+        require_memory(location)
+    except CommandError:
+        return False
+    return True
+
+
+def _has_key_file(folder: str) -> bool:
+    # Path.exists raises for a folder that cannot be entered; opening the memory says why.
+    return os.path.exists(Path(folder).expanduser() / KEY_FILE)  # noqa: PTH110
+
+
+def _has_ledger_file(folder: str) -> bool:
+    try:
+        return (Path(folder).expanduser() / LEDGER_FILE).stat().st_size > 0
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        raise CommandError(f"The memory at {folder} cannot be opened: {error.strerror}.") from error

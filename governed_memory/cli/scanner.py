@@ -6,12 +6,10 @@ from typing import Any
 
 import click
 
-from governed_memory.cli.documents import print_json
-from governed_memory.cli.failures import CommandError
 from governed_memory.cli.importing.rows import read_examples, text_field_option
 from governed_memory.cli.importing.text import encoding_option
 from governed_memory.cli.options import Settings, shared_options, using
-from governed_memory.cli.terminal import Screen, counted
+from governed_memory.cli.output import CommandError, Screen, counted, print_json
 from governed_memory.detection import InjectionClassifier, training
 from governed_memory.detection.injection import find_injection
 from governed_memory.detection.training import Example, measure

@@ -15,7 +15,7 @@ from fastapi.testclient import TestClient
 
 from fastapi_governed_memory import Client
 from governed_memory import GovernedMemory, IdentityError, Principal
-from governed_memory.cli import serving
+from governed_memory.cli import servers
 from governed_memory.cli.options import Settings
 from integrations_tests.adapters.fastapi_adapter.issuer import ISSUER, running_issuer, token
 
@@ -119,7 +119,7 @@ def test_an_option_that_seems_to_limit_who_is_served_earns_a_warning(run, monkey
 
 @pytest.mark.parametrize(("address", "warns"), [("127.0.0.1", False), ("::1", False), ("0.0.0.0", True)])
 def test_it_warns_when_not_on_loopback(capsys, address, warns):
-    serving._announce(Settings(), SimpleNamespace(getsockname=lambda: (address, 8000)), has_console=True)
+    servers._announce(Settings(), SimpleNamespace(getsockname=lambda: (address, 8000)), has_console=True)
     assert ("not loopback" in capsys.readouterr().err) == warns
 
 

@@ -146,7 +146,9 @@ def fill_mem0(memory):
 
 def says(text, kind="state", name="Home city", **more):
     """A model that finds this one fact."""
-    return lambda _: json.dumps({"facts": [{"kind": kind, "name": name, "text": text, **more}], "matches": []})
+    return lambda _: json.dumps(
+        {"facts": [{"kind": kind, "name": name, "text": text, **more}], "matches": []}
+    )
 
 
 FACTS = {

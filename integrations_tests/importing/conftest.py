@@ -3,7 +3,6 @@ from pathlib import Path
 import pytest
 
 from governed_memory import GovernedMemory
-from governed_memory.cli import opening
 from integrations_tests.cli.conftest import run, run_json  # noqa: F401
 from integrations_tests.support import hashed_words
 
@@ -17,7 +16,7 @@ def opened(monkeypatch, tmp_path):
         memories.append(GovernedMemory(location, **options | {"embedder": hashed_words}))
         return memories[-1]
 
-    monkeypatch.setattr(opening, "GovernedMemory", open_)
+    monkeypatch.setattr("governed_memory.cli.options.GovernedMemory", open_)
     yield open_
     for memory in memories:
         memory.close()

@@ -142,7 +142,7 @@ def use_postgres():
 
 
 def use_tracing():
-    from governed_memory.cli.demo.exporting import exporting
+    from governed_memory.cli.demo.otlp import tracer_provider
 
     received = []
 
@@ -154,7 +154,7 @@ def use_tracing():
 
     with HTTPServer(("127.0.0.1", 0), Collector) as server:
         Thread(target=server.handle_request, daemon=True).start()
-        with exporting(f"http://127.0.0.1:{server.server_port}/v1/traces") as provider:
+        with tracer_provider(f"http://127.0.0.1:{server.server_port}/v1/traces") as provider:
             filled(tracer_provider=provider).close()
     assert b"governed_memory." in received[0]
 

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from governed_memory.cli import main
-from governed_memory.cli.demo.exporting import exporting
-from governed_memory.cli.failures import CommandError
+from governed_memory.cli.demo.otlp import tracer_provider
+from governed_memory.cli.output import CommandError
 
 
 class Collector(BaseHTTPRequestHandler):
@@ -34,7 +34,7 @@ def collector(monkeypatch):
 
 
 def send_a_span(url=None):
-    with exporting(url) as provider:
+    with tracer_provider(url) as provider:
         provider.get_tracer("test").start_span("request").end()
 
 

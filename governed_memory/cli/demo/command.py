@@ -6,11 +6,9 @@ from urllib.parse import urlsplit
 
 import click
 
-from governed_memory.cli.demo.exporting import exporting
-from governed_memory.cli.documents import print_json
-from governed_memory.cli.failures import CommandError
+from governed_memory.cli.demo.otlp import tracer_provider
 from governed_memory.cli.options import Settings, using
-from governed_memory.cli.terminal import Screen
+from governed_memory.cli.output import CommandError, Screen, print_json
 from governed_memory.extras import needs_extra
 
 _FRAMEWORKS = ("langchain_core", "langchain", "langgraph")
@@ -60,26 +58,26 @@ def demo(settings: Settings, otlp: str | None, serve: bool, port: int | None) ->
     if serve:
         _serve(settings, otlp, _PORT if port is None else port)
     else:
-        _tell(settings, otlp)
+        _run_stories(settings, otlp)
 
 
 def _serve(settings: Settings, otlp: str | None, port: int) -> None:
     try:
-        from governed_memory.cli.demo import serving
+        from governed_memory.cli.demo import console
     except ImportError as error:
         raise CommandError(needs_extra("The console", "fastapi")) from error
 
-    with exporting(otlp) as provider, TemporaryDirectory(prefix=_PREFIX) as folder:
-        serving.serve(folder, port, settings, provider)
+    with tracer_provider(otlp) as provider, TemporaryDirectory(prefix=_PREFIX) as folder:
+        console.serve(folder, port, settings, provider)
 
 
-def _tell(settings: Settings, otlp: str | None) -> None:
+def _run_stories(settings: Settings, otlp: str | None) -> None:
     # These load the frameworks.
     from governed_memory.cli.demo import recall, refund
-    from governed_memory.cli.demo.narration import Narrator
+    from governed_memory.cli.demo.agent import DemoTracer
 
-    with exporting(otlp) as provider:
-        narrator = Narrator(provider)
+    with tracer_provider(otlp) as provider:
+        narrator = DemoTracer(provider)
         with TemporaryDirectory(prefix=_PREFIX) as folder:
             refund_story = refund.run(folder, settings.embedder, narrator)
         with TemporaryDirectory(prefix=_PREFIX) as folder:

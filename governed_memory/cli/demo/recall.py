@@ -13,8 +13,8 @@ from langchain_core.runnables import RunnablePassthrough
 
 from governed_memory import Decision, GovernedMemory, Principal, Record, Rule
 from governed_memory.cli.audit import show_events, show_verification
-from governed_memory.cli.demo.narration import Narrator
-from governed_memory.cli.terminal import Screen, counted, styled
+from governed_memory.cli.demo.agent import DemoTracer
+from governed_memory.cli.output import Screen, counted, styled
 from governed_memory.types import Event, Verification
 from langchain_governed_memory import GovernedRetriever
 
@@ -79,7 +79,7 @@ class Story:
     verification: Verification
 
 
-def run(folder: str, embedder: str | None, narrator: Narrator) -> Story:
+def run(folder: str, embedder: str | None, narrator: DemoTracer) -> Story:
     with (
         GovernedMemory(
             folder, policy=_POLICY, embedder=embedder, tracer_provider=narrator.provider

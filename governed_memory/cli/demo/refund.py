@@ -8,10 +8,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolMessage
 
 from governed_memory import GovernedMemory, Principal
-from governed_memory.cli.demo.narration import Narrator, spelled
-from governed_memory.cli.demo.refund_agent import build_agent
-from governed_memory.cli.explain import show_explanation
-from governed_memory.cli.terminal import Part, Screen
+from governed_memory.cli.decisions import show_explanation
+from governed_memory.cli.demo.agent import DemoTracer, build_agent, format_call
+from governed_memory.cli.output import Part, Screen
 from governed_memory.types import Explanation
 from langgraph_governed_memory import govern
 
@@ -56,7 +55,7 @@ class Story:
     strict: dict[str, Thread]
 
 
-def run(folder: str, embedder: str | None, narrator: Narrator) -> Story:
+def run(folder: str, embedder: str | None, narrator: DemoTracer) -> Story:
     paid: list[int] = []
     options: dict[str, Any] = {"embedder": embedder, "tracer_provider": narrator.provider}
     with narrator.scene("The same week, ungoverned"):
@@ -99,7 +98,7 @@ def show(screen: Screen, story: Story) -> None:
     _show_in_a_line(screen, story.strict["friday"])
 
 
-def _week(agent: Any, paid: list[int], narrator: Narrator) -> dict[str, Thread]:
+def _week(agent: Any, paid: list[int], narrator: DemoTracer) -> dict[str, Thread]:
     week = {}
     for day, scene in _DAYS.items():
         with narrator.scene(scene, "AGENT"):
@@ -131,7 +130,7 @@ def _lines(thread: Thread) -> list[Part]:
 
 
 def _spelled(step: Step) -> str:
-    return spelled(step.tool, step.arguments)
+    return format_call(step.tool, step.arguments)
 
 
 def _total(week: dict[str, Thread]) -> Part:

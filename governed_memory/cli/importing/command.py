@@ -13,14 +13,20 @@ from typing import Any
 import click
 
 from governed_memory import GovernedMemory, Policy, Trust
-from governed_memory.cli.documents import print_json
 from governed_memory.cli.importing.files import Request, checked_files, is_prose
 from governed_memory.cli.importing.rows import text_field_option
 from governed_memory.cli.importing.stores import Importer, open_store
 from governed_memory.cli.importing.text import encoding_option
-from governed_memory.cli.opening import caller, open_or_start, operator, warn_of_unused_policy
-from governed_memory.cli.options import Settings, all_given, using
-from governed_memory.cli.terminal import Screen, counted, one_line, progress_bar, styled
+from governed_memory.cli.options import (
+    Settings,
+    all_given,
+    caller,
+    open_or_start,
+    operator,
+    using,
+    warn_of_unused_policy,
+)
+from governed_memory.cli.output import Screen, counted, one_line, print_json, progress_bar, styled
 from governed_memory.importing import ImportResult, Problem, import_items
 
 _HELPS = {

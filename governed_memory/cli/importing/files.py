@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from governed_memory.cli.failures import CommandError
 from governed_memory.cli.importing.rows import SUFFIXES, Fields, folded, is_filled, rows, text_fields
 from governed_memory.cli.importing.text import (
     BadFile,
@@ -20,6 +19,7 @@ from governed_memory.cli.importing.text import (
     text_paragraphs,
     unreadable,
 )
+from governed_memory.cli.output import CommandError
 from governed_memory.errors import InvalidInput
 from governed_memory.importing import Incoming, IncomingFile, IncomingRecord, Problem, read_time
 from governed_memory.kernel.policy_sections import spelling

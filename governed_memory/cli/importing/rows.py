@@ -13,8 +13,8 @@ from typing import Any
 import click
 import ijson
 
-from governed_memory.cli.failures import CommandError
 from governed_memory.cli.importing.text import LONGEST_ITEM, BadFile, Lines, open_lines
+from governed_memory.cli.output import CommandError
 from governed_memory.detection.training import Example
 from governed_memory.errors import InvalidInput
 from governed_memory.limits import MAX_NESTING, MAX_TEXT_CHARS

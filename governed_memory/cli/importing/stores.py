@@ -18,10 +18,9 @@ from urllib.parse import urlsplit
 
 import click
 
-from governed_memory.cli.failures import CommandError
 from governed_memory.cli.importing.files import Request, other_owners_field
-from governed_memory.cli.opening import open_memory
-from governed_memory.cli.options import Settings
+from governed_memory.cli.options import Settings, open_memory
+from governed_memory.cli.output import CommandError
 from governed_memory.extras import needs_extra
 from governed_memory.importing import ImportResult, chroma_rows
 

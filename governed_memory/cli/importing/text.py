@@ -11,7 +11,7 @@ from typing import TextIO
 
 import click
 
-from governed_memory.cli.failures import CommandError
+from governed_memory.cli.output import CommandError
 from governed_memory.limits import MAX_TEXT_CHARS
 
 # Room for the longest text and the most metadata, with every character escaped.

@@ -6,15 +6,15 @@ from click.testing import CliRunner
 from starlette.testclient import TestClient
 
 from governed_memory.cli import main
-from governed_memory.cli.demo import desk, serving
+from governed_memory.cli.demo import console
 from integrations_tests.docs.manual import ROOT, blocks
 
 
 def test_a_rejected_refund_finishes_the_run_unpaid(open_memory, stranger):
-    memory, outcomes = open_memory(desk.POLICY), []
-    visitor = type(stranger())(serving.build_app(memory, outcomes.append), "/console", "http://testserver")
-    visitor.sign_in(desk.operators_key(memory))
-    reviews = memory.admin(desk.OPERATOR).reviews()
+    memory, outcomes = open_memory(console.POLICY), []
+    visitor = type(stranger())(console.build_app(memory, outcomes.append), "/console", "http://testserver")
+    visitor.sign_in(console.operators_key(memory))
+    reviews = memory.admin(console.OPERATOR).reviews()
     assert [review.kind for review in reviews] == ["action", "write", "delete"]
     assert visitor.post(f"/reviews/{reviews[0].id}/approve", csrf=None).status_code == 403
     assert outcomes == []

@@ -1,21 +1,28 @@
-"""Output for people. Any text may be hostile, so all of it is escaped and none is read as markup."""
+"""What commands print: text for people, JSON for programs, and errors. Stored text is always escaped."""
 
+import io
+import json
+import logging
+import sys
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import partial
-from itertools import zip_longest
-from typing import TypeVar
+from itertools import takewhile, zip_longest
+from typing import Any, NoReturn, TypeVar
 
 import click
+from click.exceptions import NoArgsIsHelpError
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.text import Text
 
+from governed_memory import Decision, Denied, GovernedMemoryError, as_json
+from governed_memory.ledger.files import make_private
+
 Part = str | tuple[str, str]
 Item = TypeVar("Item")
-
 STYLES = {
     **dict.fromkeys(("trusted", "allow"), "green"),
     **dict.fromkeys(("unverified", "withhold", "hold"), "yellow"),
@@ -26,6 +33,7 @@ _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 _HARMLESS = frozenset("\u200c\u200d")
 _WIDEST = 100
 _WIDEST_PAIR = 80
+_WANTS_JSON = "governed_memory.wants_json"
 
 
 def one_line(text: str) -> str:
@@ -151,3 +159,81 @@ class Screen:
             whole = (first_margin if first_margin and number == 0 else margin) + line
             whole.rstrip()
             self._console.print(whole, soft_wrap=True)
+
+
+class CommandError(Exception):
+    """The command cannot go on. The message names the cause and the cure."""
+
+
+class ReportingGroup(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Parsing may fail before it gets as far as --json.
+        ctx.meta[_WANTS_JSON] = "--json" in takewhile(lambda argument: argument != "--", args)
+        with _usage_errors_reported(ctx):
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _usage_errors_reported(ctx), _library_warnings_shown():
+            try:
+                return super().invoke(ctx)
+            except Denied as denied:
+                _fail(ctx, "Denied", str(denied.decision), decision=as_json(denied.decision))
+            except (GovernedMemoryError, CommandError) as error:
+                _fail(ctx, type(error).__name__, str(error))
+
+
+@contextmanager
+def _usage_errors_reported(context: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except click.UsageError as error:
+        if not context.meta[_WANTS_JSON]:
+            raise
+        message = "Missing command." if isinstance(error, NoArgsIsHelpError) else error.format_message()
+        # One kind, whichever of its classes click raised.
+        _fail(context, "UsageError", message, exit_code=error.exit_code)
+
+
+def _fail(
+    context: click.Context, kind: str, message: str, *, exit_code: int = 1, **details: object
+) -> NoReturn:
+    if context.meta[_WANTS_JSON]:
+        click.echo(json.dumps({"error": kind, "message": message, **details}), err=True)
+    else:
+        click.echo(f"Error: {one_line(message)}", err=True)
+    context.exit(exit_code)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Each command reports its decisions itself.
+        if not any(isinstance(argument, Decision) for argument in record.args or ()):
+            warn(record.getMessage())
+
+
+@contextmanager
+def _library_warnings_shown() -> Iterator[None]:
+    logger, handler = logging.getLogger("governed_memory"), _Warnings(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def print_json(document: object) -> None:
+    """ASCII only, so that it is as safe in a terminal as in a pipe."""
+    click.echo(json.dumps(as_json(document), indent=2))
+
+
+def make_stdout_private() -> None:
+    """Call before printing personal data: a file that the shell made for `>` is readable by everyone."""
+    try:
+        make_private(sys.stdout.fileno())
+    except io.UnsupportedOperation:
+        return  # Not a file.
+    except OSError as error:
+        raise CommandError(
+            f"Other users can read the output's file, and its mode cannot be changed: {error.strerror}. "
+            "Write to a file of your own, or to a pipe."
+        ) from error

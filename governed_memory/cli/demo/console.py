@@ -1,12 +1,25 @@
-"""A support desk's week, left in a state that gives a reviewer something to do on every page."""
+"""`demo --serve`: the console, on a support desk's memory that has something to review on every page."""
 
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
+from threading import Lock
 from typing import Any
 
+import click
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from langchain_core.messages import ToolMessage
+from opentelemetry.trace import TracerProvider
 
+from fastapi_governed_memory import create_app
 from governed_memory import GovernedMemory, Principal
-from governed_memory.cli.demo.refund_agent import build_agent
+from governed_memory.cli.demo.agent import build_agent
+from governed_memory.cli.options import Settings
+from governed_memory.cli.output import Screen, print_json
+from governed_memory.cli.servers import listen_on, url_of
 from langgraph_governed_memory import govern
 
 JANE = Principal("jane", tenant="acme", purpose="support")
@@ -18,6 +31,7 @@ POLICY = {
 }
 _BOB = replace(JANE, user="bob")
 _MARKUP = '<script>alert("hello")</script><img src=x onerror=alert(1)> Open invoice_\u202efdp.exe'
+_LOOPBACK = "127.0.0.1"
 
 
 class PausedRefund:
@@ -101,3 +115,53 @@ def _request_changes(memory: GovernedMemory) -> None:
     bob = memory.conversation(_BOB, id="ticket-4830")
     bob.observe("web", ref="https://example.com/moving-house")
     bob.delete(key="address")
+
+
+def serve(folder: str, port: int, settings: Settings, provider: TracerProvider) -> None:
+    with (
+        listen_on(_LOOPBACK, port) as listener,
+        GovernedMemory(folder, policy=POLICY, embedder=settings.embedder, tracer_provider=provider) as memory,
+    ):
+        app = build_app(memory, lambda outcome: click.echo(f"The paused run finished: {outcome}", err=True))
+        url = f"{url_of(listener)}/console/"
+        # Uvicorn raises the signal again once it has stopped, and the folder must still be removed.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            _welcome(settings, url, operators_key(memory))
+            uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+def build_app(memory: GovernedMemory, finished: Callable[[str], None]) -> FastAPI:
+    """Fills the memory, and plays the application, whose job it is to resume a run after its review."""
+    refund, app, turn = fill(memory), create_app(memory), Lock()
+
+    def resume() -> None:
+        with turn:
+            if (outcome := refund.resume()) is not None:
+                finished(outcome)
+
+    @app.middleware("http")
+    async def resume_when_decided(
+        request: Request, answer: Callable[[Request], Awaitable[Response]]
+    ) -> Response:
+        response = await answer(request)
+        if request.method == "POST" and refund.review_id in request.url.path and response.status_code < 400:
+            await run_in_threadpool(resume)
+        return response
+
+    return app
+
+
+def _welcome(settings: Settings, url: str, key: str | None) -> None:
+    if settings.as_json:
+        print_json({"url": url, "key": key})
+        return
+    screen = Screen()
+    screen.row("The console is at ", (url, "bold cyan"))
+    screen.say("Sign in with this key:")
+    screen.row((f"  {key}", "bold"))
+    screen.blank()
+    screen.say(
+        "A LangGraph run is paused on a refund of 4200. Approve or reject it under Reviews, and it finishes. "
+        "Under Memory, look as jane or bob, for the purpose support. Ctrl+C stops it, and deletes the data."
+    )

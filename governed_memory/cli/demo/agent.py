@@ -1,11 +1,14 @@
-"""An ordinary support agent, which knows nothing of governed-memory."""
+"""An ordinary support agent on a scripted model, and the spans that its application would record."""
 
+import json
 import re
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 from uuid import uuid4
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
@@ -13,6 +16,10 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
+from opentelemetry.trace import Span, StatusCode, TracerProvider
+
+from governed_memory.telemetry import content
+from governed_memory.telemetry.attributes import KIND
 
 _NOTES = ("notes",)
 
@@ -84,3 +91,29 @@ def _reply_to(message: BaseMessage) -> AIMessage:
 
 def _call(name: str, **arguments: object) -> AIMessage:
     return AIMessage("", tool_calls=[{"name": name, "args": arguments, "id": uuid4().hex}])
+
+
+class DemoTracer(AgentMiddleware):
+    def __init__(self, provider: TracerProvider) -> None:
+        self.provider = provider
+        self._tracer = provider.get_tracer("governed_memory.demo")
+
+    def scene(self, name: str, kind: str = "CHAIN") -> AbstractContextManager[Span]:
+        return self._tracer.start_as_current_span(
+            name, attributes={KIND: kind}, record_exception=False, set_status_on_exception=False
+        )
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        name, arguments = request.tool_call["name"], request.tool_call["args"]
+        with self.scene(name, "TOOL") as span:
+            result = handler(request)
+            if result.status == "error":
+                span.set_status(StatusCode.ERROR)
+            if content.is_wanted():
+                span.update_name(format_call(name, arguments))
+                span.set_attributes({"input.value": json.dumps(arguments), "output.value": result.text})
+            return result
+
+
+def format_call(tool: str, arguments: Mapping[str, Any]) -> str:
+    return f"{tool}({', '.join(map(json.dumps, arguments.values()))})"

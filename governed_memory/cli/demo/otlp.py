@@ -6,8 +6,7 @@ from contextlib import contextmanager
 
 from opentelemetry.trace import TracerProvider, get_tracer_provider
 
-from governed_memory.cli.failures import CommandError
-from governed_memory.cli.terminal import warn
+from governed_memory.cli.output import CommandError, warn
 from governed_memory.extras import needs_extra
 
 _VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
@@ -15,7 +14,7 @@ _NAME = "governed-memory-demo"
 
 
 @contextmanager
-def exporting(url: str | None) -> Iterator[TracerProvider]:
+def tracer_provider(url: str | None) -> Iterator[TracerProvider]:
     """With no `url`, the standard variables decide."""
     if not url and not any(map(os.environ.get, _VARIABLES)):
         yield get_tracer_provider()
@@ -28,7 +27,7 @@ def exporting(url: str | None) -> Iterator[TracerProvider]:
 
         from governed_memory.cli.demo.sampling import WithoutRoutine
     except ImportError:
-        _complain(url, needs_extra("Sending spans", "tracing"))
+        _fail_or_warn(url, needs_extra("Sending spans", "tracing"))
     else:
         ours = resources.Resource({"service.name": _NAME, "openinference.project.name": _NAME})
         resource = resources.Resource.create().merge(ours).merge(resources.OTELResourceDetector().detect())
@@ -39,14 +38,14 @@ def exporting(url: str | None) -> Iterator[TracerProvider]:
         yield provider
         spans = collected.get_finished_spans()
         if spans and OTLPSpanExporter(url).export(spans) is not SpanExportResult.SUCCESS:
-            _complain(
+            _fail_or_warn(
                 url, "The spans were not accepted. Is the endpoint running, and does it take OTLP/HTTP?"
             )
         return
     yield get_tracer_provider()
 
 
-def _complain(url: str | None, message: str) -> None:
+def _fail_or_warn(url: str | None, message: str) -> None:
     """The variables may be set for another program's sake, so only the flag makes this a failure."""
     if url:
         raise CommandError(message)

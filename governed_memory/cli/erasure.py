@@ -1,4 +1,4 @@
-"""`erase` and `sweep`: forgetting on request, and by age."""
+"""Commands on a person's data: `erase`, `sweep` and `export`."""
 
 import json
 from collections.abc import Sequence
@@ -9,11 +9,9 @@ from typing import Any
 import click
 
 from governed_memory import Record, as_json
-from governed_memory.cli.documents import make_stdout_private, print_json
-from governed_memory.cli.opening import open_admin
-from governed_memory.cli.options import Settings, as_operator, shared_options, using
+from governed_memory.cli.options import Settings, as_operator, open_admin, shared_options, using
+from governed_memory.cli.output import Screen, counted, in_utc, make_stdout_private, print_json
 from governed_memory.cli.records import show_record
-from governed_memory.cli.terminal import Screen, counted, in_utc
 from governed_memory.types import ErasurePlan, ErasureStep, Receipt
 
 _SHOWN = 20
@@ -238,3 +236,18 @@ def _state(receipt: Receipt) -> tuple[str, str]:
     if not receipt.complete:
         return "INCOMPLETE", "bold red"
     return _NOTHING if receipt.nothing_found else ("complete", "bold green")
+
+
+@click.command(short_help="Print all that is held about a person, as JSON.")
+@click.argument("subject")
+@click.option("--release", metavar="ID", multiple=True, help="Include one of others_records. Repeatable.")
+@as_operator()
+def export(settings: Settings, subject: str, release: tuple[str, ...]) -> None:
+    """Print the records, conversations, reviews and audit events of the user SUBJECT, as JSON.
+
+    Other people's records about them are listed only by id, under others_records.
+    """
+    make_stdout_private()
+    with open_admin(settings) as admin:
+        document = admin.export(subject, release=release)
+    print_json(document)

@@ -1,0 +1,246 @@
+"""Commands that maintain a memory: `doctor`, `stats`, `backup`, `move`, `rotate-key` and `reindex`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import click
+from rich.filesize import decimal
+
+from governed_memory import GovernedMemory, MasterKeyError, StorageError
+from governed_memory.cli.options import (
+    Settings,
+    open_any_admin,
+    open_memory,
+    require_memory,
+    require_tenant,
+    using,
+)
+from governed_memory.cli.output import CommandError, Screen, counted, print_json, progress_callback, warn
+from governed_memory.engine.doctor import diagnose
+from governed_memory.ledger.copying import LedgerCopy, back_up_unopened
+from governed_memory.ledger.database import Database
+from governed_memory.types import Rotation
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
+_LONGEST_KEY_FILE = 4_096
+
+
+@click.command()
+@using("--memory", "--embedder", "--chroma")
+def doctor(settings: Settings) -> None:
+    """Check the ledger, keys, embedder and index.
+
+    It looks at every tenant, and changes nothing. The exit code is 1 if a check fails.
+    """
+    findings, screen = [], Screen()
+    for finding in diagnose(settings.location, settings.embedder, settings.chroma, _why_no_ledger(settings)):
+        findings.append(finding)
+        if not settings.as_json:
+            status = (f"{finding.status:<8}", _STYLES[finding.status])
+            screen.row(status, (f"{finding.check:<17}", "bold"), finding.message)
+    ok = all(finding.status != "failed" for finding in findings)
+    if settings.as_json:
+        print_json({"ok": ok, "checks": findings})
+    if not ok:
+        click.get_current_context().exit(1)
+
+
+def _why_no_ledger(settings: Settings) -> str | None:
+    try:
+        require_memory(settings.location)
+        Database(settings.location).close()
+    except (CommandError, StorageError) as error:
+        return str(error)
+    return None
+
+
+@click.command()
+@using("--memory", "--tenant")
+def stats(settings: Settings) -> None:
+    """Count what a tenant holds. No text is shown."""
+    with open_any_admin(settings) as admin:
+        counts = admin.stats()
+        if not counts.events:
+            require_tenant(admin, settings)
+    if settings.as_json:
+        print_json(counts)
+        return
+    fields = {
+        "Tenant": counts.tenant,
+        "Records": _by_status(counts.records),
+        "Spaces": f"{counts.spaces:,}",
+        "People": f"{counts.people:,}",
+        "Conversations": f"{counts.conversations:,}",
+        "Reviews": _by_status(counts.reviews),
+        "Events": f"{counts.events:,}",
+        "Erasures": f"{counts.erasures:,}",
+        "Ledger": f"{decimal(counts.ledger_bytes)}, for all tenants",
+    }
+    Screen().fields(fields, width=15)
+
+
+def _by_status(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "0"
+
+
+@click.command(short_help="Copy the whole memory to a new folder, while it is in use.")
+@click.argument("folder")
+@using("--memory")
+def backup(settings: Settings, folder: str) -> None:
+    """Copy the whole memory, with every tenant, to a new FOLDER while it is in use.
+
+    The master key is left out. A folder's own key is kept in ~/.local/share/governed-memory-keys, so that
+    the backup outlives the folder. To restore, copy the backup and open the copy with that key.
+    """
+    require_memory(settings.location)
+    copy = back_up_unopened(settings.location, folder)
+    advice = "It opens only with the master key that is in force now, which is not in it."
+    if copy.key_file:
+        advice += (
+            " That is kept in the file below. To survive the loss of this host, copy it to a secret store."
+        )
+    _report_copy(settings, copy, "backed up", advice)
+
+
+@click.command(short_help="Move a folder's memory to an empty PostgreSQL database.")
+@click.argument("url")
+@using("--memory")
+def move(settings: Settings, url: str) -> None:
+    """Move a folder's memory, with every tenant, to the empty PostgreSQL database at URL.
+
+    Stop everything that uses the memory first. The folder then refuses to open. Put a password in
+    PGPASSWORD or ~/.pgpass, since other users can see a command's arguments.
+    """
+    with open_memory(settings) as memory:
+        copy = memory.move(url)
+    _report_copy(
+        settings,
+        copy,
+        "moved",
+        "Every chain verifies there. Open it with the same master key, as GOVERNED_MEMORY_KEY or key=.",
+        "The folder no longer opens, but no erasure reaches its data. Remove it when you are sure.",
+    )
+
+
+def _report_copy(settings: Settings, copy: LedgerCopy, done: str, *advice: str) -> None:
+    if settings.as_json:
+        print_json(copy)
+        return
+    screen = Screen()
+    held = f"{counted(copy.tenants, 'tenant')} and {counted(copy.events, 'event')}"
+    screen.row(("OK", "bold green"), f": {held} {done} to {copy.location}")
+    for paragraph in advice:
+        screen.say(paragraph)
+    if copy.key_file:
+        screen.row(copy.key_file)
+
+
+@click.command("rotate-key")
+@click.option("--new-key-env", metavar="VARIABLE", help="The name of a variable that holds the new key.")
+@click.option("--new-key-file", metavar="FILE", help="A file that holds the new key, as text.")
+@using("--memory", "--policy")
+def rotate_key(settings: Settings, new_key_env: str | None, new_key_file: str | None) -> None:
+    """Rewrap every live key under a new master key.
+
+    With neither option, a new master.key replaces the folder's. The old one is kept in
+    ~/.local/share/governed-memory-keys, for the backups made so far. If the command is interrupted, run it
+    again.
+    """
+    new_key = _new_key(new_key_env, new_key_file)
+    with _open_with_either_key(settings, new_key) as memory:
+        rotation = memory.rotate_key(new_key)
+    if settings.as_json:
+        print_json(rotation)
+    else:
+        _show_rotation(Screen(), rotation, is_stated=new_key is not None)
+    if not rotation.purged:
+        warn(
+            "Keys wrapped by the old master key remain in PostgreSQL's dead rows, WAL and replicas."
+            if "://" in settings.location
+            else "A reader kept keys wrapped by the old master key in the files. Run this again once it ends."
+        )
+
+
+def _new_key(variable: str | None, file: str | None) -> str | None:
+    """No message repeats either option, in case the key itself was typed there."""
+    if variable is not None and file is not None:
+        raise click.UsageError("Give --new-key-env or --new-key-file, not both.")
+    if variable is not None:
+        if variable not in os.environ:
+            raise CommandError("--new-key-env takes the name of a variable, and that one is not set.")
+        return os.environ[variable]
+    if file is None:
+        return None
+    try:
+        with Path(file).expanduser().open(encoding="utf-8-sig") as opened:
+            text = opened.read(_LONGEST_KEY_FILE + 1)
+    except OSError as error:
+        raise CommandError(f"The file given as --new-key-file cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise CommandError("The file given as --new-key-file is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > _LONGEST_KEY_FILE or "\0" in text or "\n" in text.strip():
+        raise CommandError("The file given as --new-key-file must hold only the key, as one line of UTF-8.")
+    return text
+
+
+def _open_with_either_key(settings: Settings, new_key: str | None) -> GovernedMemory:
+    try:
+        return open_memory(settings)
+    except MasterKeyError as refusal:
+        if new_key is None:
+            raise
+        # An interrupted run may have committed already.
+        try:
+            return open_memory(settings, key=new_key)
+        except MasterKeyError:
+            raise refusal from None
+
+
+def _show_rotation(screen: Screen, rotation: Rotation, *, is_stated: bool) -> None:
+    if not rotation.keys:
+        screen.say("The memory is under that master key already, so nothing was rewrapped.")
+        return
+    screen.say(("OK", "bold green"), f": {counted(rotation.keys, 'key')} rewrapped under a new master key.")
+    screen.say(
+        "Give the new key to everything that opens this memory."
+        if is_stated
+        else "It has replaced the folder's master.key. Keep a copy of that file somewhere safe."
+    )
+    screen.say("Earlier backups open only with the old key. Destroy it once you no longer need them.")
+    if rotation.old_key_file:
+        screen.row(f"The old key is kept in {rotation.old_key_file}")
+
+
+@click.command()
+@click.option("--default-embedder", is_flag=True, help="Change to the default, which needs no torch.")
+@using(
+    "--memory",
+    "--policy",
+    "--embedder",
+    "--chroma",
+    helps={"--embedder": "The new sentence-transformers model."},
+)
+def reindex(settings: Settings, default_embedder: bool) -> None:
+    """Embed every tenant's records anew, with --embedder.
+
+    Searches and searchable writes are refused until it ends. If it is interrupted, run it again.
+    """
+    if default_embedder == (settings.embedder is not None):
+        raise click.UsageError("Name the new embedder with either --embedder NAME or --default-embedder.")
+    with (
+        open_memory(replace(settings, embedder=None)) as memory,
+        progress_callback("Embedding", "records") as progress,
+    ):
+        result = memory.reindex(settings.embedder, progress=progress)
+    if settings.as_json:
+        print_json(result)
+        return
+    screen = Screen()
+    screen.say(
+        ("OK", "bold green"),
+        f": the embedder is {result.embedder}, of size {result.size}. ",
+        f"This run embedded {counted(result.records, 'record')}.",
+    )
+    screen.say("Give it to everything that opens this memory, and restart what has it open.")
