@@ -41,12 +41,10 @@ class GuardHooks(RunHooks[Any]):
     async def on_tool_start(self, context: Context, agent: Agent[Any], tool: Tool) -> None:
         if not is_guarded(tool):
             run = current_run()
-            given = (
-                (context.tool_arguments, context.tool_call_id)
-                if isinstance(context, ToolContext)
-                else (None, None)
-            )
-            call = tool_call(_name(tool), *given, tool)
+            if isinstance(context, ToolContext):
+                call = tool_call(_name(tool), context.tool_arguments, context.tool_call_id, tool)
+            else:
+                call = tool_call(_name(tool), None, None)
             decision = await in_thread(run.guard().before_call, call, among=run.parallel.pop(call.id, None))
             if not decision.allowed:
                 raise Denied(decision)
