@@ -299,7 +299,7 @@ class GovernedMemory:
 
 
 def checked_memory(memory: object) -> GovernedMemory:
-    """For adapters: a stock class often takes something else in that place."""
+    """For adapters: refuse anything but a `GovernedMemory`, such as the stock class's first argument."""
     if not isinstance(memory, GovernedMemory):
         raise InvalidInput(
             f"memory must be a GovernedMemory, not {type(memory).__name__}. "

@@ -61,7 +61,7 @@ class StateTransaction:
         self.put_many({key: value}, namespace=namespace)
 
     def put_many(self, items: Mapping[str, bytes], *, namespace: Names = (), overwrite: bool = True) -> None:
-        """With `overwrite=False`, a key that is there keeps its value."""
+        """Store several values. With `overwrite=False`, a key that is there keeps its value."""
         self.put_across({_namespace(namespace): items}, overwrite=overwrite)
 
     def put_across(
@@ -99,7 +99,10 @@ class State:
 
     @contextmanager
     def transaction(self) -> Iterator[StateTransaction]:
-        """It holds the tenant's lock, so keep it short, and make no other call to the memory inside it."""
+        """Make several reads and writes at once.
+
+        It holds the tenant's lock, so keep it short, and make no other call to the memory inside it.
+        """
         with begin_call(self._core, self._caller, "state") as call, unit_of_work(call, self._caller) as work:
             transaction = StateTransaction(work)
             yield transaction
@@ -126,7 +129,7 @@ class State:
         caller = self._caller
         with begin_call(self._core, caller, "clear") as call, call.transaction() as operation:
             ledger = operation.ledger
-            # For its check of the instances. Clearing is open to a run whose conversation was cleared before.
+            # Refuses a run whose conversation was erased. One whose conversation was only cleared may clear.
             existing_conversations(operation, replace(caller, generations=None))
             if conversation := owned_conversation(operation, caller.conversation):
                 operation.conversation = conversation.id

@@ -60,7 +60,7 @@ class AdmitOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class ApiKey:
-    """`secret` is there only in what `create_key` returns."""
+    """An API key and what it grants. Only the result of `create_key` has its `secret`."""
 
     id: str
     name: str | None
@@ -210,7 +210,10 @@ class ClaimMapping:
         checked_name(self.default_source, "default_source")
 
     def grant(self, claims: Mapping[str, object]) -> Grant:
-        """Raises `IdentityError` if a claim is missing or of the wrong shape. It verifies no signature."""
+        """The grant for a token's claims. It verifies no signature.
+
+        Raises `IdentityError` if a claim is missing or has the wrong shape.
+        """
         try:
             user = checked_name(_claim(claims, self.user_claim), f"The claim {self.user_claim}")
             tenant = self.tenant or _claim(claims, self.tenant_claim)
@@ -268,7 +271,7 @@ class SignInThrottle:
         self._lock = PerProcess(threading.Lock)
 
     def attempt(self, client: str, secret: str, check: Callable[[str], Grant]) -> Grant:
-        """`check(secret)`, such as `memory.authenticate`, on behalf of the client at that address."""
+        """Run `check(secret)`, such as `memory.authenticate`, and count a failure against that client."""
         target = _digest(client, key_id_in(secret) or secret)
         with self._lock.get():
             guesses = self._windows.get(target)

@@ -22,14 +22,14 @@ _SOURCE_RULES = {Rule.ACTION_SOURCES}
 
 
 @dataclass(frozen=True)
-class _Taint:
+class _Sought:
     """One thing to trace: an origin, the scanner's flag or a quarantine."""
 
     origin: str | None = None
     quarantine: bool = False
 
     def was_in(self, record: StoredRecord, read: Event | None) -> bool:
-        """A record that is endorsed now may not have been when it was `read`."""
+        """Whether the record had this taint when it was `read`, which may have been before it was endorsed."""
         standing = record.state.standing
         if self.quarantine:
             return bool(standing.quarantines)
@@ -85,17 +85,17 @@ def _summary(operation: Operation, event: Event) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _taints(operation: Operation, event: Event) -> Iterator[_Taint]:
+def _taints(operation: Operation, event: Event) -> Iterator[_Sought]:
     causes, policy = set(event.body.get("causes", ())), operation.policy
     # Under another policy, any origin may have been the one that counted.
     every_origin = bool(causes) and (event.policy != policy.hash or not causes.isdisjoint(_SOURCE_RULES))
     for origin in event.body.get("origins", ()):
         if policy.trust_in_origin(origin) is not Trust.TRUSTED or (every_origin and origin != "agent"):
-            yield _Taint(origin)
+            yield _Sought(origin)
     if event.body.get("flagged"):
-        yield _Taint()
+        yield _Sought()
     if not causes.isdisjoint(_QUARANTINE_RULES):
-        yield _Taint(quarantine=True)
+        yield _Sought(quarantine=True)
 
 
 class _Tracer:
@@ -103,12 +103,12 @@ class _Tracer:
         self._ledger = operation.ledger
 
     def event(self, seq: int) -> Event | None:
-        """None if it was trimmed."""
+        """The event with that number, or None if it was trimmed."""
         link = self._ledger.tenant.link(seq)
         return link and present_event(link)
 
-    def trail(self, event: Event, taint: _Taint) -> tuple[str, ...]:
-        """Depth first, earliest flow first, until a step is where the taint came in."""
+    def trail(self, event: Event, taint: _Sought) -> tuple[str, ...]:
+        """The steps from an event back to where a taint came in, following the earliest flow first."""
         start = (
             event.records[0]
             if event.operation == "write" and event.records
@@ -137,7 +137,7 @@ class _Tracer:
                     )
         return ()
 
-    def _source_in(self, id: str, taint: _Taint) -> str | None:
+    def _source_in(self, id: str, taint: _Sought) -> str | None:
         record = self._ledger.records.get(id)
         if record and taint.quarantine and id in record.state.standing.quarantines:
             return f"Record {id} was quarantined by a reviewer."
@@ -147,11 +147,11 @@ class _Tracer:
             )
         if record and taint.origin == PEER and record.content.audience != OWN:
             return f"Record {id} is one member's word in the shared space {_quoted(record.content.audience)}."
-        if record and taint == _Taint() and record.content.flagged:
+        if record and taint == _Sought() and record.content.flagged:
             return f"The injection scanner flagged record {id}."
         return None
 
-    def _carries(self, flow: Flow, taint: _Taint) -> bool:
+    def _carries(self, flow: Flow, taint: _Sought) -> bool:
         if flow.kind is FlowKind.OBSERVE:
             return (event := self.event(flow.first)) is not None and taint.came_with(event)
         if flow.kind in (FlowKind.READ, FlowKind.PARENT):

@@ -25,7 +25,7 @@ Names = str | Sequence[str]
 
 
 def checked_string(value: object, argument: str) -> str:
-    """For text that is only scanned, so it may be empty or long."""
+    """Accept any string, even an empty or a long one. It is for text that is only scanned."""
     if not isinstance(value, str):
         raise InvalidInput(f"{argument} must be a string, not {type(value).__name__}.")
     return value
@@ -71,14 +71,14 @@ def checked_fraction(value: object, argument: str) -> float:
 
 
 def checked_flag(value: object, argument: str) -> bool:
-    """The string "false" is true to Python, which must not open a gate."""
+    """Accept only True or False. The string "false" is true to Python, and must not open a gate."""
     if not isinstance(value, bool):
         raise InvalidInput(f"{argument} must be True or False, not {type(value).__name__}.")
     return value
 
 
 def checked_time(value: object, argument: str) -> datetime:
-    """A time without a zone is local time, as elsewhere in Python."""
+    """Accept a datetime, a date or an ISO 8601 string. One with no zone is local time."""
     try:
         moment = datetime.fromisoformat(value) if isinstance(value, str) else value
         if isinstance(moment, date):
@@ -114,7 +114,7 @@ class JsonCopy:
         self.value: dict[str, Any] = self._copy(value, depth=1)
 
     def holding(self, value: dict[str, Any]) -> Self:
-        """With a redacted value, which is not held to the limit again: a placeholder may be the longer."""
+        """A copy with a redacted value. The limit is not checked again, since a placeholder may be longer."""
         changed = copy.copy(self)
         changed.value, changed.strings = value, []
         return changed
@@ -201,6 +201,8 @@ class WriteOptions(FactOptions, total=False):
 
 @dataclass
 class Draft:
+    """A write whose options have been checked, before it is labelled or stored."""
+
     text: str
     source: str
     ref: str | None = None
@@ -236,7 +238,7 @@ class Draft:
 
     @property
     def everything_said(self) -> str:
-        """Any of it may reach a prompt."""
+        """All of the write's text that could reach a prompt, for the injection scanner."""
         fields = (
             self.text,
             self.searchable_text,
@@ -289,7 +291,7 @@ _CHECKS: dict[str, Callable[[Any, str], object]] = {
 
 
 def draft(item: object, shared: Mapping[str, object], default_source: str) -> Draft:
-    """`item` is a text, or a mapping with a text and options of its own that win over `shared`."""
+    """Check a write. `item` is a text, or a mapping with a text and options that win over `shared`."""
     own = item if isinstance(item, Mapping) else {"text": item}
     given: dict[str, Any] = {"source": default_source, "text": None}
     for options in (shared, own):
@@ -305,7 +307,7 @@ def draft(item: object, shared: Mapping[str, object], default_source: str) -> Dr
 
 
 def address(item: object) -> Address:
-    """`item` is a record's id, or a mapping with an id, or with a key and its namespace and audience."""
+    """Check an address: a record's id, or a mapping with an id, or with a key, namespace and audience."""
     given = item if isinstance(item, Mapping) else {"id": item}
     if given.keys() - {"id", "key", "namespace", "audience"}:
         raise InvalidInput(

@@ -108,7 +108,7 @@ def _list_for(policy: Policy, need: Need) -> tuple[str, tuple[str, ...] | None]:
 
 
 def _array(kept: Iterable[str], added: Iterable[str]) -> str:
-    """A policy reads names as globs, and a model can make up a tool called "*"."""
+    """A TOML array of names. New ones are escaped, since a policy reads globs and a model can invent "*"."""
     return f"[{', '.join(map(_quoted, [*kept, *map(glob.escape, sorted(added))]))}]"
 
 

@@ -27,6 +27,7 @@ def one(operation: Operation, id: str) -> Review:
 
 
 def approve(operation: Operation, id: str) -> Review:
+    """Carry out a held change, or start the time in which a held action may run."""
     review = _find_open(operation, id)
     approval = _approval(operation, review)
     if not approval.decision.allowed:
@@ -94,7 +95,7 @@ def _find_open(operation: Operation, id: str) -> StoredReview:
 
 
 def _shown(operation: Operation, reviews: list[StoredReview]) -> list[Review]:
-    """Reviewers read people's text, so that is audited too."""
+    """Present reviews, and audit that the reviewer saw their text."""
     records = [id for review in reviews for id in review.body.records]
     operation.audit(PERMITTED, reviews=[review.id for review in reviews], records=records)
     return [present_review(operation, review) for review in reviews]
@@ -102,7 +103,7 @@ def _shown(operation: Operation, reviews: list[StoredReview]) -> list[Review]:
 
 @dataclass
 class _Reach:
-    """`root` is None once it is purged; what it reached can still be quarantined and released."""
+    """The records and conversations that a record's text reached. `root` is None once it is purged."""
 
     id: str
     root: StoredRecord | None
@@ -185,7 +186,7 @@ def _reach(operation: Operation, id: str, *, cascade: bool) -> _Reach:
 
 
 def _lapse_changes_to(operation: Operation, record: StoredRecord) -> None:
-    """Their reviewers would be deciding about a record that is no longer as it was."""
+    """Lapse the reviews of changes to a record, since their reviewers saw it as it no longer is."""
     if record.state.pending:
         KeyVersions(operation, record.slot).lapse_reviews()
 

@@ -58,7 +58,7 @@ class KeyVersions:
         )
 
     def seen_by(self, conversations: Set[str]) -> StoredRecord | None:
-        """A conversation sees its own held change in place of the current record."""
+        """The version that these conversations see: their own held write, or else the current one."""
         current = self.current
         shadowed = current is not None and not conversations.isdisjoint(current.state.pending)
         return self.held_for(conversations) or (None if shadowed else current)
@@ -126,7 +126,10 @@ def as_version(record: StoredRecord, viewer: Viewer) -> Version:
 
 
 def slot_id(operation: Operation, space: str, namespace: tuple[str, ...], key: str) -> str:
-    """A slot's versions go under its declared name, unless they began under an alias before that."""
+    """The ledger's id for a key.
+
+    A slot of the policy goes under its declared name, unless it was stored under an alias before that.
+    """
     records = operation.ledger.records
     found = operation.policy.slot(key)
     if found is None:
@@ -139,6 +142,7 @@ def slot_id(operation: Operation, space: str, namespace: tuple[str, ...], key: s
 
 
 def restatus(operation: Operation, record: StoredRecord, status: Status) -> None:
+    """Change a record's status, and note when it stopped being current."""
     retired_at = None if status is Status.ACTIVE else operation.now
     state = replace(
         record.state, standing=replace(record.state.standing, status=status), retired_at=retired_at
@@ -148,7 +152,7 @@ def restatus(operation: Operation, record: StoredRecord, status: Status) -> None
 
 
 def close_review(operation: Operation, review: StoredReview, status: ReviewStatus) -> None:
-    """Take a review off the queue, and its held write, unless approved, out of its conversation's sight."""
+    """Give a review its outcome. A held write that is rejected or lapses gets that status too."""
     records = operation.ledger.records
     operation.ledger.reviews.save(review, status)
     if review.body.target and (target := records.get(review.body.target)):
@@ -163,6 +167,7 @@ def close_review(operation: Operation, review: StoredReview, status: ReviewStatu
 
 
 def lapse(operation: Operation, review: StoredReview) -> None:
+    """Close a review that can no longer be decided, and audit that."""
     close_review(operation, review, ReviewStatus.LAPSED)
     operation.audit(LAPSED.under_review(review.id), "lapse")
 
@@ -170,7 +175,7 @@ def lapse(operation: Operation, review: StoredReview) -> None:
 def open_review(
     work: UnitOfWork, decision: Decision, kind: ReviewKind, request: tuple[object, ...], **about: Any
 ) -> Decision:
-    """Call this just before auditing the decision that it returns."""
+    """Add a review to the queue, and return the decision that names it. Audit that decision next."""
     operation, reviews = work.operation, work.ledger.reviews
     body = ReviewBody(kind, decision.causes, decision.reason, operation.actor, operation.now, **about)
     lookup = reviews.lookup(work.home.id, kind, *request)
@@ -212,6 +217,7 @@ def hold_change(
 def remove(
     call: Call, caller: Caller, addresses: Sequence[Address], kind: ReviewKind, source: str, *, hold: bool
 ) -> list[Decision]:
+    """Delete or purge each addressed record, in one transaction."""
     if not addresses:
         return []
     with unit_of_work(call, caller) as work:
@@ -225,6 +231,7 @@ def remove(
 def remove_by_ref(
     call: Call, caller: Caller, ref: str, audience: str, namespace: tuple[str, ...], source: str
 ) -> list[Decision]:
+    """Delete the records that were written with this ref and no other."""
     require(may_use_space, caller.principal, audience, writing=True)
     with unit_of_work(call, caller) as work:
         records = work.ledger.records
@@ -248,7 +255,7 @@ def remove_by_ref(
 
 
 def _find(work: UnitOfWork, address: Address, kind: ReviewKind) -> StoredRecord | None:
-    """Any version of the key that is meant. Another space's record looks the same as none."""
+    """The version that an address names. A record in another space is not found."""
     records = work.ledger.records
     if address.id:
         record = records.get(address.id)

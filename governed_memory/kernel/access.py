@@ -14,6 +14,7 @@ PUBLISHER = "publisher"
 
 
 def may_use_space(principal: Principal, audience: str, *, writing: bool) -> Decision:
+    """Allow a space's members. Only publishers may write to the tenant's."""
     if audience not in principal.audiences:
         kind, _, name = audience.partition(":")
         argument = f"teams={listed([name])}" if kind == "team" else f"agent={listed([name])[1:-1]}"
@@ -30,10 +31,12 @@ def is_in_reach(spaces: Mapping[str, str], audience: str, space: str) -> bool:
 
 
 def is_publishing(principal: Principal, audience: str) -> bool:
+    """Whether the caller writes to this space as a publisher."""
     return audience != OWN and PUBLISHER in principal.roles
 
 
 def may_join_conversation(principal: Principal, *, is_owner: bool, purpose: str | None) -> Decision:
+    """Allow only the user who opened a conversation, and only for the same purpose."""
     if not is_owner:
         return _deny(Rule.CONVERSATION_OWNER, "The conversation is another user's.", "Use another id.")
     if purpose != principal.purpose:
@@ -43,7 +46,7 @@ def may_join_conversation(principal: Principal, *, is_owner: bool, purpose: str 
 
 
 def may_carry_on(*, began_in: int, generation: int) -> Decision:
-    """Clearing sheds taint, so work that still holds the old context must not continue."""
+    """Deny a run that began before its conversation was cleared, since it holds text whose taint is gone."""
     if began_in != generation:
         reason = "The conversation was cleared after this run began."
         return _deny(Rule.CONVERSATION_CLEARED, reason, "Start a new run.")
@@ -51,7 +54,7 @@ def may_carry_on(*, began_in: int, generation: int) -> Decision:
 
 
 def may_outlive(*, is_erased: bool) -> Decision:
-    """Work that still holds an erased conversation's text would write it back."""
+    """Deny a run whose conversation was erased, since it would write the erased text back."""
     if is_erased:
         reason = "The conversation was erased, or swept for its age, after this run or object used it."
         return _deny(Rule.CONVERSATION_ERASED, reason, "Start a new run, or open the conversation again.")
@@ -59,6 +62,7 @@ def may_outlive(*, is_erased: bool) -> Decision:
 
 
 def may_erase(principal: Principal, *, is_sensitive: bool) -> Decision:
+    """Allow reviewers to erase, but only admins to erase sensitive data."""
     if is_sensitive and ADMIN not in principal.roles:
         reason = f"Erasing sensitive data needs the role {listed([ADMIN])}."
         return _deny(Rule.ROLE_REQUIRED, reason, "Give the Principal that role with roles=.")
@@ -66,6 +70,7 @@ def may_erase(principal: Principal, *, is_sensitive: bool) -> Decision:
 
 
 def may_administer(principal: Principal, *roles: str) -> Decision:
+    """Allow an admin, or a caller with one of `roles`."""
     accepted = {ADMIN, *roles}
     if accepted.isdisjoint(principal.roles):
         reason = f"This call needs one of the roles {listed(accepted)}."

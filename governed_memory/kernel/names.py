@@ -29,7 +29,7 @@ def optional_name(value: object, argument: str) -> str | None:
 
 
 def checked_names(values: object, argument: str) -> tuple[str, ...]:
-    """A lone string is one name, not a sequence of letters."""
+    """Accept a list of names, one name as a string, or None for no names."""
     if values is None:
         return ()
     listed = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (values,)

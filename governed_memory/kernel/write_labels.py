@@ -35,7 +35,10 @@ class Treatment:
 def treat_sensitive(
     policy: Policy, kinds: Set[str], subject: str = "It", *, can_redact: bool = True
 ) -> Treatment:
-    """Monitor mode changes nothing here: what was once stored cannot be unstored by enforcing later."""
+    """Sort the kinds found into labelled, redacted and denied.
+
+    Monitor mode changes nothing here, because enforcing later cannot take back what was stored.
+    """
     labelled, redacted, denied = (
         frozenset(kind for kind in kinds if policy.sensitive.kinds.get(kind, "label") == handling)
         for handling in ("label", "redact", "deny")

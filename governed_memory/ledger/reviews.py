@@ -16,7 +16,10 @@ from governed_memory.ledger.sql import AnyRow, Sql, new_id, with_key
 
 @dataclass(frozen=True)
 class ReviewBody:
-    """Stored as JSON under these field names. `record` is the held write, `target` what it would change."""
+    """A review's sealed part. `record` is the held write, and `target` what it would change.
+
+    It is stored as JSON under these field names.
+    """
 
     kind: ReviewKind
     causes: tuple[Rule, ...]
@@ -65,7 +68,7 @@ class Reviews:
         self._sql = sql
 
     def lookup(self, conversation: str, *request: object) -> str:
-        """The same request from the same conversation always has the same lookup."""
+        """A keyed hash that is equal for the same request from the same conversation."""
         return self._sql.blind("review", conversation, *request)
 
     def get(self, id: str) -> StoredReview | None:
@@ -82,7 +85,7 @@ class Reviews:
         ]
 
     def open_in_all_tenants(self) -> list[str]:
-        """Ids only, for counting: nothing is decrypted."""
+        """The ids of all open reviews, for counting. Nothing is decrypted."""
         return [row.id for row in self._sql.rows(_ALL_OPEN)]
 
     def of_conversation(self, conversation: str) -> list[StoredReview]:
@@ -126,5 +129,5 @@ class Reviews:
         return {"status": review.status.value, "body": review.key.seal(_BODY.dump_json(review.body), place)}
 
     def _place(self, id: str, conversation: str, lookup: str, status: str) -> str:
-        """Binds the clear columns: an UPDATE neither approves a review nor hands it to another tenant."""
+        """What the body is sealed to, so that an UPDATE neither approves a review nor moves it."""
         return f"review/{id}/{conversation}/{lookup}/{status}/{self._sql.tenant}"

@@ -90,7 +90,7 @@ class Tenant:
         return None if row is None else Link(seq, _as_bytes(row.body), _as_bytes(row.signature))
 
     def links_to_verify(self) -> Iterator[Link]:
-        """Up to the head that was read; and beyond it only if no writer has moved it since."""
+        """The links up to the head that was read, and any beyond it unless a writer has since moved the head."""
         for link in self.links():
             if link.seq > self.head.seq and Tenant(self._sql, lock=False).head.seq > self.head.seq:
                 return
@@ -152,5 +152,5 @@ class Tenant:
 
 
 def _as_bytes(value: object) -> bytes:
-    """SQLite lets a tamperer store any type in any column, and verifying must still say where."""
+    """Any column's value as bytes. SQLite lets a tamperer store any type, and `verify` must still work."""
     return value if isinstance(value, bytes) else str(value).encode()
