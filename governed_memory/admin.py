@@ -33,7 +33,7 @@ from governed_memory.kernel.names import checked_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.kernel.reviews import ReviewStatus
-from governed_memory.ledger.counting import Stats, stats
+from governed_memory.ledger.maintenance import Stats, stats
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.results import Event, Explanation, Lineage, Record, Review
 

@@ -31,12 +31,11 @@ from governed_memory.kernel.credentials import Grant
 from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
-from governed_memory.ledger.copying import LedgerCopy, back_up, move
+from governed_memory.ledger.backups import LedgerCopy, back_up, move
 from governed_memory.ledger.database import POOL_SIZE
-from governed_memory.ledger.ledger import Ledger
-from governed_memory.ledger.master_key import KeyProvider
-from governed_memory.ledger.remembered_policy import remember_policy, remembered_policy
-from governed_memory.ledger.rotation import Rotation
+from governed_memory.ledger.ledger import Ledger, remember_policy, remembered_policy
+from governed_memory.ledger.maintenance import Rotation
+from governed_memory.ledger.master_keys import KeyProvider
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.telemetry import Telemetry
 

@@ -10,10 +10,9 @@ from governed_memory.kernel.credentials import Grant
 from governed_memory.kernel.labels import RatedLabel
 from governed_memory.kernel.policy_sections import Slot
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
-from governed_memory.ledger.copying import LedgerCopy
-from governed_memory.ledger.counting import Stats
-from governed_memory.ledger.master_key import KeyProvider
-from governed_memory.ledger.rotation import Rotation
+from governed_memory.ledger.backups import LedgerCopy
+from governed_memory.ledger.maintenance import Rotation, Stats
+from governed_memory.ledger.master_keys import KeyProvider
 from governed_memory.results import Event, Explanation, Lineage, Reading
 from governed_memory.state import State, StateTransaction
 

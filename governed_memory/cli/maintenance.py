@@ -19,7 +19,7 @@ from governed_memory.cli.options import (
 )
 from governed_memory.cli.output import CommandError, Screen, counted, print_json, progress_callback, warn
 from governed_memory.engine.doctor import diagnose
-from governed_memory.ledger.copying import LedgerCopy, back_up_unopened
+from governed_memory.ledger.backups import LedgerCopy, back_up_unopened
 from governed_memory.ledger.database import Database
 from governed_memory.types import Rotation
 

@@ -12,7 +12,7 @@ import click
 
 from governed_memory import Admin, GovernedMemory, Policy, Principal
 from governed_memory.cli.output import CommandError, Screen, warn
-from governed_memory.ledger.engines import is_meant_as_url
+from governed_memory.ledger.drivers import looks_like_url
 from governed_memory.ledger.folder import KEY_FILE, LEDGER_FILE
 from governed_memory.ledger.ledger import look_for_ledger
 from governed_memory.memory import POLICY_VARIABLE
@@ -246,7 +246,7 @@ def require_tenant(admin: Admin, settings: Settings) -> None:
 def require_memory(location: str) -> None:
     if location == ":memory:":
         return
-    if is_meant_as_url(location):
+    if looks_like_url(location):
         location, found = look_for_ledger(location)
     else:
         found = _has_ledger_file(location)

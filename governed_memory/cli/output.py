@@ -19,7 +19,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rich.text import Text
 
 from governed_memory import Decision, Denied, GovernedMemoryError, as_json
-from governed_memory.ledger.files import make_private
+from governed_memory.ledger.folder import make_private
 
 Part = str | tuple[str, str]
 Item = TypeVar("Item")

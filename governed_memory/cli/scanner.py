@@ -14,7 +14,7 @@ from governed_memory.detection import InjectionClassifier, training
 from governed_memory.detection.injection import find_injection
 from governed_memory.detection.training import Example, measure
 from governed_memory.detection.weights import Weights, checked_threshold
-from governed_memory.ledger.files import private_file
+from governed_memory.ledger.folder import private_file
 
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _RATIOS = {"precision": "Precision", "recall": "Recall", "f1": "F1", "false_alarm_rate": "False alarms"}

@@ -18,8 +18,8 @@ from governed_memory.engine.audit_files import (
     Progress,
     StatementSource,
     kept_head,
-    reported,
     signed,
+    with_progress,
     write_export,
 )
 from governed_memory.engine.inputs import Address
@@ -139,7 +139,7 @@ def verify(call: Call, head: StatementSource | None, progress: Progress | None) 
     kept, anchor = kept_head(head, key, name), _anchor(call)
     with call.core.ledger.snapshot(name) as ledger:
         tenant = ledger.tenant
-        links = reported(tenant.links_to_verify(), anchor, tenant.head, progress)
+        links = with_progress(tenant.links_to_verify(), anchor, tenant.head, progress)
         result = chain.verify(key, name, links, tenant.head, anchor, kept)
         if not result.ok and tenant.anchor() != anchor:
             raise Conflict(_TRIMMED_MEANWHILE)
@@ -167,7 +167,7 @@ def export(call: Call, path: Path, progress: Progress | None, *, overwrite: bool
         tenant, head = operation.ledger.tenant, signed_head(operation)
 
         def links() -> Iterator[Link]:
-            yield from reported(tenant.links_to_verify(), anchor, tenant.head, progress)
+            yield from with_progress(tenant.links_to_verify(), anchor, tenant.head, progress)
             if tenant.anchor() != anchor:
                 raise Conflict(_TRIMMED_MEANWHILE)
 

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from governed_memory.errors import FormatError, InvalidInput, StorageError
 from governed_memory.kernel import chain
 from governed_memory.kernel.chain import Anchor, Head, Link, Verification
-from governed_memory.ledger.files import private_file
+from governed_memory.ledger.folder import private_file
 
 StatementSource = Mapping[str, Any] | str | os.PathLike[str]
 # An event names every record that its read returned, so this is room for three million of them.
@@ -74,7 +74,7 @@ def load_statement(source: StatementSource) -> Mapping[str, Any]:
     if isinstance(source, Mapping):
         what, statement = "The statement", source
     elif isinstance(source, str | os.PathLike):
-        what, statement = str(source), parsed(_read(Path(source)))
+        what, statement = str(source), _parse_object(_read(Path(source)))
     else:
         raise InvalidInput(f"A statement is a dict or a JSON file's path, not {type(source).__name__}.")
     if not {"kind", "signature"} <= statement.keys():
@@ -82,7 +82,7 @@ def load_statement(source: StatementSource) -> Mapping[str, Any]:
     return statement
 
 
-def parsed(text: str | bytes) -> dict[str, Any]:
+def _parse_object(text: str | bytes) -> dict[str, Any]:
     """Empty unless it is a JSON object."""
     try:
         document = json.loads(text, object_pairs_hook=_without_repeats)
@@ -165,7 +165,7 @@ def verify_audit(
             second = next(lines, None)
             anchor = _anchor(second or {}, tenant)
             links = map(_link, lines if anchor or second is None else joined([second], lines))
-            return chain.verify(key, tenant, reported(links, anchor, last, progress), last, anchor, kept)
+            return chain.verify(key, tenant, with_progress(links, anchor, last, progress), last, anchor, kept)
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}. Check the path.") from error
 
@@ -176,7 +176,7 @@ def checked_path(file: object) -> Path:
     return Path(file)
 
 
-def reported(
+def with_progress(
     links: Iterable[Link], anchor: Anchor | None, end: Head, progress: Progress | None
 ) -> Iterator[Link]:
     done = 0
@@ -196,7 +196,7 @@ def _documents(text: TextIO, path: Path) -> Iterator[dict[str, Any]]:
         if len(line) > limit:
             raise InvalidInput(f"Line {number} of {path} is over the limit of {limit:,} characters.")
         if not line.isspace():
-            yield parsed(line)
+            yield _parse_object(line)
 
 
 def _anchor(line: Mapping[str, Any], tenant: str) -> Anchor | None:

@@ -17,17 +17,15 @@ from governed_memory.index.embedded_space import EmbeddedSpace
 from governed_memory.index.embedders import resolve_embedder
 from governed_memory.index.vectorizer import size_of
 from governed_memory.kernel.labels import Status
-from governed_memory.ledger import own_keys, schema
+from governed_memory.ledger import master_keys, schema
 from governed_memory.ledger.crypto import Keyring, MasterKey
 from governed_memory.ledger.database import Database
-from governed_memory.ledger.embedding import SETTING, Embedding, parsed
-from governed_memory.ledger.files import is_exposed
-from governed_memory.ledger.key_file import KeyFile
-from governed_memory.ledger.master_key import KEY_VARIABLE, keys_from, stated_key
+from governed_memory.ledger.folder import is_exposed
+from governed_memory.ledger.master_keys import KEY_VARIABLE, KeyFile, explicit_key, keys_from
 from governed_memory.ledger.migrations.runner import stored_format
 from governed_memory.ledger.schema import erasures, people, records, settings, tenants
 from governed_memory.ledger.sql import Sql
-from governed_memory.ledger.transaction import Transaction
+from governed_memory.ledger.transaction import EMBEDDER_SETTING, Embedding, Transaction, parse_embedding
 
 _RESTORE = "Restore the ledger from a backup."
 _NAMED = 5
@@ -93,7 +91,7 @@ class _Doctor:
 
     def format(self) -> _Outcome:
         assert self._opened
-        with self._opened.reading() as connection:
+        with self._opened.read_transaction() as connection:
             self._format = stored_format(connection)
         if self._format is None:
             return "failed", f"{self._opened.name} holds no ledger. Check --memory, or restore a backup."
@@ -102,7 +100,7 @@ class _Doctor:
         return "ok", f"Format {self._format}, on {self._opened.backend}."
 
     def integrity(self) -> _Outcome:
-        with self._database.reading() as connection:
+        with self._database.read_transaction() as connection:
             present = inspect(connection).get_table_names()
             if self._format == schema.FORMAT and (missing := sorted(schema.metadata.tables.keys() - present)):
                 return "failed", f"Tables are missing: {_some(missing)}. {_RESTORE}"
@@ -113,12 +111,12 @@ class _Doctor:
         return "ok", "SQLite finds no damage."
 
     def key_source(self) -> _Outcome:
-        with self._database.reading() as connection:
-            master = own_keys.master_among(connection, self._keys) if self._has_key_source else None
+        with self._database.read_transaction() as connection:
+            master = master_keys.find_master(connection, self._keys) if self._has_key_source else None
             if master is None:
                 return "failed", f"PostgreSQL needs a master key. Set {KEY_VARIABLE}."
-            self._keyring = own_keys.keyring(connection, master, self._keys)
-        source = KEY_VARIABLE if stated_key(None) is not None else self._key_file.path
+            self._keyring = master_keys.load_keyring(connection, master, self._keys)
+        source = KEY_VARIABLE if explicit_key(None) is not None else self._key_file.path
         return "ok", f"The master key in {source} opens the ledger."
 
     def key_mode(self) -> _Outcome:
@@ -229,19 +227,19 @@ class _Doctor:
 
     @property
     def _has_key_source(self) -> bool:
-        return stated_key(None) is not None or self._database.folder is not None
+        return explicit_key(None) is not None or self._database.folder is not None
 
     @cached_property
     def _embedding(self) -> Embedding | None:
-        rows = self._rows(select(settings.c.value).where(settings.c.name == SETTING))
-        return parsed(rows[0].value) if rows else None
+        rows = self._rows(select(settings.c.value).where(settings.c.name == EMBEDDER_SETTING))
+        return parse_embedding(rows[0].value) if rows else None
 
     def _keys(self) -> list[MasterKey]:
-        stated = stated_key(None)
+        stated = explicit_key(None)
         return self._key_file.keys() if stated is None else keys_from(stated)
 
     def _rows(self, statement: Executable) -> list[Row[*tuple[str, ...]]]:
-        with self._database.reading() as connection:
+        with self._database.read_transaction() as connection:
             return list(connection.execute(statement))
 
     def _require_current_format(self) -> None:

@@ -16,12 +16,10 @@ from governed_memory.index.embedders import Embedder
 from governed_memory.index.vectorizer import size_of
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.principal import Principal
-from governed_memory.ledger.embedding import Embedding
 from governed_memory.ledger.erasures import ErasureStatus
-from governed_memory.ledger.master_key import StatedKey
-from governed_memory.ledger.reembedding import Reembedding, changing, reading
-from governed_memory.ledger.rotation import Rotation, rotate
-from governed_memory.ledger.transaction import Transaction
+from governed_memory.ledger.maintenance import Reembedding, Rotation, read_vectors, rotate, write_vectors
+from governed_memory.ledger.master_keys import ExplicitKey
+from governed_memory.ledger.transaction import Embedding, Transaction
 from governed_memory.telemetry import Measurement
 
 _EVERY_TENANT = "*"
@@ -31,7 +29,7 @@ _ROTATE_KEY = "rotate_key"
 _REINDEX = "reindex"
 
 
-def measuring(core: Core, name: str) -> AbstractContextManager[Measurement]:
+def _measure(core: Core, name: str) -> AbstractContextManager[Measurement]:
     return core.telemetry.operation(name, _EVERY_TENANT)
 
 
@@ -43,8 +41,8 @@ def audit_as_operator(
     Operation(call, ledger).audit(PERMITTED, **details)
 
 
-def rotate_key(core: Core, new_key: StatedKey | None) -> Rotation:
-    with measuring(core, _ROTATE_KEY) as measurement:
+def rotate_key(core: Core, new_key: ExplicitKey | None) -> Rotation:
+    with _measure(core, _ROTATE_KEY) as measurement:
         return rotate(
             core.ledger, new_key, lambda _, ledger: audit_as_operator(core, _ROTATE_KEY, measurement, ledger)
         )
@@ -68,10 +66,10 @@ class Reindexing:
 def reindex(core: Core, embedder: Embedder, progress: Progress | None) -> Reindexing:
     if progress is not None and not callable(progress):
         raise InvalidInput("progress= takes a function of the records done and the records in all.")
-    with measuring(core, _REINDEX) as measurement:
+    with _measure(core, _REINDEX) as measurement:
         # First, so that an embedder that does not work leaves the memory as it was.
         size = size_of(embedder)
-        with changing(core.ledger) as ledger:
+        with write_vectors(core.ledger) as ledger:
             target = ledger.embedding
             if target is None or (target.name, target.size) != (embedder.name, size):
                 target = Embedding(embedder.name, size, secrets.token_hex(8), unfinished=True)
@@ -80,7 +78,7 @@ def reindex(core: Core, embedder: Embedder, progress: Progress | None) -> Reinde
         if target.unfinished:
             embedded = _replace_vectors(core, embedder, target, progress)
             _drop_collections(core)
-            with changing(core.ledger) as ledger:
+            with write_vectors(core.ledger) as ledger:
                 if _is_under_way(ledger, target):
                     _record(core, measurement, ledger, finished)
         core.vectorizer.adopt(embedder, finished)
@@ -88,13 +86,13 @@ def reindex(core: Core, embedder: Embedder, progress: Progress | None) -> Reinde
 
 
 def _replace_vectors(core: Core, embedder: Embedder, target: Embedding, progress: Progress | None) -> int:
-    with reading(core.ledger) as ledger:
-        total, left = ledger.count_after(""), ledger.count_after(ledger.place)
+    with read_vectors(core.ledger) as ledger:
+        total, left = ledger.count_after(""), ledger.count_after(ledger.cursor)
     embedded = 0
     while True:
-        with reading(core.ledger) as ledger:
-            place = ledger.place
-            batch = ledger.batch_after(place) if _is_under_way(ledger, target) else []
+        with read_vectors(core.ledger) as ledger:
+            cursor = ledger.cursor
+            batch = ledger.batch_after(cursor) if _is_under_way(ledger, target) else []
         if progress:
             progress(total - left + embedded if batch else total, total)
         if not batch:
@@ -105,9 +103,9 @@ def _replace_vectors(core: Core, embedder: Embedder, target: Embedding, progress
                 f"The embedder {embedder.name!r} gave vectors of size {target.size}, and then of "
                 f"{vectors.shape[1]}. Correct that, and reindex again."
             )
-        with changing(core.ledger) as ledger:
+        with write_vectors(core.ledger) as ledger:
             # The same command may be running twice.
-            if _is_under_way(ledger, target) and ledger.place == place:
+            if _is_under_way(ledger, target) and ledger.cursor == cursor:
                 ledger.replace(batch, [vector.astype("<f4").tobytes() for vector in vectors])
                 embedded += len(batch)
 
@@ -123,7 +121,7 @@ def _drop_collections(core: Core) -> None:
     """One that this misses is replaced by the first process to use it, which finds another generation."""
     spaces = [""]
     while spaces and core.index.uses_outside_chroma:
-        with reading(core.ledger) as ledger:
+        with read_vectors(core.ledger) as ledger:
             spaces = ledger.spaces_after(spaces[-1])
         try:
             core.index.erase_vectors({}, spaces)

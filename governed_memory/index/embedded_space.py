@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from governed_memory.index.space import Space
-from governed_memory.ledger.embedding import Embedding
 from governed_memory.ledger.records import StoredRecord
-from governed_memory.ledger.transaction import Transaction
+from governed_memory.ledger.transaction import Embedding, Transaction
 
 _BYTES_PER_DIMENSION = 4
 

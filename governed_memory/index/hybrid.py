@@ -18,10 +18,9 @@ from governed_memory.index.ranking import Query, Ranked, rank
 from governed_memory.index.reranking import Reranker
 from governed_memory.index.space import QUICK_RECORDS, Space
 from governed_memory.index.view import View
-from governed_memory.ledger.embedding import Embedding
 from governed_memory.ledger.forks import PerProcess, this_process
 from governed_memory.ledger.ledger import Ledger
-from governed_memory.ledger.transaction import Transaction
+from governed_memory.ledger.transaction import Embedding, Transaction
 
 # An empty space takes room too.
 _SPACE_OVERHEAD = 8

@@ -14,9 +14,9 @@ from governed_memory.index.onnx_model import tokenizable
 from governed_memory.index.ranking import Query, Ranked, diversified
 from governed_memory.index.terms import MONTHS
 from governed_memory.index.view import View
-from governed_memory.ledger.embedding import searchable_text
 from governed_memory.ledger.forks import PerProcess
 from governed_memory.ledger.records import Content
+from governed_memory.ledger.transaction import searchable_text
 
 CANDIDATES = 30
 # How far towards 1 the model's full approval moves a score.

@@ -16,8 +16,8 @@ from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.labels import Standing
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.reads import Relation
-from governed_memory.ledger.embedding import searchable_text
 from governed_memory.ledger.records import Content, RecordCopy, RecordState, StoredRecord
+from governed_memory.ledger.transaction import searchable_text
 
 QUICK_RECORDS = 1_000
 _COPIED_CHARS = 4_000

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from governed_memory.errors import EmbedderError, InvalidInput
 from governed_memory.index.columns import Vectors
 from governed_memory.index.embedders import Embedder, unit_vectors
-from governed_memory.ledger.embedding import SETTING, Embedding, parsed
-from governed_memory.ledger.transaction import Transaction
+from governed_memory.ledger.transaction import EMBEDDER_SETTING, Embedding, Transaction, parse_embedding
 
 _BATCH = 1_024
 
@@ -85,8 +84,8 @@ class Vectorizer:
         if not sizes:
             return
         binding, earlier = self._begun_with(), ledger.embedding
-        recorded = earlier or parsed(
-            ledger.set_once(SETTING, Embedding(binding.embedder.name, min(sizes)).stored)
+        recorded = earlier or parse_embedding(
+            ledger.set_once(EMBEDDER_SETTING, Embedding(binding.embedder.name, min(sizes)).stored)
         )
         binding.require(recorded)
         # One that was only just set is not remembered, since this transaction may still be undone.

@@ -80,14 +80,14 @@ class Keyring:
         self.signing = Ed25519PrivateKey.from_private_bytes(signing.secret)
         self._blinding = blinding.secret
 
-    def follow(self, witness: bytes) -> MasterKey:
+    def follow(self, signing_key: bytes) -> MasterKey:
         """The master key in force, given one of the ledger's own keys as it is wrapped now."""
         for known in (self.master, self.incoming):
-            if known.wrapped(witness):
+            if known.wrapped(signing_key):
                 self.master = known
                 return known
         try:
-            found = next((key for key in self._reload() if key.wrapped(witness)), None)
+            found = next((key for key in self._reload() if key.wrapped(signing_key)), None)
         except MasterKeyError as error:
             raise MasterKeyError(f"{ROTATED} {error}") from error
         if found is None:

@@ -1,12 +1,16 @@
-"""Connections and transactions, the same for a folder, ":memory:" and PostgreSQL."""
+"""Connections, write locks and transactions, the same for a folder, ":memory:" and PostgreSQL."""
 
 import logging
 import os
+import sys
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
+from pathlib import Path
+from weakref import WeakValueDictionary, finalize
 
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, Table, func, select
@@ -15,37 +19,109 @@ from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from governed_memory.errors import Conflict, StorageError
-from governed_memory.ledger import engines
-from governed_memory.ledger.folder import SET_UP_FILE, Folder
-from governed_memory.ledger.forks import PerProcess, never_free, this_process
-from governed_memory.ledger.sqlite_forks import holding_forks, require_none_inherited
-from governed_memory.ledger.turns import Expired, ProcessTurns, ThreadTurns
+from governed_memory.ledger import drivers
+from governed_memory.ledger.folder import QUEUE_FILE, SET_UP_FILE, Folder
+from governed_memory.ledger.forks import (
+    PerProcess,
+    delay_forks,
+    never_free,
+    require_no_inherited_connection,
+    this_process,
+)
 
+_POLL_SECONDS = 0.0005
+_NEXT, _WRITING = 0, 1
 logger = logging.getLogger("governed_memory")
-
-IN_MEMORY = engines.IN_MEMORY
+IN_MEMORY = drivers.IN_MEMORY
 POOL_SIZE = 15
 _LOCK_WAIT_SECONDS = 120
 _BRIEF_WAIT_MS = 2000
 _SET_UP_LOCK = 0x676F766D656D
 # The turn of work that is no one tenant's; with SQLite, of all work. No tenant has this name.
-_WHOLE = ""
+_WHOLE_LEDGER = ""
 _UNWRITABLE = (
     "Its disk is full or read-only, or this user may not write there. That does not damage the ledger, so "
     "correct it rather than restore. Meanwhile, `governed-memory backup` can copy the memory to another disk."
 )
 
 
-class _Local:
+class _LockTimeout(Exception):
+    """The turn did not come before the deadline."""
+
+
+class _ThreadLocks:
+    """However many threads wait for one name, only one of them holds a connection."""
+
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+
+    @contextmanager
+    def hold(self, name: str, seconds: float) -> Iterator[None]:
+        with self._guard:
+            lock = self._locks.setdefault(name, threading.Lock())
+        if not lock.acquire(timeout=seconds):
+            raise _LockTimeout
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+class _ProcessQueue:
+    """SQLite's waiters sleep ever longer, so a busy process could keep the ledger from the rest.
+
+    Here a process must be next before it may write, and so cannot go again while another is next. These are
+    POSIX locks, which a child does not inherit and which die with their process.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / QUEUE_FILE
+        self._descriptor: int | None = None
+
+    @contextmanager
+    def hold(self, seconds: float, *, may_create: bool) -> Iterator[None]:
+        """For one thread at a time. Without `may_create`, a folder that has no queue is left without one."""
+        if sys.platform == "win32" or not (may_create or self._path.exists()):
+            yield
+            return
+        import fcntl
+
+        if self._descriptor is None:
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            finalize(self, os.close, self._descriptor)
+            if os.geteuid() == 0:
+                # As SQLite does, or one command run as root would lock the application out.
+                owner = self._path.parent.stat()
+                with suppress(PermissionError):
+                    os.fchown(self._descriptor, owner.st_uid, owner.st_gid)
+        deadline = time.monotonic() + seconds
+        try:
+            for place in (_NEXT, _WRITING):
+                while True:
+                    try:
+                        fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
+                        break
+                    except (BlockingIOError, PermissionError):
+                        if time.monotonic() >= deadline:
+                            raise _LockTimeout from None
+                        time.sleep(_POLL_SECONDS)
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, _NEXT)
+            yield
+        finally:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
+
+
+class _ProcessState:
     """One process's connections and queues."""
 
     def __init__(self, connect: Callable[[], Engine], folder: Folder | None, sqlite_name: str | None) -> None:
         if sqlite_name:
-            require_none_inherited(sqlite_name)
+            require_no_inherited_connection(sqlite_name)
         self.process = this_process()
         self.engine = connect()
-        self.threads = ThreadTurns()
-        self.processes = ProcessTurns(folder.path) if folder else None
+        self.threads = _ThreadLocks()
+        self.processes = _ProcessQueue(folder.path) if folder else None
         self.connected_threads: set[int] = set()
 
 
@@ -61,31 +137,35 @@ class Database:
         self._wait = wait or _LOCK_WAIT_SECONDS
         self._sqlite_name: str | None = None
         connect: Callable[[], Engine]
-        if engines.is_meant_as_url(name):
-            url = engines.postgres_url(name)
+        if drivers.looks_like_url(name):
+            url = drivers.postgres_url(name)
             self.name = str(URL.create("postgresql", url.username, None, url.host, url.port, url.database))
-            connect = partial(engines.postgres_engine, url, self._wait, pool_size)
+            connect = partial(drivers.postgres_engine, url, self._wait, pool_size)
         elif self.in_memory:
             # A forked child goes on with its copy of the one connection.
-            only = engines.sqlite_engine(None, self._wait)
+            only = drivers.sqlite_engine(None, self._wait)
             self._sqlite_name, connect = uuid.uuid4().hex, lambda: only
         else:
             self.folder = Folder(name)
             self._sqlite_name = str(self.folder.ledger)
-            connect = partial(engines.sqlite_engine, self._sqlite_name, self._wait)
-        self._local = PerProcess(partial(_Local, connect, self.folder, self._sqlite_name))
+            connect = partial(drivers.sqlite_engine, self._sqlite_name, self._wait)
+        self._local = PerProcess(partial(_ProcessState, connect, self.folder, self._sqlite_name))
         dialect = self._local.get().engine.dialect
         self.backend = dialect.name
         self.is_sqlite = self.backend == "sqlite"
-        self._failures: tuple[type[Exception], ...] = (Expired, SQLAlchemyError, dialect.loaded_dbapi.Error)
+        self._failures: tuple[type[Exception], ...] = (
+            _LockTimeout,
+            SQLAlchemyError,
+            dialect.loaded_dbapi.Error,
+        )
         self._closed = False
         self._needs_scrub = False
 
     @contextmanager
-    def cursor(self, *, writing: bool, tenant: str = _WHOLE) -> Iterator[DBAPICursor]:
+    def cursor(self, *, writing: bool, tenant: str = _WHOLE_LEDGER) -> Iterator[DBAPICursor]:
         """A write commits at the end. Handing the connection back undoes whatever did not."""
-        turn = (_WHOLE if self.is_sqlite else tenant) if writing or self.in_memory else None
-        with self._connecting(turn, starts_queue=writing) as local:
+        lock = (_WHOLE_LEDGER if self.is_sqlite else tenant) if writing or self.in_memory else None
+        with self._connecting(lock, starts_queue=writing) as local:
             connection = local.engine.raw_connection()
             try:
                 with closing(connection.cursor()) as cursor:
@@ -103,15 +183,15 @@ class Database:
                     connection.close()
 
     @contextmanager
-    def setting_up(self) -> Iterator[Connection]:
+    def admin_transaction(self) -> Iterator[Connection]:
         """A transaction that no other process's set-up runs beside. It waits for those, however long."""
         with ExitStack() as stack:
             if self.folder:
                 self.folder.require_same_ledger()
-                with self._in_folder():
+                with self._lock_file_errors():
                     stack.enter_context(FileLock(self.folder.path / SET_UP_FILE))
                     self.folder.create_ledger()
-            local = stack.enter_context(self._connecting(_WHOLE))
+            local = stack.enter_context(self._connecting(_WHOLE_LEDGER))
             connection = stack.enter_context(local.engine.connect())
             if self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
@@ -119,20 +199,20 @@ class Database:
             else:
                 connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
                 connection.execute(select(func.pg_advisory_xact_lock(_SET_UP_LOCK)))
-                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {engines.milliseconds(self._wait)}")
+                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {drivers.milliseconds(self._wait)}")
             yield connection
             self._commit(connection.commit)
 
-    def hold_writers(self, connection: Connection, table: Table) -> None:
-        """Within `setting_up`: wait for those who have locked a row of the table, and keep out the rest."""
+    def lock_table(self, connection: Connection, table: Table) -> None:
+        """Within `admin_transaction`: wait for those who have locked a row of the table, and keep out the rest."""
         if not self.is_sqlite:
             connection.exec_driver_sql(f"LOCK TABLE {table.name} IN EXCLUSIVE MODE")
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
+    def read_transaction(self) -> Iterator[Connection]:
         """Every table as it was at one moment, while writers carry on."""
         with (
-            self._connecting(_WHOLE if self.in_memory else None) as local,
+            self._connecting(_WHOLE_LEDGER if self.in_memory else None) as local,
             local.engine.connect() as connection,
         ):
             if self.is_sqlite:
@@ -142,13 +222,13 @@ class Database:
             yield connection
 
     @contextmanager
-    def reading_alone(self) -> Iterator[Connection]:
+    def exclusive_read(self) -> Iterator[Connection]:
         """For SQLite. Raises Conflict if anyone else has the file open, even idly; and keeps them out."""
         if self.in_memory:
-            with self.reading() as connection:
+            with self.read_transaction() as connection:
                 yield connection
             return
-        with self._connecting(_WHOLE) as local:
+        with self._connecting(_WHOLE_LEDGER) as local:
             local.engine.dispose()
             with local.engine.connect() as connection:
                 # Closing it for good is what gives the lock back.
@@ -158,7 +238,7 @@ class Database:
                 try:
                     connection.exec_driver_sql("BEGIN EXCLUSIVE")
                 except OperationalError as error:
-                    if not engines.is_lock_timeout(error.orig):
+                    if not drivers.is_lock_timeout(error.orig):
                         raise
                     raise Conflict(
                         f"The memory at {self.name} is open elsewhere, and what is written there from now "
@@ -189,7 +269,7 @@ class Database:
         if self.folder is None:
             return self.in_memory
         with (
-            self._connecting(_WHOLE) as local,
+            self._connecting(_WHOLE_LEDGER) as local,
             closing(local.engine.raw_connection()) as connection,
             closing(connection.cursor()) as cursor,
         ):
@@ -198,18 +278,18 @@ class Database:
                 cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 [(busy, _, _)] = cursor.fetchall()
             finally:
-                cursor.execute(f"PRAGMA busy_timeout={engines.milliseconds(self._wait)}")
+                cursor.execute(f"PRAGMA busy_timeout={drivers.milliseconds(self._wait)}")
         return not busy
 
     def close(self) -> None:
         self._closed = True
         if local := self._local.own():
             local.processes = None
-            with self._holding_forks():
+            with self._delay_forks():
                 local.engine.dispose()
 
     @contextmanager
-    def _connecting(self, turn: str | None, *, starts_queue: bool = False) -> Iterator[_Local]:
+    def _connecting(self, lock: str | None, *, starts_queue: bool = False) -> Iterator[_ProcessState]:
         if self._closed:
             raise StorageError("This memory is closed. Open it again with GovernedMemory(...).")
         if self.folder:
@@ -220,23 +300,23 @@ class Database:
         local.connected_threads.add(thread)
         try:
             with ExitStack() as stack:
-                if turn is not None:
-                    stack.enter_context(local.threads.turn(turn, self._wait))
+                if lock is not None:
+                    stack.enter_context(local.threads.hold(lock, self._wait))
                     if queue := local.processes:
-                        with self._in_folder():
-                            stack.enter_context(queue.turn(self._wait, may_create=starts_queue))
-                with self._holding_forks():
+                        with self._lock_file_errors():
+                            stack.enter_context(queue.hold(self._wait, may_create=starts_queue))
+                with self._delay_forks():
                     yield local
         except self._failures as error:
             raise StorageError(self._explained(error)) from error
         finally:
             local.connected_threads.discard(thread)
 
-    def _holding_forks(self) -> AbstractContextManager[None]:
-        return holding_forks(self._sqlite_name) if self._sqlite_name else nullcontext()
+    def _delay_forks(self) -> AbstractContextManager[None]:
+        return delay_forks(self._sqlite_name) if self._sqlite_name else nullcontext()
 
     @contextmanager
-    def _in_folder(self) -> Iterator[None]:
+    def _lock_file_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -248,7 +328,7 @@ class Database:
         try:
             commit()
         except self._failures as error:
-            if engines.surely_undid_commit(_cause(error)):
+            if drivers.was_rolled_back(_cause(error)):
                 raise
             raise StorageError(
                 f"The ledger's database failed during a commit ({_summary(error)}), so the outcome is "
@@ -259,19 +339,19 @@ class Database:
 
     def _explained(self, error: Exception) -> str:
         waited = f"for {self._wait:g} seconds, so this call changed nothing. Try again"
-        if isinstance(error, Expired) or engines.is_lock_timeout(_cause(error)):
+        if isinstance(error, _LockTimeout) or drivers.is_lock_timeout(_cause(error)):
             return f"Another call kept the ledger locked {waited}, or raise lock_timeout=."
         if isinstance(error, PoolTimeout):
             return f"Every connection to the ledger was in use {waited}, or raise pool_size=."
         failed = f"The ledger's database failed: {_summary(error).rstrip('.')}."
-        if engines.is_damage(_cause(error)):
+        if drivers.is_damage(_cause(error)):
             return f"{failed} The file is damaged. Set it aside, and restore the ledger from a backup."
-        return f"{failed} {_UNWRITABLE}" if engines.is_unwritable(_cause(error)) else failed
+        return f"{failed} {_UNWRITABLE}" if drivers.is_unwritable(_cause(error)) else failed
 
 
 def is_disk_refusal(error: StorageError) -> bool:
     """Whether a `Database` raised this because its folder cannot be written."""
-    return engines.is_unwritable(_cause(error.__cause__))
+    return drivers.is_unwritable(_cause(error.__cause__))
 
 
 def _cause(error: BaseException | None) -> BaseException | None:

@@ -1,14 +1,17 @@
-"""The folder of a SQLite memory: its files, who can read them, and whether the ledger is still there."""
+"""The folder of a SQLite memory, and writing files that are private and survive a crash."""
 
 import logging
-from contextlib import suppress
+import os
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from governed_memory.errors import StorageError
-from governed_memory.ledger.files import keep_out_of_git, make_private, private_file
 
 logger = logging.getLogger("governed_memory")
-
 LEDGER_FILE = "ledger.sqlite3"
 WAL_FILE = f"{LEDGER_FILE}-wal"
 KEY_FILE = "master.key"
@@ -18,6 +21,57 @@ _MOVED_FILE = "moved.txt"
 _FILES = (LEDGER_FILE, WAL_FILE, f"{LEDGER_FILE}-shm", KEY_FILE, f"{KEY_FILE}.next", QUEUE_FILE, SET_UP_FILE)
 # These are made only after the ledger's first commit, so they show that there was one.
 _TRACES = (KEY_FILE, QUEUE_FILE)
+
+
+@contextmanager
+def private_file(path: Path) -> Iterator[BinaryIO]:
+    """Write a file with mode 0600. It takes its name, replacing any other, once it is whole and on disk."""
+    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=path.parent) as folder:
+        draft = Path(folder, "draft")
+        draft.touch(0o600)
+        with draft.open("wb") as file:
+            yield file
+        sync(draft)
+        draft.replace(path)
+    sync(path.parent)
+
+
+def make_private(file: Path | int) -> None:
+    """Close a regular file, given by path or descriptor, to other users. Anything else is left alone."""
+    mode = os.stat(file).st_mode  # noqa: PTH116
+    if stat.S_ISREG(mode) and is_exposed(mode):
+        os.chmod(file, stat.S_IMODE(mode) & ~_outsiders(mode))  # noqa: PTH101
+
+
+def is_exposed(mode: int) -> bool:
+    return os.name != "nt" and bool(mode & _outsiders(mode))
+
+
+def _outsiders(mode: int) -> int:
+    # A group that may write was given the file on purpose, as by Kubernetes' fsGroup.
+    return stat.S_IRWXO if mode & stat.S_IWGRP else stat.S_IRWXO | stat.S_IRWXG
+
+
+def keep_out_of_git(folder: Path, patterns: Sequence[str]) -> None:
+    """Add to the folder's .gitignore those of the patterns that it lacks."""
+    path = folder / ".gitignore"
+    present = path.read_bytes().splitlines() if path.exists() else []
+    if missing := [pattern.encode() for pattern in patterns if pattern.encode() not in present]:
+        with path.open("ab") as file:
+            file.write(b"\n".join([b"", b"# governed-memory", *missing, b""]))
+
+
+def sync(path: Path) -> None:
+    """Put a file's contents, or a folder's names, on disk. Not for the ledger: closing it drops its locks."""
+    is_folder = path.is_dir()
+    # Windows cannot open a folder.
+    if is_folder and os.name == "nt":
+        return
+    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class Folder:

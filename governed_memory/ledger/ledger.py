@@ -1,37 +1,47 @@
-"""Opening a ledger, and the two ways into it: a snapshot to read, a transaction to change."""
+"""Opening a ledger, its snapshots and transactions, and the policy that it remembers."""
 
+import hmac
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from sqlalchemy import Connection
 
-from governed_memory.errors import MasterKeyError, StorageError
+from governed_memory.errors import MasterKeyError, StorageError, TamperedError
 from governed_memory.kernel.names import OWN
-from governed_memory.ledger import own_keys, schema
+from governed_memory.ledger import master_keys, schema
 from governed_memory.ledger.crypto import MasterKey
 from governed_memory.ledger.database import POOL_SIZE, Database
 from governed_memory.ledger.forks import this_process
-from governed_memory.ledger.key_file import KeyFile, new_secret
-from governed_memory.ledger.master_key import HOW_TO_MAKE_ONE, KEY_VARIABLE, StatedKey, keys_from, stated_key
+from governed_memory.ledger.master_keys import (
+    HOW_TO_MAKE_ONE,
+    KEY_VARIABLE,
+    ExplicitKey,
+    KeyFile,
+    explicit_key,
+    keys_from,
+    new_secret,
+)
 from governed_memory.ledger.migrations.runner import migrate, stored_format
+from governed_memory.ledger.schema import settings
 from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.transaction import Transaction
 
 _NEEDS_A_KEY = f"PostgreSQL needs a master key: pass key= or set {KEY_VARIABLE}. {HOW_TO_MAKE_ONE}"
+_POLICY_SETTING = "policy"
 
 
 class Ledger:
     def __init__(
         self,
         location: str | os.PathLike[str],
-        key: StatedKey | None,
+        key: ExplicitKey | None,
         wait: float | None = None,
         pool_size: int = POOL_SIZE,
     ) -> None:
         # None where the ledger makes its own: the folder's file, or a throwaway.
-        self.stated = stated_key(key)
-        given = [] if self.stated is None else keys_from(self.stated)
+        self.explicit_key = explicit_key(key)
+        given = [] if self.explicit_key is None else keys_from(self.explicit_key)
         self._database = Database(location, wait, pool_size)
         self.backend = self._database.backend
         self.key_file = KeyFile(self._database.folder.path) if self._database.folder else None
@@ -80,7 +90,7 @@ class Ledger:
         return Sql(connection.connection.cursor(), connection.dialect.name, self.keyring, tenant)
 
     def _open(self, given: list[MasterKey]) -> None:
-        with self._database.setting_up() as connection:
+        with self._database.admin_transaction() as connection:
             if folder := self._database.folder:
                 # A move may have ended while this waited for the lock.
                 folder.require_not_moved()
@@ -89,18 +99,18 @@ class Ledger:
             if found is None:
                 master = given[0] if given else self._first_key()
                 migrate(connection)
-                own_keys.create(connection, master)
+                master_keys.create_ledger_keys(connection, master)
             else:
-                master = own_keys.master_among(connection, given.copy if given else self._load_keys)
-            self.keyring = own_keys.keyring(connection, master, self._load_keys)
+                master = master_keys.find_master(connection, given.copy if given else self._load_keys)
+            self.keyring = master_keys.load_keyring(connection, master, self._load_keys)
             if found not in (None, schema.FORMAT):
                 migrate(connection, self.keyring)
         if self.key_file and not given and self.key_file.is_waiting():
-            with self._database.setting_up() as connection:
-                self.key_file.settle(own_keys.wrapped(connection))
+            with self._database.admin_transaction() as connection:
+                self.key_file.settle(master_keys.wrapped_ledger_key(connection))
 
     def _load_keys(self) -> list[MasterKey]:
-        return master_keys(self.stated, self._database)
+        return candidate_keys(self.explicit_key, self._database)
 
     def _first_key(self) -> MasterKey:
         if not self._database.is_sqlite:
@@ -113,10 +123,10 @@ class Ledger:
         return MasterKey(secret)
 
 
-def master_keys(stated: StatedKey | None, database: Database) -> list[MasterKey]:
+def candidate_keys(explicit: ExplicitKey | None, database: Database) -> list[MasterKey]:
     """The keys that may open a ledger: the stated ones, or else its folder's."""
-    if stated is not None:
-        return keys_from(stated)
+    if explicit is not None:
+        return keys_from(explicit)
     if database.folder is None:
         raise MasterKeyError(_NEEDS_A_KEY)
     return KeyFile(database.folder.path).keys()
@@ -124,5 +134,35 @@ def master_keys(stated: StatedKey | None, database: Database) -> list[MasterKey]
 
 def look_for_ledger(url: str) -> tuple[str, bool]:
     """The database's name without its password, and whether it holds a ledger. Creates nothing."""
-    with closing(Database(url)) as database, database.reading() as connection:
+    with closing(Database(url)) as database, database.read_transaction() as connection:
         return database.name, stored_format(connection) is not None
+
+
+def remembered_policy(ledger: Ledger) -> str | None:
+    """Its canonical JSON, or None if the memory was never given one."""
+    stored = _stored_policy(ledger)
+    if stored is None:
+        return None
+    canonical = stored.partition(" ")[2]
+    if not hmac.compare_digest(stored.encode(), _with_mac(ledger, canonical).encode()):
+        raise TamperedError(
+            "The policy that this memory remembers was changed outside governed-memory. "
+            "Open it with policy= to replace that."
+        )
+    return canonical
+
+
+def remember_policy(ledger: Ledger, canonical: str) -> None:
+    value = _with_mac(ledger, canonical)
+    if _stored_policy(ledger) != value:
+        with ledger.database.admin_transaction() as connection:
+            ledger.sql_on(connection).upsert(settings, [{"name": _POLICY_SETTING, "value": value}], "value")
+
+
+def _stored_policy(ledger: Ledger) -> str | None:
+    with ledger.database.read_transaction() as connection:
+        return ledger.sql_on(connection).setting(_POLICY_SETTING)
+
+
+def _with_mac(ledger: Ledger, canonical: str) -> str:
+    return f"{ledger.keyring.blind('', _POLICY_SETTING, canonical)} {canonical}"

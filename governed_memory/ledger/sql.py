@@ -1,31 +1,64 @@
-"""What every table's code needs: one connection, one tenant, and the keys."""
+"""SQLAlchemy writes each statement's SQL once; the driver then runs it directly.
+
+An audited call runs about ten small statements, and `Connection.execute` spends several times longer on each
+than SQLite does. Only text, integers, booleans and bytes are stored, which both drivers take as they are.
+"""
 
 import secrets
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import namedtuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, cast
 
-from sqlalchemy import ClauseElement, Select, Table, bindparam, insert, select, update
+from sqlalchemy import ClauseElement, Dialect, Select, Table, bindparam, insert, select, update
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects.postgresql import psycopg
+from sqlalchemy.dialects.sqlite import pysqlite
 from sqlalchemy.engine.interfaces import DBAPICursor
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from governed_memory.errors import MasterKeyError, TamperedError
-from governed_memory.ledger import own_keys
+from governed_memory.ledger import master_keys
 from governed_memory.ledger.crypto import DESTROYED, ROTATED, DataKey, Keyring, MasterKey
 from governed_memory.ledger.schema import keys, settings
-from governed_memory.ledger.statements import Prepared, prepared
 
 # A named tuple of the statement's columns.
 AnyRow = Any
 AnySelect = Select[*tuple[Any, ...]]
-
 # Well below the number of parameters that either database accepts.
 _IN_LIST = 512
-_WITNESS = select(keys.c.wrapped).where(keys.c.owner == own_keys.SIGNING)
+_SIGNING_KEY = select(keys.c.wrapped).where(keys.c.owner == master_keys.SIGNING)
 _SETTING = select(settings.c.value).where(settings.c.name == bindparam("name"))
 _ADD_KEY = insert(keys)
 _DESTROY_KEY = update(keys).where(keys.c.owner == bindparam("of")).values(wrapped=DESTROYED)
+
+
+class Prepared(NamedTuple):
+    sql: str
+    constants: Mapping[str, object]
+    row: Callable[[Iterable[object]], Any]
+
+
+@cache
+def prepared(statement: ClauseElement, backend: str, names: tuple[str, ...], among: int = 0) -> Prepared:
+    """`statement` must be a module's constant. Its expanding parameter becomes among_1 to among_N."""
+    dialect = _dialect(backend)
+    if not isinstance(statement, Select):
+        compiled = cast(SQLCompiler, statement.compile(dialect=dialect, column_keys=list(names)))
+        return Prepared(str(compiled), compiled.params, tuple)
+    given: dict[str, object] = dict.fromkeys(names)
+    expanded = statement.compile(dialect=dialect).construct_expanded_state(
+        given | ({"among": [""] * among} if among else {})
+    )
+    row = namedtuple("row", list(statement.selected_columns.keys()))  # type: ignore[misc]
+    return Prepared(expanded.statement, expanded.parameters, row._make)
+
+
+@cache
+def _dialect(backend: str) -> Dialect:
+    kind: Any = pysqlite.dialect if backend == "sqlite" else psycopg.dialect
+    return cast(Dialect, kind(paramstyle="named" if backend == "sqlite" else "pyformat"))
 
 
 def new_id(prefix: str) -> str:
@@ -94,7 +127,7 @@ class Sql:
 
     def new_key(self, owner: str) -> DataKey:
         # A rotation waits for every tenant's lock, so what is in force now stays so until the commit.
-        self._wrapping = self._wrapping or self.master_in_force()
+        self._wrapping = self._wrapping or self.current_master()
         key = DataKey()
         self._new_keys.append({"owner": owner, "wrapped": self._wrapping.wrap(key, owner)})
         return key
@@ -103,16 +136,16 @@ class Sql:
         for master in self._masters:
             if master.wrapped(row.wrapped):
                 return master.unwrap(row.wrapped, row.id)
-        master = self.master_in_force()
+        master = self.current_master()
         if len(self._masters) > 1 and row.wrapped != DESTROYED and not master.wrapped(row.wrapped):
             # The row may have been read between two rotations. If it was tampered with, a retry says so.
             raise MasterKeyError(f"{ROTATED} Try the call again.")
         return master.unwrap(row.wrapped, row.id)
 
-    def master_in_force(self) -> MasterKey:
-        row = self.first(_WITNESS)
+    def current_master(self) -> MasterKey:
+        row = self.first(_SIGNING_KEY)
         if row is None:
-            raise TamperedError(own_keys.MISSING)
+            raise TamperedError(master_keys.LEDGER_KEYS_MISSING)
         master = self.keyring.follow(row.wrapped)
         if master.fingerprint != self._masters[0].fingerprint:
             self._masters.insert(0, master)

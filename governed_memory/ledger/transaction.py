@@ -1,18 +1,51 @@
-"""One tenant's tables, for the length of one transaction."""
+"""One tenant's tables for the length of one transaction, and the embedder that the ledger records."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import lru_cache
 
 from governed_memory.ledger.api_keys import ApiKeys
 from governed_memory.ledger.conversations import Conversations
-from governed_memory.ledger.embedding import SETTING, Embedding, parsed
 from governed_memory.ledger.erasures import Erasures
 from governed_memory.ledger.flows import Flows
 from governed_memory.ledger.people import People
-from governed_memory.ledger.records import Records
+from governed_memory.ledger.records import Content, Records
 from governed_memory.ledger.reviews import Reviews
 from governed_memory.ledger.schema import settings
 from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.state import StateEntries
 from governed_memory.ledger.survey import Survey
 from governed_memory.ledger.tenants import Tenant
+
+EMBEDDER_SETTING = "embedder"
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Stored as JSON under these field names. Replacing it moves every tenant's revision.
+
+    Attributes:
+        generation: New for each reindex, so that nothing made from earlier vectors passes for current.
+        unfinished: A reindex is under way, so some vectors are still another embedder's.
+    """
+
+    name: str
+    size: int
+    generation: str = ""
+    unfinished: bool = False
+
+    @property
+    def stored(self) -> str:
+        return json.dumps(asdict(self))
+
+
+@lru_cache(maxsize=16)
+def parse_embedding(stored: str) -> Embedding:
+    return Embedding(**json.loads(stored))
+
+
+def searchable_text(content: Content) -> str:
+    return content.index if isinstance(content.index, str) else content.text
 
 
 class Transaction:
@@ -33,8 +66,8 @@ class Transaction:
     @property
     def embedding(self) -> Embedding | None:
         # Not a cached_property: in Python 3.11, every thread would wait for this one's query.
-        if self._embedding is None and (stored := self._sql.setting(SETTING)):
-            self._embedding = parsed(stored)
+        if self._embedding is None and (stored := self._sql.setting(EMBEDDER_SETTING)):
+            self._embedding = parse_embedding(stored)
         return self._embedding
 
     def set_once(self, name: str, value: str) -> str:

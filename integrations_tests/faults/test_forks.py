@@ -6,7 +6,7 @@ import pytest
 
 from governed_memory import GovernedMemory, StorageError
 from governed_memory.engine.work import Call
-from governed_memory.ledger import sqlite_forks
+from governed_memory.ledger import forks
 from integrations_tests.faults.support import (
     FORKING,
     PATIENCE,
@@ -81,14 +81,14 @@ def test_a_fork_while_another_thread_holds_the_tenants_lock(memory):
 def test_a_fork_waits_for_sqlites_transaction(memory, monkeypatch):
     holder = memory.conversation(JANE, id="holder")
     with holding_the_lock(memory) as let_go:
-        sleep = sqlite_forks.time.sleep
-        monkeypatch.setattr(sqlite_forks.time, "sleep", lambda seconds: (let_go(), sleep(seconds)))
+        sleep = forks.time.sleep
+        monkeypatch.setattr(forks.time, "sleep", lambda seconds: (let_go(), sleep(seconds)))
         assert Child(holder.state.get, "held").result() == b"yes"
 
 
 @pytest.mark.parametrize("in_memory", [False, True])
 def test_a_child_is_refused_if_sqlites_transaction_outlasts_the_wait(tmp_path, monkeypatch, in_memory):
-    monkeypatch.setattr(sqlite_forks, "_FORK_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(forks, "_FORK_WAIT_SECONDS", 0.01)
 
     def work():
         with pytest.raises(StorageError, match="forked while its parent had the ledger in use"):

@@ -10,7 +10,7 @@ from alembic.config import Config
 from sqlalchemy import MetaData, create_engine
 
 from benchmarks import kills
-from governed_memory.ledger import ledger, schema, turns
+from governed_memory.ledger import database, ledger, schema
 from governed_memory.ledger.database import Database
 from governed_memory.ledger.migrations import runner
 from integrations_tests.faults.support import FORKING, PATIENCE, Child, on_sqlite, together, written
@@ -53,7 +53,7 @@ def test_a_process_cannot_write_twice_while_another_is_next(memory, chat):
 
     def wait_in_line():
         # However late it looks again, its place is kept.
-        turns.time = SimpleNamespace(
+        database.time = SimpleNamespace(
             monotonic=time.monotonic, sleep=lambda _: (is_waiting.set(), time.sleep(0.3))
         )
         may_start.wait(PATIENCE)
@@ -111,7 +111,11 @@ def put_format_1(location, tmp_path):
     if "://" not in location:
         return
     source, tables = create_engine(f"sqlite:///{folder}/ledger.sqlite3"), MetaData()
-    with source.connect() as old, closing(Database(location)) as database, database.setting_up() as new:
+    with (
+        source.connect() as old,
+        closing(Database(location)) as database,
+        database.admin_transaction() as new,
+    ):
         config = Config(attributes={"connection": new, "keyring": None})
         config.set_main_option("script_location", str(Path(runner.__file__).parent))
         command.upgrade(config, "1")

@@ -14,7 +14,7 @@ from governed_memory import (
     StorageError,
     TamperedError,
 )
-from governed_memory.ledger import copying, schema
+from governed_memory.ledger import backups, schema
 from integrations_tests.support import BOB, DANA, JANE, KEY, hashed_words, texts
 
 OLGA = Principal("olga", tenant="other", roles=["admin"])
@@ -23,7 +23,7 @@ in_a_folder = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 
 @pytest.fixture
 def filled(memory, chat, clock, monkeypatch):
-    monkeypatch.setattr(copying, "_BATCH", 2)
+    monkeypatch.setattr(backups, "_BATCH", 2)
     chat.write("Prefers e-mail", key="contact", ref="msg-1", subjects=["jane"])
     chat.purge(chat.write("purged").id)
     chat.search("e-mail")
@@ -46,7 +46,7 @@ def opened(location):
 
 
 def rows_of(memory):
-    with memory._core.ledger.database.reading() as connection:
+    with memory._core.ledger.database.read_transaction() as connection:
         return {
             name: set(connection.execute(table.select())) for name, table in schema.metadata.tables.items()
         }
@@ -102,14 +102,14 @@ def test_a_backup_has_no_key_and_keeps_what_was_erased_until_its_key_is_gone(ope
 
 
 def test_a_backup_is_of_one_moment(filled, open_memory, tmp_path, monkeypatch):
-    rows, writer, insert = rows_of(filled), open_memory().conversation(JANE), copying.insert
+    rows, writer, insert = rows_of(filled), open_memory().conversation(JANE), backups.insert
     written = []
 
     def write_between_batches(table):
         written.append(writer.write(f"during {len(written)}"))
         return insert(table)
 
-    monkeypatch.setattr(copying, "insert", write_between_batches)
+    monkeypatch.setattr(backups, "insert", write_between_batches)
     filled.backup(tmp_path / "backup")
     assert len(written) > 10
     assert_same_and_usable(tmp_path / "backup", rows)
@@ -129,7 +129,7 @@ def test_a_backup_replaces_nothing_and_a_failed_one_leaves_nothing(filled, tmp_p
     for path in ("", None, ":memory:", "postgresql://jane:hunter2@127.0.0.1/x"):
         with pytest.raises(InvalidInput, match=r"^A backup goes to a new folder\. Give its path\.$"):
             filled.backup(path)
-    monkeypatch.setattr(copying, "insert", lambda _: 1 / 0)
+    monkeypatch.setattr(backups, "insert", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         filled.backup(place / "failed")
     assert sorted(path.name for path in place.iterdir()) == ["file", "folder", "link"]
@@ -202,7 +202,7 @@ class TestMovingToPostgres:
                 opened(location)
             raise InterruptedError
 
-        monkeypatch.setattr(copying, "_verify", open_the_source)
+        monkeypatch.setattr(backups, "_verify", open_the_source)
         with pytest.raises(InterruptedError):
             filled.move(url := new_postgres_url())
         assert tables_at(url) == []

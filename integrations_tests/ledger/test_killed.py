@@ -14,7 +14,7 @@ from sqlalchemy.engine.default import DefaultDialect
 
 from governed_memory import GovernedMemory, MasterKeyError
 from governed_memory.cli import main
-from governed_memory.ledger import rotation
+from governed_memory.ledger import maintenance
 from governed_memory.ledger.database import Database
 from governed_memory.ledger.sql import Sql
 from integrations_tests.support import DANA, JANE, KEY, hashed_words, texts
@@ -82,7 +82,7 @@ def rotations_in_whole(location, key):
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(rotation, "_KEYS", rotation._KEYS.limit(4))
+    monkeypatch.setattr(maintenance, "_KEYS", maintenance._KEYS.limit(4))
 
 
 def key_files(folder):
@@ -110,7 +110,7 @@ def test_rotating_the_key_file(tmp_path, look_first):
 def test_a_live_process_that_rotates_next_keeps_the_waiting_key(tmp_path, monkeypatch):
     fill(tmp_path, None)
     with GovernedMemory(tmp_path) as live, GovernedMemory(tmp_path) as first, monkeypatch.context() as patch:
-        patch.setattr(rotation, "_tidy_key_file", lambda _: None)
+        patch.setattr(maintenance, "_tidy_key_file", lambda _: None)
         first.rotate_key()
         patch.setattr(DefaultDialect, "do_commit", lambda *_: sys.exit())
         with pytest.raises(SystemExit):

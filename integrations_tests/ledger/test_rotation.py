@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from governed_memory import MasterKeyError, Principal, TamperedError
-from governed_memory.ledger import rotation
+from governed_memory.ledger import maintenance
 from governed_memory.ledger.crypto import DESTROYED, MasterKey
 from governed_memory.ledger.database import Database
 from governed_memory.ledger.sql import Sql
@@ -29,7 +29,7 @@ def all_under(secret, keys):
 
 
 def test_live_keys_are_rewrapped_and_all_else_stays(open_memory, memory, chat, wrapped, monkeypatch):
-    monkeypatch.setattr(rotation, "_KEYS", rotation._KEYS.limit(2))
+    monkeypatch.setattr(maintenance, "_KEYS", maintenance._KEYS.limit(2))
     chat.write("kept")
     gone = chat.write("purged")
     chat.purge(gone.id)
@@ -79,7 +79,7 @@ def test_a_reader_that_keeps_the_old_pages_is_reported(memory, chat, location, m
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM gm_keys").fetchall()
         assert not memory.rotate_key(NEW).purged
-    assert memory.rotate_key(NEW) == rotation.Rotation(keys=0, purged=True)
+    assert memory.rotate_key(NEW) == maintenance.Rotation(keys=0, purged=True)
 
 
 @in_a_folder
@@ -188,11 +188,11 @@ def test_a_read_that_straddles_rotations_reports_no_tampering(open_memory, chat,
 @in_a_folder
 def test_other_threads_carry_on_straight_after_the_commit(memory, chat, monkeypatch):
     chat.write("kept")
-    seen, setting_up = [], Database.setting_up
+    seen, admin_transaction = [], Database.admin_transaction
 
     class ThenRead:
         def __init__(self, database):
-            self.inner = setting_up(database)
+            self.inner = admin_transaction(database)
 
         def __enter__(self):
             return self.inner.__enter__()
@@ -203,7 +203,7 @@ def test_other_threads_carry_on_straight_after_the_commit(memory, chat, monkeypa
             reader.start()
             reader.join()
 
-    monkeypatch.setattr(Database, "setting_up", lambda database: ThenRead(database))
+    monkeypatch.setattr(Database, "admin_transaction", lambda database: ThenRead(database))
     memory.rotate_key(NEW)
     assert seen == [["kept"], ["kept"]]
 

@@ -8,7 +8,7 @@ import pytest
 
 from governed_memory import Conflict, EmbedderError, GovernedMemory, InvalidInput, Principal, StorageError
 from governed_memory.index.hybrid import HybridIndex
-from governed_memory.ledger import reembedding
+from governed_memory.ledger import maintenance
 from integrations_tests.erasure.support import collections
 from integrations_tests.support import DANA, JANE, KEY, hashed_words, texts
 
@@ -64,7 +64,7 @@ def nearest(chat, embedder, text):
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(reembedding, "_NEXT", reembedding._NEXT.limit(2))
+    monkeypatch.setattr(maintenance, "_NEXT", maintenance._NEXT.limit(2))
 
 
 @pytest.fixture

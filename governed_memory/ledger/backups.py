@@ -13,19 +13,17 @@ from sqlalchemy import Connection, MetaData, func, insert, inspect, select, unio
 
 from governed_memory.errors import Conflict, InvalidInput, MasterKeyError, StorageError, TamperedError
 from governed_memory.kernel import chain
-from governed_memory.ledger import backup_keys, own_keys, schema
+from governed_memory.ledger import master_keys, schema
 from governed_memory.ledger.crypto import MasterKey
 from governed_memory.ledger.database import IN_MEMORY, Database, is_disk_refusal
-from governed_memory.ledger.engines import is_meant_as_url
-from governed_memory.ledger.files import sync
-from governed_memory.ledger.folder import LEDGER_FILE, SET_UP_FILE, WAL_FILE, Folder
-from governed_memory.ledger.ledger import Ledger, master_keys
-from governed_memory.ledger.master_key import stated_key
+from governed_memory.ledger.drivers import looks_like_url
+from governed_memory.ledger.folder import LEDGER_FILE, SET_UP_FILE, WAL_FILE, Folder, sync
+from governed_memory.ledger.ledger import Ledger, candidate_keys
+from governed_memory.ledger.master_keys import explicit_key
 from governed_memory.ledger.migrations.runner import migrate, stored_format
 from governed_memory.ledger.tenants import Tenant
 
 logger = logging.getLogger("governed_memory")
-
 # Few, since one row may hold megabytes.
 _BATCH = 100
 
@@ -49,20 +47,20 @@ def back_up(ledger: Ledger, path: str | os.PathLike[str]) -> LedgerCopy:
     return _back_up(
         ledger.database,
         path,
-        lambda source: ledger.sql_on(source).master_in_force(),
-        has_own_key=ledger.stated is None,
+        lambda source: ledger.sql_on(source).current_master(),
+        has_own_key=ledger.explicit_key is None,
     )
 
 
 def back_up_unopened(location: str, path: str) -> LedgerCopy:
     """Back up a memory without opening it, which would need to write there and would upgrade its format."""
-    stated = stated_key(None)
+    explicit = explicit_key(None)
     with closing(Database(location)) as database:
         return _back_up(
             database,
             path,
-            lambda source: own_keys.master_among(source, lambda: master_keys(stated, database)),
-            has_own_key=stated is None,
+            lambda source: master_keys.find_master(source, lambda: candidate_keys(explicit, database)),
+            has_own_key=explicit is None,
             may_copy_files=True,
         )
 
@@ -76,13 +74,17 @@ def _back_up(
     may_copy_files: bool = False,
 ) -> LedgerCopy:
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
-    if not name.strip() or is_meant_as_url(name) or "\0" in name or name == IN_MEMORY:
+    if not name.strip() or looks_like_url(name) or "\0" in name or name == IN_MEMORY:
         raise InvalidInput("A backup goes to a new folder. Give its path.")
     folder, kept = Path(name).expanduser().absolute(), None
-    with _appearing_whole(folder) as draft:
-        reading = _reading_on_any_disk(database, draft.parent) if may_copy_files else database.reading()
+    with _atomic_folder(folder) as draft:
+        reading = (
+            _read_in_place_or_from_copy(database, draft.parent)
+            if may_copy_files
+            else database.read_transaction()
+        )
         with closing(Database(draft)) as backup:
-            with backup.setting_up() as target, reading as source:
+            with backup.admin_transaction() as target, reading as source:
                 format = _format_of(source)
                 master = master_of(source)
                 counts = _copy(source, target, format)
@@ -96,30 +98,32 @@ def _back_up(
 
 def _keep_key(master: MasterKey, memory: Folder, backup: Path) -> Path:
     try:
-        return backup_keys.keep(master, outside=memory.path)
+        return master_keys.keep_for_backups(master, outside=memory.path)
     except MasterKeyError as error:
         # The home folder may be on the very disk that is failing, when a backup matters most.
-        kept = backup_keys.keep(master, outside=memory.path, place=backup.with_name(backup_keys.FOLDER_NAME))
+        kept = master_keys.keep_for_backups(
+            master, outside=memory.path, place=backup.with_name(master_keys.KEPT_KEYS_FOLDER)
+        )
         logger.warning("%s It is in %s instead: move it away from the backup.", error, kept)
         return kept
 
 
 @contextmanager
-def _reading_on_any_disk(database: Database, scratch: Path) -> Iterator[Connection]:
+def _read_in_place_or_from_copy(database: Database, scratch: Path) -> Iterator[Connection]:
     """Where SQLite cannot make the file that it needs in order to read, read a copy of its files.
 
     Only for a process that has no connection to the ledger, since closing a file drops its locks.
     """
     with ExitStack() as stack:
         try:
-            with database.reading() as connection:
+            with database.read_transaction() as connection:
                 stored_format(connection)
         except StorageError as error:
             if database.folder is None or not is_disk_refusal(error):
                 raise
             copy = _copy_files(database.folder, scratch / "source")
             database = stack.enter_context(closing(Database(copy)))
-        yield stack.enter_context(database.reading())
+        yield stack.enter_context(database.read_transaction())
 
 
 def _copy_files(folder: Folder, copy: Path) -> Path:
@@ -142,12 +146,12 @@ def move(ledger: Ledger, url: str) -> LedgerCopy:
     if not ledger.database.is_sqlite:
         raise InvalidInput("This memory is on PostgreSQL already. To copy it, move a backup of it.")
     _require_lasting_key(ledger)
-    with closing(Database(url)) as database, ledger.database.reading_alone() as source:
-        with database.setting_up() as target:
+    with closing(Database(url)) as database, ledger.database.exclusive_read() as source:
+        with database.admin_transaction() as target:
             if inspect(target).get_table_names():
                 raise Conflict(f"{database.name} already has tables. Move to an empty database or schema.")
             format = _format_of(source)
-            ledger.sql_on(source).master_in_force()
+            ledger.sql_on(source).current_master()
             counts = _copy(source, target, format)
             _verify(ledger, target)
         # Otherwise the folder would go on taking writes that PostgreSQL lacks, and serving what it erased.
@@ -158,7 +162,7 @@ def move(ledger: Ledger, url: str) -> LedgerCopy:
 
 
 def _require_lasting_key(ledger: Ledger) -> None:
-    if ledger.stated is None and ledger.key_file is None:
+    if ledger.explicit_key is None and ledger.key_file is None:
         raise MasterKeyError("This memory has a throwaway key, so no copy could be opened. Give it a key=.")
 
 
@@ -200,7 +204,7 @@ def _verify(ledger: Ledger, target: Connection) -> None:
 
 
 @contextmanager
-def _appearing_whole(folder: Path) -> Iterator[Path]:
+def _atomic_folder(folder: Path) -> Iterator[Path]:
     """Gives a draft folder, which takes the final name once it is complete."""
 
     def refuse_if_taken() -> None:

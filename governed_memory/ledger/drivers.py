@@ -13,12 +13,12 @@ from sqlalchemy.pool import StaticPool
 
 from governed_memory.errors import StorageError
 from governed_memory.extras import needs_extra
-from governed_memory.ledger.sqlite_forks import FileConnection
+from governed_memory.ledger.forks import FileConnection
 
 IN_MEMORY = ":memory:"
 _LOCK_NOT_AVAILABLE = "55P03"
 # Also a URL that pathlib has shortened, and libpq's "host=... dbname=...", which must not become folders.
-_MEANT_AS_URL = re.compile(r"://|^postgres(ql)?(\+\w+)?:|^(host|dbname|user)=\S* +\w+=")
+_LOOKS_LIKE_URL = re.compile(r"://|^postgres(ql)?(\+\w+)?:|^(host|dbname|user)=\S* +\w+=")
 # With a weaker setting, a crash or a failover loses commits that have returned. Only one is stronger.
 _DURABLE_COMMITS = """SELECT set_config('synchronous_commit',
     CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END,
@@ -51,8 +51,8 @@ def sqlite_engine(file: str | None, wait: float) -> Engine:
     return engine
 
 
-def is_meant_as_url(location: str) -> bool:
-    return bool(_MEANT_AS_URL.search(location))
+def looks_like_url(location: str) -> bool:
+    return bool(_LOOKS_LIKE_URL.search(location))
 
 
 def postgres_url(location: str) -> URL:
@@ -136,7 +136,7 @@ def _primary_code(error: BaseException | None) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def surely_undid_commit(error: BaseException | None) -> bool:
+def was_rolled_back(error: BaseException | None) -> bool:
     """After a failed fsync or a lost connection, the commit may have been stored all the same."""
     code = getattr(error, "sqlite_errorcode", None)
     return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_BUSY)
