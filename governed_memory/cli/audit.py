@@ -183,7 +183,7 @@ def _key(given: str) -> str:
 
 
 def _require_same_tenant(settings: Settings, found: str | None) -> None:
-    """One key signs for every tenant, so a good signature does not say that it is the one meant."""
+    """Refuse a file of another tenant than the one named, since one key signs for them all."""
     is_named = bool(all_given("--tenant")) or settings.tenant != Settings.tenant
     if is_named and found not in (None, settings.tenant):
         raise CommandError(f"The file is of the tenant {found}, not {settings.tenant}.")

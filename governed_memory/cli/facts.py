@@ -74,7 +74,7 @@ def evaluate(settings: Settings, base_url: str, model: str, api_key_env: str, ti
 
 
 def _all_alike(texts: Sequence[str]) -> list[list[float]]:
-    """A case has so few facts that a search returns them all, so no embedding model is needed."""
+    """Give every text one vector. A search returns all of a case's few facts, so no model is needed."""
     return [[1.0]] * len(texts)
 
 
@@ -82,7 +82,7 @@ def _all_alike(texts: Sequence[str]) -> list[list[float]]:
 def _endpoint(
     base_url: str, model: str, api_key_env: str, timeout: float
 ) -> Iterator[Callable[[Any], object]]:
-    """No message quotes the URL, the key or a reply."""
+    """Yield a function that asks the endpoint. No error quotes the URL, the key or a reply."""
     import httpx  # Here, since it would add to the start of every other command.
 
     key = os.environ.get(api_key_env, "").strip()

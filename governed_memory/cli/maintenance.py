@@ -164,7 +164,7 @@ def rotate_key(settings: Settings, new_key_env: str | None, new_key_file: str | 
 
 
 def _new_key(variable: str | None, file: str | None) -> str | None:
-    """No message repeats either option, in case the key itself was typed there."""
+    """Read the new key. No message repeats either option, in case the key itself was typed there."""
     if variable is not None and file is not None:
         raise click.UsageError("Give --new-key-env or --new-key-file, not both.")
     if variable is not None:

@@ -69,12 +69,12 @@ class SettingsDecorator(Protocol):
 
 
 def shared_options(group: Command) -> Command:
-    """For a group: accept the options, on behalf of the command that follows."""
+    """Let a group accept the shared options, on behalf of the command that follows."""
     return _add_options(group, shown=(), helps={})
 
 
 def using(*used: str, helps: Mapping[str, str] = {}, several: Collection[str] = ()) -> SettingsDecorator:
-    """For a command: get the options as the first argument. Any other is hidden, and earns a warning.
+    """Pass these shared options to a command as its first argument. Any other is hidden, and warned of.
 
     Args:
         helps: What an option means here, if that needs saying.
@@ -92,7 +92,7 @@ def using(*used: str, helps: Mapping[str, str] = {}, several: Collection[str] = 
 
 
 def as_operator(*also: str) -> SettingsDecorator:
-    """For a command whose `Admin` call is audited."""
+    """The shared options of a command whose `Admin` call is audited."""
     return using("--memory", "--policy", "--tenant", "--user", "--purpose", *also, helps=_OPERATORS_HELP)
 
 
@@ -148,7 +148,7 @@ class _TemporaryPolicyMemory(GovernedMemory):
     """Runs under the policy that it is given, and leaves the memory's remembered one as it is."""
 
     def _remember_policy(self, policy: Policy) -> None:
-        """A draft that someone tries out must not become the application's policy at its next start."""
+        """Do nothing, or a draft that is tried out would be the application's policy at its next start."""
 
 
 def open_memory(
@@ -190,7 +190,7 @@ def open_admin(settings: Settings, *, remember_policy: bool = False) -> Iterator
 
 @contextmanager
 def open_any_admin(settings: Settings) -> Iterator[Admin]:
-    """The tenant may be new, or have a head that was tampered with."""
+    """Open an `Admin` for a tenant that may be new, or have a head that was tampered with."""
     principal = operator(settings)
     with open_memory(settings) as memory:
         yield memory.admin(principal)
@@ -198,7 +198,7 @@ def open_any_admin(settings: Settings) -> Iterator[Admin]:
 
 @contextmanager
 def open_or_start(settings: Settings) -> Iterator[GovernedMemory]:
-    """Says what it started, since a mistyped folder or tenant would otherwise look like success."""
+    """Open or create the memory, and say what was new: a mistyped name would otherwise look like success."""
     principal, is_told = operator(settings), not settings.as_json and settings.location != ":memory:"
     is_new = is_told and not has_memory(settings.location)
     with open_memory(settings, create=True, remember_policy=True) as memory:
@@ -226,7 +226,7 @@ def caller(settings: Settings, *, default_user: str | None = None) -> Principal:
 
 
 def operator(settings: Settings) -> Principal:
-    """Whoever holds the master key can do anything with the memory, so no role is kept from them."""
+    """The caller, with the role admin: whoever holds the master key can do anything with the memory."""
     return replace(caller(settings, default_user="operator"), roles=("admin",))
 
 

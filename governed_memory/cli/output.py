@@ -65,7 +65,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def progress_bar(doing: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
-    """Gives the function that advances it."""
+    """Show a progress bar, and yield the function that advances it."""
     with _progress(doing, unit) as progress:
         yield partial(progress.advance, progress.add_task(doing, total=total))
 
@@ -80,7 +80,7 @@ def progress_callback(doing: str, unit: str) -> Iterator[Callable[[int, int], No
 
 @contextmanager
 def _progress(doing: str, unit: str) -> Iterator[Progress]:
-    """It is drawn on stderr, if that is a terminal."""
+    """A bar on stderr, drawn only if that is a terminal."""
     console = Console(stderr=True)
     columns = (doing, BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn())
     progress = Progress(*columns, console=console, transient=True)
@@ -114,13 +114,13 @@ class Screen:
         self._wrapped(self._text(parts), Text(" " * (indent + width)), first)
 
     def fields(self, values: Mapping[str, str | None], *, width: int, indent: int = 0) -> None:
-        """Those that have a value."""
+        """Print each field that has a value."""
         for name, value in values.items():
             if value:
                 self.field(name, value, width=width, indent=indent)
 
     def each(self, items: Sequence[Item], show: Callable[["Screen", Item], None], *, otherwise: str) -> None:
-        """With a blank line between them."""
+        """Show the items with a blank line between them, or say `otherwise` if there are none."""
         for number, item in enumerate(items):
             if number:
                 self.blank()
@@ -222,12 +222,12 @@ def _library_warnings_shown() -> Iterator[None]:
 
 
 def print_json(document: object) -> None:
-    """ASCII only, so that it is as safe in a terminal as in a pipe."""
+    """Print JSON in ASCII, so that it is as safe in a terminal as in a pipe."""
     click.echo(json.dumps(as_json(document), indent=2))
 
 
 def make_stdout_private() -> None:
-    """Call before printing personal data: a file that the shell made for `>` is readable by everyone."""
+    """Make a redirected stdout private before printing personal data, since the shell's `>` does not."""
     try:
         make_private(sys.stdout.fileno())
     except io.UnsupportedOperation:

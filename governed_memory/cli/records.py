@@ -7,7 +7,8 @@ import click
 
 from governed_memory import Decision, Hit, Record, Rule, as_json
 from governed_memory.cli.options import Settings, as_operator, caller, open_admin, open_tenant, using
-from governed_memory.cli.output import Screen, counted, make_stdout_private, print_json, styled
+from governed_memory.cli.output import CommandError, Screen, counted, make_stdout_private, print_json, styled
+from governed_memory.servers import users_named_like
 from governed_memory.types import Lineage
 
 # The library's remedies speak of policy and Python; these add the option that does the same here.
@@ -53,6 +54,10 @@ def search(settings: Settings, query: str, k: int, min_score: float | None, incl
     """Search the records that --user may read, and say what was withheld and why."""
     principal = caller(settings)
     with open_tenant(settings) as memory:
+        # Searching stores the user's name, so a slip of the shift key would leave a second person behind.
+        known = users_named_like(memory, principal)
+        if known and principal.user not in known:
+            raise CommandError(f"No user is called {principal.user}. Did you mean {' or '.join(known)}?")
         chat = memory.conversation(principal)
         hits = chat.search(query, k, min_score=min_score, include_untrusted=include_untrusted)
     if settings.as_json:

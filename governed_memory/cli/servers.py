@@ -55,7 +55,7 @@ def listen_on(host: str, port: int) -> socket.socket:
 
 
 def url_of(listener: socket.socket) -> str:
-    """Warns if other machines can reach it."""
+    """The listener's URL, with a warning if other machines can reach it."""
     address, port = listener.getsockname()[:2]
     if not ipaddress.ip_address(address).is_loopback:
         warn(f"{address} is not loopback, and keys and text travel unencrypted. Put a TLS proxy in front.")
@@ -81,7 +81,7 @@ def serve_until_stopped(app: ASGIApp, listener: socket.socket, *, proxy_headers:
 
 
 def warn_if_given(*options: str, because: str) -> None:
-    """Ignored in silence, they would seem to limit who is served."""
+    """Warn of options that have no effect, and would otherwise seem to limit who is served."""
     for option in filter(all_given, options):
         warn(f"{option} has no effect: {because}.")
 
@@ -213,7 +213,7 @@ def mcp(
         ):
             app = create_app(memory, allowed_hosts=allowed_hosts)
             click.echo(f"Serving MCP at {url_of(listener)}/mcp", err=True)
-            # Or a client on this machine could give the throttle any address.
+            # With proxy headers, a client on this machine could claim any address to evade the throttle.
             serve_until_stopped(app, listener, proxy_headers=False)
         return
     principal = caller(settings)
@@ -233,7 +233,7 @@ def _refuse_caller_options(source: str | None, conversation: str | None) -> None
 
 @contextmanager
 def _ended_by_ctrl_c() -> Iterator[None]:
-    """At once, as by SIGTERM. An exception would wait for the SDK's thread to read another line of stdin."""
+    """Let Ctrl-C end the process at once. An exception would wait for the SDK to read a line of stdin."""
     before = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         yield
@@ -243,7 +243,7 @@ def _ended_by_ctrl_c() -> Iterator[None]:
 
 @contextmanager
 def _decisions_logged() -> Iterator[None]:
-    """The model is not shown remedies, so the operator needs them on stderr."""
+    """Log decisions to stderr, for the operator: the model is not shown their remedies."""
     logger, handler = logging.getLogger("governed_memory"), logging.StreamHandler(sys.stderr)
     handler.addFilter(lambda record: any(isinstance(each, gm.Decision) for each in record.args or ()))
     logger.addHandler(handler)

@@ -50,7 +50,7 @@ _TRIMMED_MEANWHILE = "The chain was trimmed while it was being read. Try again w
 
 
 def altered_records(ledger: Transaction) -> list[str]:
-    """Call it once the chain has verified."""
+    """The ids of records that do not decrypt, or that contradict the chain, which must have verified."""
     unreadable = {found.id for found in ledger.survey.changed_since() if found.opened is None}
     replay = _Replay(ledger)
     replay.catch_up()
@@ -65,16 +65,18 @@ def altered_records(ledger: Transaction) -> list[str]:
 
 
 def written_here(ledger: Transaction, ids: Set[str]) -> set[str]:
-    """Those that this tenant's chain knows as its records."""
+    """Those of the ids that this tenant's chain shows being written."""
     events = map(present_event, ledger.tenant.links() if ids else ())
     return {id for event in events if event.operation == "write" for id in event.records if id in ids}
 
 
 class _Replay:
-    """Its memory grows with what was held, quarantined or later destroyed at one time, not with the chain.
+    """Replays the chain, and compares each record's status with what the events imply.
+
+    Its memory grows with what was held, quarantined or later destroyed at one time, not with the chain.
 
     Attributes:
-        suspects: Their rows contradict the events so far, which a later event may explain.
+        suspects: Records whose rows contradict the events so far. A later event may explain them.
     """
 
     def __init__(self, ledger: Transaction) -> None:
@@ -155,7 +157,7 @@ def verify(call: Call, head: StatementSource | None, progress: Progress | None) 
 
 
 def export(call: Call, path: Path, progress: Progress | None, *, overwrite: bool) -> dict[str, Any]:
-    """Events go out as they are stored, so a broken chain breaks in the same place in its export."""
+    """Write the chain to a file as it is stored, so that a broken one breaks in the same place there."""
     # Unlike Path's, these two do not raise for a path that cannot be reached; writing to it says why.
     exists, is_file = os.path.exists(path), os.path.isfile(path)  # noqa: PTH110, PTH113
     if exists and not is_file:
@@ -176,7 +178,7 @@ def export(call: Call, path: Path, progress: Progress | None, *, overwrite: bool
 
 
 def _anchor(call: Call) -> Anchor | None:
-    """Read before the head, so that any trim which could be mistaken for tampering shows as a new anchor."""
+    """Read the anchor. Do so before reading the head, so that a trim meanwhile shows as a new anchor."""
     with call.core.ledger.snapshot(call.principal.tenant) as ledger:
         return ledger.tenant.anchor()
 
@@ -204,7 +206,7 @@ def attest(call: Call, caller: Caller, address: Address) -> dict[str, Any]:
 
 
 def _attestation(operation: Operation, record: Record) -> dict[str, Any]:
-    """Made just after the read was audited, so the head is the event that names this record."""
+    """Sign a record. Its read was just audited, so the head is the event that names it."""
     fields = {
         "tenant": operation.principal.tenant,
         **operation.ledger.tenant.head._asdict(),

@@ -57,7 +57,7 @@ def checked_public_key(value: object) -> Ed25519PublicKey:
 
 
 def kept_head(source: StatementSource | None, key: Ed25519PublicKey, tenant: str) -> Head | None:
-    """The place that a head kept elsewhere names."""
+    """Check a signed head that was kept elsewhere, and return its sequence number and hash."""
     if source is None:
         return None
     statement = load_statement(source)
@@ -83,7 +83,7 @@ def load_statement(source: StatementSource) -> Mapping[str, Any]:
 
 
 def _parse_object(text: str | bytes) -> dict[str, Any]:
-    """Empty unless it is a JSON object."""
+    """Parse a JSON object. Anything else gives an empty one."""
     try:
         document = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError):
@@ -92,7 +92,7 @@ def _parse_object(text: str | bytes) -> dict[str, Any]:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """With a key given twice, the value that was checked might not be the one that a reader sees."""
+    """Refuse a repeated key: the value that was checked might not be the one that a reader sees."""
     document = dict(pairs)
     if len(document) < len(pairs):
         raise ValueError("A key is repeated.")
@@ -114,7 +114,7 @@ def _read(path: Path) -> bytes:
 
 
 def write_export(path: Path, head: Mapping[str, Any], anchor: Anchor | None, links: Iterable[Link]) -> None:
-    """The file gets its name only once it is whole. It is ASCII, which no code page changes."""
+    """Write an export, which gets its name only once it is whole. It is ASCII, so no code page alters it."""
     opening = [head]
     if anchor:
         place = {"tenant": head["tenant"], **anchor.head._asdict()}
@@ -214,7 +214,7 @@ def _link(line: Mapping[str, Any]) -> Link:
 
 
 def _signature(line: Mapping[str, Any], kind: str, fields: Mapping[str, type]) -> bytes | None:
-    """None unless the line has exactly these fields: any other would be there unsigned."""
+    """The line's signature, or None unless it has exactly these fields: any other would be unsigned."""
     if line.get("kind") != kind or {name: type(value) for name, value in line.items()} != fields:
         return None
     try:

@@ -36,7 +36,7 @@ _Outcome = tuple[Health, str]
 
 @dataclass(frozen=True)
 class Finding:
-    """`message` ends with the cure, where one is needed."""
+    """The result of one check. `message` ends with the cure, where one is needed."""
 
     check: str
     status: Health
@@ -50,7 +50,7 @@ class _Skipped(Exception):
 def diagnose(
     location: str, embedder: str | None, chroma: str | None, problem: str | None
 ) -> Iterator[Finding]:
-    """`problem` says why there is no ledger to look at, if there is none."""
+    """Run each check in turn. `problem` says why there is no ledger to look at, if there is none."""
     with closing(_Doctor(None if problem else Database(location), embedder, chroma)) as doctor:
         checks: dict[str, Callable[[], _Outcome]] = {
             "ledger.format": (lambda: ("failed", problem)) if problem else doctor.format,

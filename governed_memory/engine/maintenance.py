@@ -1,7 +1,7 @@
 """Work on the whole memory: rotating the master key, and changing the embedder.
 
-The ledger is first marked unfinished, which stops every search and searchable write in every process. So the
-set of vectors can only shrink while they are replaced, and nothing compares two embedders' vectors.
+A reindex first marks the embedder unfinished, which stops searches and searchable writes in every process.
+So no vector is added while they are replaced, and nothing compares two embedders' vectors.
 """
 
 import secrets
@@ -23,7 +23,7 @@ from governed_memory.ledger.transaction import Embedding, Transaction
 from governed_memory.telemetry import Measurement
 
 _EVERY_TENANT = "*"
-# They are no tenant's user, and so have no pseudonym.
+# The holder of the master key is no tenant's user, and so has no pseudonym.
 _OPERATOR = "operator"
 _ROTATE_KEY = "rotate_key"
 _REINDEX = "reindex"
@@ -118,7 +118,7 @@ def _is_under_way(ledger: Reembedding, target: Embedding) -> bool:
 
 
 def _drop_collections(core: Core) -> None:
-    """One that this misses is replaced by the first process to use it, which finds another generation."""
+    """Delete an outside Chroma's collections. One that is missed is replaced when it is next used."""
     spaces = [""]
     while spaces and core.index.uses_outside_chroma:
         with read_vectors(core.ledger) as ledger:

@@ -20,7 +20,7 @@ from governed_memory.ledger.drivers import looks_like_url
 from governed_memory.ledger.folder import LEDGER_FILE, SET_UP_FILE, WAL_FILE, Folder, sync
 from governed_memory.ledger.ledger import Ledger, candidate_keys
 from governed_memory.ledger.master_keys import explicit_key
-from governed_memory.ledger.migrations.runner import migrate, stored_format
+from governed_memory.ledger.migrations.runner import create_tables, stored_format
 from governed_memory.ledger.tenants import Tenant
 
 logger = logging.getLogger("governed_memory")
@@ -175,7 +175,7 @@ def _format_of(source: Connection) -> str:
 
 def _copy(source: Connection, target: Connection, format: str) -> tuple[int, int]:
     """Copy every row into new tables of the same format. Returns the numbers of tenants and of events."""
-    migrate(target, to=format)
+    create_tables(target, format)
     tables = MetaData()
     tables.reflect(target, only=lambda name, _: name != schema.VERSION_TABLE)
     for table in tables.sorted_tables:
@@ -205,7 +205,7 @@ def _verify(ledger: Ledger, target: Connection) -> None:
 
 @contextmanager
 def _atomic_folder(folder: Path) -> Iterator[Path]:
-    """Gives a draft folder, which takes the final name once it is complete."""
+    """Yield a draft folder, which takes the final name once it is complete."""
 
     def refuse_if_taken() -> None:
         if os.path.lexists(folder):

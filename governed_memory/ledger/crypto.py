@@ -72,16 +72,16 @@ class Keyring:
     def __init__(
         self, master: MasterKey, blinding: DataKey, signing: DataKey, reload: Callable[[], list[MasterKey]]
     ) -> None:
-        # As last seen. Only `Sql` knows whether it is still in force, so wrap and unwrap through that.
+        # It may have been rotated since. `Sql` checks, so wrap and unwrap through that.
         self.master = master
-        # What this process is rotating to, for its other threads, which may see the commit first.
+        # The key that this process is rotating to. Its other threads may see the commit first.
         self.incoming = master
         self._reload = reload
         self.signing = Ed25519PrivateKey.from_private_bytes(signing.secret)
         self._blinding = blinding.secret
 
     def follow(self, signing_key: bytes) -> MasterKey:
-        """The master key in force, given one of the ledger's own keys as it is wrapped now."""
+        """The master key that wrapped the ledger's signing key, loaded again if it has been rotated."""
         for known in (self.master, self.incoming):
             if known.wrapped(signing_key):
                 self.master = known
@@ -96,5 +96,5 @@ class Keyring:
         return found
 
     def blind(self, *parts: object) -> str:
-        """A name that can be looked up but not read."""
+        """A keyed hash of the parts, by which a row can be looked up without storing them."""
         return hashlib.blake2b(json.dumps(parts).encode(), key=self._blinding, digest_size=16).hexdigest()

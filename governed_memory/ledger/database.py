@@ -30,14 +30,15 @@ from governed_memory.ledger.forks import (
 )
 
 _POLL_SECONDS = 0.0005
+# The two bytes of the queue's file that processes lock.
 _NEXT, _WRITING = 0, 1
 logger = logging.getLogger("governed_memory")
 IN_MEMORY = drivers.IN_MEMORY
 POOL_SIZE = 15
 _LOCK_WAIT_SECONDS = 120
 _BRIEF_WAIT_MS = 2000
-_SET_UP_LOCK = 0x676F766D656D
-# The turn of work that is no one tenant's; with SQLite, of all work. No tenant has this name.
+_ADVISORY_LOCK = 0x676F766D656D
+# The lock for work that spans tenants, and with SQLite for all writes. No tenant has this name.
 _WHOLE_LEDGER = ""
 _UNWRITABLE = (
     "Its disk is full or read-only, or this user may not write there. That does not damage the ledger, so "
@@ -46,11 +47,11 @@ _UNWRITABLE = (
 
 
 class _LockTimeout(Exception):
-    """The turn did not come before the deadline."""
+    """A lock was not free before the deadline."""
 
 
 class _ThreadLocks:
-    """However many threads wait for one name, only one of them holds a connection."""
+    """One lock for each name, taken before a connection, so that waiting threads hold no connection."""
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
@@ -69,10 +70,11 @@ class _ThreadLocks:
 
 
 class _ProcessQueue:
-    """SQLite's waiters sleep ever longer, so a busy process could keep the ledger from the rest.
+    """A fair queue of the processes that write to one SQLite file.
 
-    Here a process must be next before it may write, and so cannot go again while another is next. These are
-    POSIX locks, which a child does not inherit and which die with their process.
+    SQLite's own waiters sleep ever longer, so a busy process could starve the rest. Here a process must be
+    next before it may write, and so cannot go again while another is next. These are POSIX locks, which a
+    child does not inherit and which die with their process.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -81,7 +83,7 @@ class _ProcessQueue:
 
     @contextmanager
     def hold(self, seconds: float, *, may_create: bool) -> Iterator[None]:
-        """For one thread at a time. Without `may_create`, a folder that has no queue is left without one."""
+        """Wait to write. For one thread at a time. Without `may_create`, no queue file is made."""
         if sys.platform == "win32" or not (may_create or self._path.exists()):
             yield
             return
@@ -126,13 +128,15 @@ class _ProcessState:
 
 
 class Database:
+    """One ledger's database. Every failure of its driver becomes a `StorageError`."""
+
     def __init__(
         self, location: str | os.PathLike[str], wait: float | None = None, pool_size: int = POOL_SIZE
     ) -> None:
         name = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
         self.in_memory = name == IN_MEMORY
         self.folder: Folder | None = None
-        # For messages. A password may be in a URL's query too.
+        # For messages, so without a URL's password or its query, which may hold one.
         self.name = name
         self._wait = wait or _LOCK_WAIT_SECONDS
         self._sqlite_name: str | None = None
@@ -163,7 +167,7 @@ class Database:
 
     @contextmanager
     def cursor(self, *, writing: bool, tenant: str = _WHOLE_LEDGER) -> Iterator[DBAPICursor]:
-        """A write commits at the end. Handing the connection back undoes whatever did not."""
+        """A driver's cursor. With `writing`, it is in a transaction that commits unless the block raises."""
         lock = (_WHOLE_LEDGER if self.is_sqlite else tenant) if writing or self.in_memory else None
         with self._connecting(lock, starts_queue=writing) as local:
             connection = local.engine.raw_connection()
@@ -184,7 +188,7 @@ class Database:
 
     @contextmanager
     def admin_transaction(self) -> Iterator[Connection]:
-        """A transaction that no other process's set-up runs beside. It waits for those, however long."""
+        """A transaction for migrations, rotations and the like. They run one at a time, however long."""
         with ExitStack() as stack:
             if self.folder:
                 self.folder.require_same_ledger()
@@ -198,19 +202,19 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
-                connection.execute(select(func.pg_advisory_xact_lock(_SET_UP_LOCK)))
+                connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
                 connection.exec_driver_sql(f"SET LOCAL lock_timeout = {drivers.milliseconds(self._wait)}")
             yield connection
             self._commit(connection.commit)
 
     def lock_table(self, connection: Connection, table: Table) -> None:
-        """Within `admin_transaction`: wait for those who have locked a row of the table, and keep out the rest."""
+        """In an admin transaction, wait for those who have locked a row of the table, and block the rest."""
         if not self.is_sqlite:
             connection.exec_driver_sql(f"LOCK TABLE {table.name} IN EXCLUSIVE MODE")
 
     @contextmanager
     def read_transaction(self) -> Iterator[Connection]:
-        """Every table as it was at one moment, while writers carry on."""
+        """A snapshot of every table at one moment, which does not block writers."""
         with (
             self._connecting(_WHOLE_LEDGER if self.in_memory else None) as local,
             local.engine.connect() as connection,
@@ -223,7 +227,7 @@ class Database:
 
     @contextmanager
     def exclusive_read(self) -> Iterator[Connection]:
-        """For SQLite. Raises Conflict if anyone else has the file open, even idly; and keeps them out."""
+        """A SQLite snapshot that locks everyone else out. Raises Conflict if another has the file open."""
         if self.in_memory:
             with self.read_transaction() as connection:
                 yield connection

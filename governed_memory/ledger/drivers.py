@@ -101,7 +101,7 @@ def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
 
 
 def _require_libpq_options(url: URL) -> None:
-    """SQLAlchemy and psycopg would take some others for arguments of their own."""
+    """Refuse a query option that libpq lacks, which SQLAlchemy or psycopg might take for its own."""
     try:
         from psycopg import pq
     except ImportError as error:
@@ -137,6 +137,6 @@ def _primary_code(error: BaseException | None) -> int:
 
 
 def was_rolled_back(error: BaseException | None) -> bool:
-    """After a failed fsync or a lost connection, the commit may have been stored all the same."""
+    """Whether a failed commit surely stored nothing. After a failed fsync or a lost connection, it may."""
     code = getattr(error, "sqlite_errorcode", None)
     return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_BUSY)

@@ -1,4 +1,4 @@
-"""A forked child inherits locks, sockets and native thread pools, but none of the threads that run them.
+"""Fork safety: a child inherits locks, sockets and thread pools, but not the threads that run them.
 
 SQLite remembers, for the whole process, which locks it holds on a file. A child inherits that memory without
 the locks, so even its new connections would write to a log that another process is free to delete. So a fork
@@ -46,7 +46,7 @@ class PerProcess(Generic[T]):
         return self._values[process]
 
     def own(self) -> T | None:
-        """Without making one."""
+        """This process's value, or None if it has not made one."""
         return self._values.get(this_process())
 
     def inherited(self) -> list[T]:
@@ -57,7 +57,7 @@ _in_use: WeakSet[PerProcess] = WeakSet()  # type: ignore[type-arg]
 
 
 def never_free(inherited: object) -> None:
-    """Not even at the exit: its destructor would wait for the parent's threads, or undo the parent's work."""
+    """Keep an object alive for good: its destructor would wait for the parent's threads, or undo its work."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 
 
@@ -81,7 +81,7 @@ def _enter_child() -> None:
 
 
 def _unlock_cached_properties() -> None:
-    """In Python 3.11 each has one lock for all instances, which another thread may have held."""
+    """Give each cached_property a new lock: in Python 3.11 a thread of the parent may hold the old one."""
     ours = [module for name, module in list(sys.modules.items()) if "governed_memory" in name and module]
     for kind in {each for module in ours for each in vars(module).values() if type(each) is type}:
         for attribute in vars(kind).values():
@@ -90,6 +90,8 @@ def _unlock_cached_properties() -> None:
 
 
 class FileConnection(sqlite3.Connection):
+    """A SQLite connection that is registered, so that it can be closed before a fork."""
+
     def __init__(self, file: str, *args: Any, **kwargs: Any) -> None:
         super().__init__(file, *args, **kwargs)
         self.file, self.process, self.is_closed = file, this_process(), False
@@ -101,6 +103,8 @@ class FileConnection(sqlite3.Connection):
 
 
 class _ActiveCalls:
+    """The calls in flight. A fork holds `lock`, so that no new one begins."""
+
     def __init__(self) -> None:
         _register_sqlite_hooks()
         self.lock = threading.RLock()
@@ -117,7 +121,7 @@ _active_calls = PerProcess(_ActiveCalls)
 
 @contextmanager
 def delay_forks(ledger: str) -> Iterator[None]:
-    """`ledger` is its file, or any unique name for one in memory."""
+    """Make forks wait for this block. `ledger` is its file, or any unique name for one in memory."""
     calls, thread = _active_calls.get(), threading.get_ident()
     if outer := calls.by_thread.get(thread, ()):
         calls.by_thread[thread] = (*outer, ledger)

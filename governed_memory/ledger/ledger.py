@@ -22,7 +22,7 @@ from governed_memory.ledger.master_keys import (
     keys_from,
     new_secret,
 )
-from governed_memory.ledger.migrations.runner import migrate, stored_format
+from governed_memory.ledger.migrations.runner import create_tables, migrate, stored_format
 from governed_memory.ledger.schema import settings
 from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.transaction import Transaction
@@ -53,12 +53,12 @@ class Ledger:
 
     @property
     def database(self) -> Database:
-        """For work on the whole ledger: rotating and copying."""
+        """The database itself, for work that spans tenants."""
         return self._database
 
     @contextmanager
     def snapshot(self, tenant: str) -> Iterator[Transaction]:
-        """For reading without the tenant's lock. What it finds may be stale by the time it is used."""
+        """Read without the tenant's lock. What is found may be stale by the time it is used."""
         with self._database.cursor(writing=False) as cursor:
             yield Transaction(Sql(cursor, self._database.backend, self.keyring, tenant), lock=False)
 
@@ -86,7 +86,7 @@ class Ledger:
         self._database.close()
 
     def sql_on(self, connection: Connection, tenant: str = "") -> Sql:
-        """Within a transaction that spans tenants, in this database or in a copy of it."""
+        """A tenant's `Sql` on a connection that spans tenants, in this database or in a copy of it."""
         return Sql(connection.connection.cursor(), connection.dialect.name, self.keyring, tenant)
 
     def _open(self, given: list[MasterKey]) -> None:
@@ -98,7 +98,7 @@ class Ledger:
             found = stored_format(connection)
             if found is None:
                 master = given[0] if given else self._first_key()
-                migrate(connection)
+                create_tables(connection)
                 master_keys.create_ledger_keys(connection, master)
             else:
                 master = master_keys.find_master(connection, given.copy if given else self._load_keys)
@@ -124,7 +124,7 @@ class Ledger:
 
 
 def candidate_keys(explicit: ExplicitKey | None, database: Database) -> list[MasterKey]:
-    """The keys that may open a ledger: the stated ones, or else its folder's."""
+    """The keys that may open a ledger: the explicit ones, or else its folder's."""
     if explicit is not None:
         return keys_from(explicit)
     if database.folder is None:
@@ -139,7 +139,7 @@ def look_for_ledger(url: str) -> tuple[str, bool]:
 
 
 def remembered_policy(ledger: Ledger) -> str | None:
-    """Its canonical JSON, or None if the memory was never given one."""
+    """The canonical JSON of the policy that the memory was last given, or None."""
     stored = _stored_policy(ledger)
     if stored is None:
         return None

@@ -98,7 +98,7 @@ def rotate(ledger: Ledger, new_key: ExplicitKey | None, audit: Audit) -> Rotatio
             ledger.key_file.propose(secret)
         ledger.keyring.incoming = new
     ledger.keyring.master = new
-    # A provider stays the cursor to ask after later rotations.
+    # A provider stays the place to ask after later rotations.
     if new_key is not None and (callable(new_key) or not callable(ledger.explicit_key)):
         ledger.explicit_key = new_key
     _tidy_key_file(ledger)
@@ -121,7 +121,7 @@ def _change_master(
 
 
 def _keep_old_key(ledger: Ledger, old: MasterKey) -> str | None:
-    """The folder's file is about to go, and any copy of the ledger made so far opens only with it."""
+    """Keep a folder's outgoing key, since every copy of the ledger made so far opens only with it."""
     if ledger.explicit_key is None and ledger.key_file:
         return str(master_keys.keep_for_backups(old, outside=ledger.key_file.path.parent))
     return None
@@ -141,7 +141,7 @@ def _rewrap(sql: Sql, old: MasterKey, new: MasterKey) -> int:
 
 
 def _tidy_key_file(ledger: Ledger) -> None:
-    """The old key leaves the folder: replaced by the one that was made, or removed if one was stated."""
+    """Take the old key out of the folder: replace it with the generated one, or else remove it."""
     if ledger.key_file:
         with ledger.database.admin_transaction() as connection:
             ledger.key_file.settle(master_keys.wrapped_ledger_key(connection))
@@ -149,7 +149,7 @@ def _tidy_key_file(ledger: Ledger) -> None:
 
 
 class EmbeddingInput(NamedTuple):
-    """What a record's vector is made from, and sealed with."""
+    """The text that a record's vector is made from, and the key that seals the vector."""
 
     id: str
     text: str
@@ -157,7 +157,7 @@ class EmbeddingInput(NamedTuple):
 
 
 class Reembedding:
-    """The whole ledger, for one transaction."""
+    """Every tenant's vectors, for one transaction. They are replaced in order of id, batch by batch."""
 
     def __init__(self, ledger: Ledger, connection: Connection) -> None:
         self._ledger, self._connection = ledger, connection
@@ -191,7 +191,10 @@ class Reembedding:
         self._sql.upsert(settings, [{"name": _CURSOR_SETTING, "value": batch[-1].id}], "value")
 
     def record(self, embedding: Embedding) -> Iterator[Transaction]:
-        """Gives each tenant's transaction, to be audited. Its new revision is how other processes learn."""
+        """Record the embedder, and yield each tenant's transaction for its audit event.
+
+        Each tenant gets a new revision, from which other processes learn of the change.
+        """
         stored_format(self._connection)
         self._sql.upsert(settings, [{"name": EMBEDDER_SETTING, "value": embedding.stored}], "value")
         self._sql.run(_DELETE_SETTING, [{"of": _CURSOR_SETTING}])
@@ -220,7 +223,7 @@ def read_vectors(ledger: Ledger) -> Iterator[Reembedding]:
 
 @contextmanager
 def write_vectors(ledger: Ledger) -> Iterator[Reembedding]:
-    """No tenant's transaction runs beside it."""
+    """A transaction that no tenant's transaction runs beside."""
     with ledger.database.admin_transaction() as connection:
         ledger.database.lock_table(connection, tenants)
         yield Reembedding(ledger, connection)
@@ -251,6 +254,7 @@ class Stats:
 
 
 def stats(database: Database, tenant: str) -> Stats:
+    """Count a tenant's rows by their clear columns. Nothing is decrypted."""
     with database.read_transaction() as connection:
 
         def count(table: Table, *conditions: ColumnElement[bool]) -> int:

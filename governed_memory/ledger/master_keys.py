@@ -1,9 +1,12 @@
 """Where the master key comes from, where it is kept for backups, and which one a ledger is under.
 
-A new key waits in master.key.next until the ledger has committed to it. So wherever a process dies, one of
-the two files opens the ledger.
+A folder's key is in master.key. A new one waits in master.key.next until the ledger has committed to it, so
+wherever a process dies, one of the two files opens the ledger.
 
-Opening a memory never reads them: a backup opens only once someone gives it its key.
+Copies for backups are kept outside the folder. No open reads them, so a backup does not open by itself.
+
+The ledger's own two keys, for signing and for look-ups, are wrapped like any other. Their rows therefore
+tell which master key is in force.
 """
 
 import os
@@ -22,7 +25,7 @@ from governed_memory.ledger.schema import keys, settings
 
 KEY_VARIABLE = "GOVERNED_MEMORY_KEY"
 HOW_TO_MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe(32))"'
-# Gives the master key; or, around a rotation, the new one and the old.
+# Returns the master key or, around a rotation, both the new and the old.
 KeyProvider = Callable[[], str | bytes | Sequence[str | bytes]]
 ExplicitKey = str | bytes | KeyProvider
 KEPT_KEYS_FOLDER = "governed-memory-keys"
@@ -31,6 +34,7 @@ LEDGER_KEYS_MISSING = "The ledger's own keys are missing. Restore it from a back
 
 
 def explicit_key(key: ExplicitKey | None) -> ExplicitKey | None:
+    """The key given as an argument or in the environment. None leaves it to the folder's file."""
     return os.environ.get(KEY_VARIABLE) if key is None else key
 
 
@@ -61,7 +65,7 @@ def checked_key(secret: object) -> MasterKey:
 
 
 class KeyFile:
-    """Whoever changes the files holds the folder's set-up lock."""
+    """A folder's master.key and master.key.next. Change them only within an admin transaction."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / KEY_FILE
@@ -85,7 +89,7 @@ class KeyFile:
         return self._next.exists()
 
     def propose(self, secret: bytes) -> None:
-        """The file is whole and on disk before anything under it is committed."""
+        """Write a new key to master.key.next, and to disk, before anything is committed under it."""
         draft = self.path.with_suffix(".new")
         with _key_file_errors(draft):
             with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
@@ -95,7 +99,7 @@ class KeyFile:
             sync(self.path.parent)
 
     def settle(self, wrapped: bytes) -> None:
-        """If the waiting key is the one that wrapped this, it becomes master.key."""
+        """Make master.key.next the master.key, if the ledger's `wrapped` key shows that it is in force."""
         waiting = self._read(self._next)
         if waiting and waiting.wrapped(wrapped):
             with _key_file_errors(self.path):
@@ -161,7 +165,8 @@ def _kept_key_hint(fingerprint: bytes) -> str:
     """A sentence for the error of a ledger that lacks the key with this fingerprint."""
     return (
         f"If this is a backup of a folder with its own key, that was kept as {fingerprint.hex()}-*.key in "
-        f"{_data_folder() / KEPT_KEYS_FOLDER} of the user who made it, or else in {KEPT_KEYS_FOLDER} beside the backup."
+        f"{_data_folder() / KEPT_KEYS_FOLDER} of the user who made it, or else in "
+        f"{KEPT_KEYS_FOLDER} beside the backup."
     )
 
 
@@ -229,6 +234,7 @@ def find_master(connection: Connection, load: Callable[[], list[MasterKey]]) -> 
 
 
 def retire(connection: Connection, master: MasterKey) -> None:
+    """Record that the ledger was rotated away from this key, so that it is never used again."""
     connection.execute(insert(settings), {"name": _retired_setting(master), "value": ""})
 
 

@@ -42,7 +42,7 @@ class Prepared(NamedTuple):
 
 @cache
 def prepared(statement: ClauseElement, backend: str, names: tuple[str, ...], among: int = 0) -> Prepared:
-    """`statement` must be a module's constant. Its expanding parameter becomes among_1 to among_N."""
+    """Compile a statement, which must be a constant. Its expanding parameter becomes among_1 to among_N."""
     dialect = _dialect(backend)
     if not isinstance(statement, Select):
         compiled = cast(SQLCompiler, statement.compile(dialect=dialect, column_keys=list(names)))
@@ -62,7 +62,7 @@ def _dialect(backend: str) -> Dialect:
 
 
 def new_id(prefix: str) -> str:
-    """Ids begin with the time, so that new rows land on the last page of each index."""
+    """A random id that begins with the time, so that new rows land on the last page of each index."""
     return f"{prefix}_{int(time.time()):09x}{secrets.token_hex(10)}"
 
 
@@ -73,6 +73,8 @@ def with_key(table: Table, *without: str) -> AnySelect:
 
 
 class Sql:
+    """What every table's code needs: one connection, one tenant, and the keys."""
+
     def __init__(self, cursor: DBAPICursor, backend: str, keyring: Keyring, tenant: str) -> None:
         self._cursor = cursor
         self._backend = backend
@@ -93,7 +95,7 @@ class Sql:
     def rows_among(
         self, statement: ClauseElement, among: Collection[str], **parameters: object
     ) -> Iterator[AnyRow]:
-        """For a statement with an expanding parameter called `among`, of any length."""
+        """Run a statement whose expanding parameter is called `among`, for any number of values."""
         values = list(among)
         for start in range(0, len(values), _IN_LIST):
             part = values[start : start + _IN_LIST]
@@ -118,7 +120,7 @@ class Sql:
         self.run(_upsert(self._backend, table, overwrite), rows)
 
     def setting(self, name: str) -> str | None:
-        """Settings are the whole ledger's."""
+        """Read a setting. Settings belong to the whole ledger, not to a tenant."""
         row = self.first(_SETTING, name=name)
         return None if row is None else str(row.value)
 

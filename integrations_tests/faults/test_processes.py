@@ -113,8 +113,8 @@ def put_format_1(location, tmp_path):
     source, tables = create_engine(f"sqlite:///{folder}/ledger.sqlite3"), MetaData()
     with (
         source.connect() as old,
-        closing(Database(location)) as database,
-        database.admin_transaction() as new,
+        closing(Database(location)) as target,
+        target.admin_transaction() as new,
     ):
         config = Config(attributes={"connection": new, "keyring": None})
         config.set_main_option("script_location", str(Path(runner.__file__).parent))

@@ -4,12 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from sqlalchemy import inspect
 
 from governed_memory import FormatError, GovernedMemory, MasterKeyError
 from governed_memory.ledger import schema
+from governed_memory.ledger.migrations import runner
 from integrations_tests.support import DANA, JANE, KEY, texts
 
 in_a_folder = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
@@ -80,14 +79,42 @@ def test_a_newer_format_is_refused_and_left_alone(open_memory, memory, sql, dump
     assert dump() == before
 
 
-def test_the_migration_builds_the_schema(memory, engine):
-    with engine.connect() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
-        assert compare_metadata(context, schema.metadata) == []
-        # Alembic does not compare primary keys.
-        for name, table in schema.metadata.tables.items():
-            built = inspect(connection).get_pk_constraint(name)["constrained_columns"]
-            assert built == table.primary_key.columns.keys()
+def test_a_migrated_ledger_has_the_schema_of_a_new_one(engine):
+    def described(create):
+        with engine.connect() as connection:
+            connection.exec_driver_sql("SAVEPOINT empty")
+            create(connection)
+            found = inspect(connection)
+            tables = {
+                name: (
+                    {(each["name"], str(each["type"]), each["nullable"]) for each in found.get_columns(name)},
+                    found.get_pk_constraint(name),
+                    {
+                        (
+                            each["name"],
+                            *each["column_names"],
+                            each["unique"],
+                            *each.get("dialect_options", ()),
+                        )
+                        for each in found.get_indexes(name)
+                    },
+                    engine.name == "sqlite" and found.get_table_options(name),
+                )
+                for name in found.get_table_names()
+            }
+            format = runner.stored_format(connection)
+            connection.exec_driver_sql("ROLLBACK TO empty")
+            return format, tables
+
+    def migrate_from_format_1(connection):
+        runner.create_tables(connection, "1")
+        runner.migrate(connection, None)
+
+    if engine.name == "sqlite":
+        Path(engine.url.database).parent.mkdir()
+    new = described(runner.create_tables)
+    assert described(migrate_from_format_1) == new
+    assert (new[0], new[1].keys()) == (schema.FORMAT, {*schema.metadata.tables, schema.VERSION_TABLE})
 
 
 def test_threads_may_create_different_memories_at_once():

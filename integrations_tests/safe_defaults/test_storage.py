@@ -252,6 +252,13 @@ def test_a_draft_policy_is_remembered_only_by_a_command_that_sets_things_up(comm
     assert (policy["mode"], "crm" in policy["sources"]["trusted"]) == (mode, mode == "enforce")
 
 
+def test_searching_as_a_user_in_another_case_stores_no_second_person():
+    fill()
+    result = CliRunner().invoke(main, ["search", "kept", "--tenant", "acme", "--user", "Jane"])
+    assert "Did you mean jane?" in result.stderr
+    assert json.loads(run("stats", "--tenant", "acme", "--json").stdout)["people"] == 1
+
+
 def wrapped_keys():
     with closing(sqlite3.connect("memory/ledger.sqlite3")) as connection:
         return {key for (key,) in connection.execute("SELECT wrapped FROM gm_keys")}

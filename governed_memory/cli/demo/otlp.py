@@ -15,7 +15,7 @@ _NAME = "governed-memory-demo"
 
 @contextmanager
 def tracer_provider(url: str | None) -> Iterator[TracerProvider]:
-    """With no `url`, the standard variables decide."""
+    """Yield a provider whose spans go to `url`, or else to where the standard variables say."""
     if not url and not any(map(os.environ.get, _VARIABLES)):
         yield get_tracer_provider()
         return
@@ -46,7 +46,7 @@ def tracer_provider(url: str | None) -> Iterator[TracerProvider]:
 
 
 def _fail_or_warn(url: str | None, message: str) -> None:
-    """The variables may be set for another program's sake, so only the flag makes this a failure."""
+    """Fail if --otlp was given. The variables may be set for another program, so they only get a warning."""
     if url:
         raise CommandError(message)
     warn(message)
