@@ -29,7 +29,7 @@ class _Sought:
     quarantine: bool = False
 
     def was_in(self, record: StoredRecord, read: Event | None) -> bool:
-        """Whether the record had this taint when it was `read`, which may have been before it was endorsed."""
+        """Whether the record had this taint when it was `read`, which may be before an endorsement."""
         standing = record.state.standing
         if self.quarantine:
             return bool(standing.quarantines)

@@ -90,7 +90,7 @@ class Tenant:
         return None if row is None else Link(seq, _as_bytes(row.body), _as_bytes(row.signature))
 
     def links_to_verify(self) -> Iterator[Link]:
-        """The links up to the head that was read, and any beyond it unless a writer has since moved the head."""
+        """The links up to the head that was read, and any beyond it unless a writer has since moved it."""
         for link in self.links():
             if link.seq > self.head.seq and Tenant(self._sql, lock=False).head.seq > self.head.seq:
                 return
