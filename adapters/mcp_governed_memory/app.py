@@ -19,14 +19,14 @@ from governed_memory import (
     Throttled,
 )
 from governed_memory.adapting import checked_memory, in_thread
-from mcp_governed_memory.seat import Seat
+from mcp_governed_memory.seat import Client
 from mcp_governed_memory.server import Context, server_for
 
 logger = logging.getLogger("governed_memory")
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _MAX_BODY_BYTES = 4 * 2**20
-_SEAT = "governed_memory.seat"
+_CLIENT = "governed_memory.client"
 _CHALLENGE = 'Bearer realm="governed-memory"'
 
 
@@ -44,7 +44,7 @@ def create_app(
     hosts = [name + port for name in names for port in ("", ":*")]
     origins = [f"{scheme}://{host}" for host in hosts for scheme in ("http", "https")]
     security = TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
-    app = server_for(_seat_of).streamable_http_app(
+    app = server_for(_client_of).streamable_http_app(
         stateless_http=True,
         # The library behind event streams logs what they carry.
         json_response=True,
@@ -55,10 +55,10 @@ def create_app(
     return app
 
 
-def _seat_of(context: Context) -> Seat:
+def _client_of(context: Context) -> Client:
     assert context.request is not None, "Only HTTP reaches this server."
-    seat: Seat = context.request.scope[_SEAT]
-    return seat
+    client: Client = context.request.scope[_CLIENT]
+    return client
 
 
 class _SignIn:
@@ -75,16 +75,16 @@ class _SignIn:
         if scope["type"] == "http":
             request = Request(scope)
             # The host comes first, so that a rebinding page cannot try keys.
-            outcome: Seat | Response | None = await self._hosts.validate_request(request)
+            outcome: Client | Response | None = await self._hosts.validate_request(request)
             if outcome is None:
-                outcome = await in_thread(self._seat, request)
+                outcome = await in_thread(self._client, request)
             if isinstance(outcome, Response):
                 await outcome(scope, receive, send)
                 return
-            scope[_SEAT] = outcome
+            scope[_CLIENT] = outcome
         await self._app(scope, receive, send)
 
-    def _seat(self, request: Request) -> Seat | Response:
+    def _client(self, request: Request) -> Client | Response:
         words = " ".join(request.headers.getlist("authorization")).split()
         if len(words) != 2 or words[0].lower() != "bearer":
             advice = "Send an API key, as one header Authorization: Bearer KEY."
@@ -105,7 +105,7 @@ class _SignIn:
             logger.error("A sign-in failed with %s: %s", type(error).__name__, error)
             return _refusal(503, "The memory cannot answer. The server's log says why.")
         # Protocol 2026-07-28 has no sessions, and an older client gets a new one by reconnecting.
-        return Seat(self._memory, principal, f"mcp:{grant.id}", grant.default_source, is_remote=True)
+        return Client(self._memory, principal, f"mcp:{grant.id}", grant.default_source, is_remote=True)
 
 
 def _refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:

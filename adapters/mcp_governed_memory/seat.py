@@ -8,8 +8,8 @@ from governed_memory.adapting import CallSite, Run
 
 
 @dataclass(frozen=True)
-class Seat:
-    """One client's place at the memory.
+class Client:
+    """One MCP client: whom its calls are made as, and in which conversation. No tool argument changes it.
 
     Attributes:
         source: Stands for all in the model's context that did not come through this server.
@@ -24,16 +24,17 @@ class Seat:
     run: Run = field(default_factory=Run)
 
     def reader(self) -> Conversation:
+        """The conversation in which the client reads, and in which its actions are checked."""
         return self._open(self.conversation)
 
     def writer(self) -> Conversation:
-        """A continuation of the reader, with all its taint.
+        """The conversation in which the client writes. It continues the reader, with all its taint.
 
         A conversation may recall its own untrusted and held writes. The reader outlasts any one chat,
         so it must not be their author, or an injection would come back in the next.
         """
         writer = self._open(f"{self.conversation}:writes")
-        _ = writer.label  # Refuses an erased conversation, which the next line would make anew.
+        _ = writer.label  # Raises if the conversation was erased. The next line would create it again.
         self.memory.conversation(writer.principal, writer.id, continues=self.reader())
         return writer
 

@@ -26,7 +26,7 @@ from governed_memory import (
     Verdict,
 )
 from governed_memory.adapting import checked_memory, in_thread
-from mcp_governed_memory.seat import Seat
+from mcp_governed_memory.seat import Client
 from mcp_governed_memory.tools import TOOLS, Tool
 
 Context = ServerRequestContext[Any, Any]
@@ -62,8 +62,8 @@ def create_server(
         raise InvalidInput('source must be a name, such as "unguarded" or "agent".')
     if conversation is not None:
         memory.conversation(principal, conversation)
-    seat = Seat(memory, principal, conversation or f"mcp:{uuid.uuid4()}", source)
-    return server_for(lambda _: seat)
+    client = Client(memory, principal, conversation or f"mcp:{uuid.uuid4()}", source)
+    return server_for(lambda _: client)
 
 
 def run_stdio(server: Server[Any]) -> None:
@@ -81,8 +81,8 @@ def run_stdio(server: Server[Any]) -> None:
         logger.info("The MCP client left without closing its connection.")
 
 
-def server_for(seat_of: Callable[[Context], Seat]) -> Server[Any]:
-    """On the SDK's low-level server, so that arguments and errors are checked and worded only here."""
+def server_for(client_of: Callable[[Context], Client]) -> Server[Any]:
+    """Serve the tools on the SDK's low-level server, which leaves checking arguments and errors to us."""
     listing = [tool.listing() for tool in TOOLS.values()]
 
     async def list_tools(context: Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
@@ -91,7 +91,7 @@ def server_for(seat_of: Callable[[Context], Seat]) -> Server[Any]:
     async def call_tool(context: Context, call: types.CallToolRequestParams) -> types.CallToolResult:
         if (tool := TOOLS.get(call.name)) is None:
             raise MCPError(types.INVALID_PARAMS, f"There is no such tool. The tools are {', '.join(TOOLS)}.")
-        return await in_thread(_answer, tool, seat_of(context), call.arguments or {})
+        return await in_thread(_answer, tool, client_of(context), call.arguments or {})
 
     server: Server[Any] = Server(
         "governed-memory",
@@ -107,13 +107,13 @@ def server_for(seat_of: Callable[[Context], Seat]) -> Server[Any]:
     return server
 
 
-def _answer(tool: Tool, seat: Seat, arguments: Mapping[str, Any]) -> types.CallToolResult:
+def _answer(tool: Tool, client: Client, arguments: Mapping[str, Any]) -> types.CallToolResult:
     try:
         given = tool.takes.model_validate(arguments)
     except ValidationError as error:
         return _error(_faults(tool, error))
     try:
-        result = tool.run(seat, given)
+        result = tool.run(client, given)
         text = types.TextContent(text=result.model_dump_json())
         return types.CallToolResult(content=[text], structured_content=result.model_dump(mode="json"))
     except Denied as denied:
@@ -136,7 +136,7 @@ def _faults(tool: Tool, error: ValidationError) -> str:
 
 
 def _refusal(decision: Decision) -> str:
-    """The remedy says how to get round the rule, so it is for the operator's log and not for the model."""
+    """What the model is told of a refusal. The remedy is left out, since it says how to avoid the rule."""
     if decision.verdict is Verdict.HOLD:
         waiting = f"A person must decide review {decision.review_id}. Tell the user, and wait."
         return f"Held by the rule {decision.rule}. {decision.reason} {waiting}"

@@ -83,7 +83,7 @@ class Ruling(BaseModel):
 
 
 def ruling(decision: Decision) -> dict[str, Any]:
-    """Without the remedy, which says how to get round the rule. The operator finds that in the log."""
+    """The fields of a `Ruling`. The remedy says how to avoid the rule, so it goes only to the log."""
     return {"rule": decision.rule, "reason": decision.reason, "review_id": decision.review_id}
 
 

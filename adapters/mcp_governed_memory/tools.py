@@ -9,26 +9,26 @@ from pydantic import BaseModel
 
 from governed_memory import Denied, Record, Rule, Status, as_json
 from mcp_governed_memory import shapes
-from mcp_governed_memory.seat import Seat
+from mcp_governed_memory.seat import Client
 
 
-def remember(seat: Seat, given: shapes.Remember) -> shapes.Remembered:
-    record = seat.writer().write(given.text, key=given.key, source=seat.source)
+def remember(client: Client, given: shapes.Remember) -> shapes.Remembered:
+    record = client.writer().write(given.text, key=given.key, source=client.source)
     assert record.decision is not None, "A write says what its gate decided."
     return shapes.Remembered(
         status=record.status, id=record.id, trust=record.label.trust, **shapes.ruling(record.decision)
     )
 
 
-def recall(seat: Seat, given: shapes.Recall) -> shapes.Memories:
-    chat = seat.reader()
+def recall(client: Client, given: shapes.Recall) -> shapes.Memories:
+    chat = client.reader()
     hits = chat.search(given.query, given.k)
     shown = chat.mask(hit.record for hit in hits)
     return shapes.Memories(memories=list(map(shapes.Memory.of, shown)), withheld=as_json(hits.withheld))
 
 
-def history(seat: Seat, given: shapes.Address) -> shapes.Memories:
-    chat = seat.reader()
+def history(client: Client, given: shapes.Address) -> shapes.Memories:
+    chat = client.reader()
     versions = chat.history(given.id, key=given.key)
     shown = chat.mask(_without_forgotten_text(versions))
     return shapes.Memories(memories=list(map(shapes.Memory.of, shown)), withheld=as_json(versions.withheld))
@@ -45,16 +45,16 @@ def _without_forgotten_text(versions: Sequence[Record]) -> list[Record]:
     ]
 
 
-def forget(seat: Seat, given: shapes.Address) -> shapes.Forgotten:
-    decision = seat.writer().delete(given.id, key=given.key, source=seat.source)
+def forget(client: Client, given: shapes.Address) -> shapes.Forgotten:
+    decision = client.writer().delete(given.id, key=given.key, source=client.source)
     done: Literal["absent", "forgotten"] = "absent" if decision.rule is Rule.RECORD_ABSENT else "forgotten"
     return shapes.Forgotten(status=done if decision.allowed else "held", **shapes.ruling(decision))
 
 
-def check_action(seat: Seat, given: shapes.CheckAction) -> shapes.Allowed:
-    chat = seat.reader()
-    # The client's other tools are out of sight, so a clean record here proves nothing.
-    chat.observe(seat.source)
+def check_action(client: Client, given: shapes.CheckAction) -> shapes.Allowed:
+    chat = client.reader()
+    # The server cannot see the client's other tools, so `source` stands for what they showed the model.
+    chat.observe(client.source)
     decision = chat.authorize(given.action, given.arguments)
     if not decision.allowed:
         raise Denied(decision)
@@ -63,7 +63,7 @@ def check_action(seat: Seat, given: shapes.CheckAction) -> shapes.Allowed:
 
 @dataclass(frozen=True)
 class Tool:
-    run: Callable[[Seat, Any], BaseModel]
+    run: Callable[[Client, Any], BaseModel]
     takes: type[shapes.Arguments]
     gives: type[BaseModel]
     title: str

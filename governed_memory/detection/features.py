@@ -1,4 +1,4 @@
-"""What the classifier sees of a text. A change here needs a new `FORMAT` in weights.py."""
+"""What the classifier sees of a text. A change here needs a new `FORMAT` in classifier.py."""
 
 import re
 from collections.abc import Iterable, Iterator

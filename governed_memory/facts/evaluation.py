@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from governed_memory.conversation import Conversation
-from governed_memory.facts.asking import Said
-from governed_memory.facts.extraction import ExtractionError
-from governed_memory.facts.reconciling import reconcile
-from governed_memory.facts.remembering import remember
-from governed_memory.facts.results import Outcome
-from governed_memory.facts.shelf import Shelf
+from governed_memory.facts.extraction import ExtractedFact, ExtractionError
+from governed_memory.facts.plan import Outcome
+from governed_memory.facts.reconciliation import reconcile, remember
+from governed_memory.facts.store import FactStore
 
 
 @dataclass(frozen=True)
@@ -51,8 +49,8 @@ def faults_in(case: Case, chat: Conversation, llm: object) -> list[str]:
     Raises:
         ExtractionError: The model could not be asked. An unreadable reply is a fault instead.
     """
-    said = [Said.model_validate(each) for each in case.known]
-    seeded = reconcile(Shelf(chat, {"source": "user"}), "", said, lambda _: {})
+    said = [ExtractedFact.model_validate(each) for each in case.known]
+    seeded = reconcile(FactStore(chat, {"source": "user"}), "", said, lambda _: {})
     known = [change.record.id for change in seeded if change.record]
     try:
         changes = remember(chat, case.message, llm=llm, source="user")

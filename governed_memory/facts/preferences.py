@@ -8,23 +8,24 @@ from typing import Any
 from governed_memory.conversation import Conversation
 from governed_memory.engine.inputs import checked_text
 from governed_memory.errors import Conflict, InvalidInput
-from governed_memory.facts.asking import Said
-from governed_memory.facts.deciding import Proposal
-from governed_memory.facts.layout import (
+from governed_memory.facts.extraction import ExtractedFact
+from governed_memory.facts.plan import (
     FACTS,
     PREFERENCES,
     SECTION,
+    Change,
     Kind,
+    Proposal,
     canonical_name,
     digest,
     folded,
     inferred_ref,
     name_of,
 )
-from governed_memory.facts.reconciling import reconcile
-from governed_memory.facts.results import Change
-from governed_memory.facts.shelf import Shelf
-from governed_memory.kernel.labels import Status, Trust
+from governed_memory.facts.reconciliation import reconcile
+from governed_memory.facts.store import FactStore
+from governed_memory.kernel.facts import EVIDENCE_FLOOR, NO_FLOOR, Floor, counts_as_evidence
+from governed_memory.kernel.labels import Status
 from governed_memory.kernel.names import OWN, checked_name
 from governed_memory.results import Record
 from governed_memory.workers import async_twin
@@ -44,15 +45,15 @@ class Preferences:
         self._chat, self._needed = chat, conversations
 
     def state(self, name: str, text: str, *, source: str | None = None, ref: str | None = None) -> Change:
-        """The user said so. It is the state that `remember` would keep under that name."""
+        """Store a preference that the user stated, as the fact that `remember` would keep under that name."""
         self._name(name)
-        said = Said.model_construct(text=checked_text(text, "text"), kind=Kind.STATE, name=name)
-        return reconcile(Shelf(self._chat, {"source": source, "ref": ref}), text, [said], lambda _: {})[0]
+        said = ExtractedFact.model_construct(text=checked_text(text, "text"), kind=Kind.STATE, name=name)
+        return reconcile(FactStore(self._chat, {"source": source, "ref": ref}), text, [said], lambda _: {})[0]
 
     def note(
         self, name: str, text: str, *, source: str | None = None, ref: str | None = None
     ) -> Record | None:
-        """This conversation suggests so. Returns the evidence, or None if it is too little trusted to count.
+        """Store this conversation's evidence for a preference. Returns None if it is not trusted.
 
         Evidence agrees when its text does, but for case and spacing.
         """
@@ -66,20 +67,20 @@ class Preferences:
             "source": source,
             "ref": ref,
         }
-        if self._chat.preview_write(**item).label.trust is not Trust.TRUSTED:
+        if not EVIDENCE_FLOOR.admits(self._chat.preview_write(**item).label.trust):
             return None
         evidence = self._chat.write(**item)
-        self._settle(name, least=Trust.TRUSTED)
+        self._update(name, EVIDENCE_FLOOR)
         return evidence
 
     def get(self, name: str) -> Record | None:
         """The stated preference, else the one that the evidence supports now, whose `kind` is "inferred"."""
-        return self._settle(self._name(name), least=Trust.UNTRUSTED)
+        return self._update(self._name(name), NO_FLOOR)
 
     def refresh(self) -> None:
         """Bring every inferred preference into line with its evidence, so that searches are right too."""
         for name in dict.fromkeys(map(name_of, self._stored({"$in": [_EVIDENCE, _INFERRED]}))):
-            self._settle(name, least=Trust.UNTRUSTED)
+            self._update(name, NO_FLOOR)
 
     astate = async_twin(state)
     anote = async_twin(note)
@@ -92,30 +93,31 @@ class Preferences:
             raise InvalidInput("name must hold a letter or a digit.")
         return canonical
 
-    def _settle(self, name: str, *, least: Trust) -> Record | None:
-        """`least` is how little trusted a statement may be, and still be read."""
-        stated = self._stated(name, least)
+    def _update(self, name: str, floor: Floor) -> Record | None:
+        """Bring the inferred preference into line with its evidence, and return the preference that holds."""
+        stated = self._stated(name, floor)
         stored = self._stored({"$in": [_EVIDENCE, _INFERRED]}, name)
         evidence = [record for record in stored if record.kind == _EVIDENCE]
-        backers = [] if stated else _backers(evidence, self._needed)
-        ids = {record.id for record in backers}
+        winning = [] if stated else _winning_evidence(evidence, self._needed)
+        ids = {record.id for record in winning}
         found = [record for record in stored if record.kind != _EVIDENCE]
         supported = [each for each in found if len(each.parents) >= self._needed and ids >= set(each.parents)]
         standing = next((record for record in supported if record.kind == _INFERRED), None)
         kept = [record for record in supported if standing is None or record.parents == standing.parents]
         self._chat.delete_many(record.id for record in found if record not in kept)
-        if backers and not supported and not self._is_stated_unread(name):
-            standing = self._infer(name, backers[-self._needed :])
+        if winning and not supported and not self._is_stated_unread(name):
+            standing = self._infer(name, winning[-self._needed :])
             # A statement made meanwhile found nothing to retract.
-            if stated := self._stated(name, least):
+            if stated := self._stated(name, floor):
                 self._chat.delete_by_ref(inferred_ref(name), namespace=PREFERENCES)
         return stated or standing
 
-    def _stated(self, name: str, least: Trust) -> Record | None:
-        found = Shelf(self._chat, {}).namesakes(Proposal("", Kind.STATE, name), least)
+    def _stated(self, name: str, floor: Floor) -> Record | None:
+        found = FactStore(self._chat, {}).namesakes(Proposal("", Kind.STATE, name), floor)
         return next((record for record in reversed(found) if record.status is Status.ACTIVE), None)
 
     def _is_stated_unread(self, name: str) -> bool:
+        """Whether a statement below the floor exists. A preview finds it without tainting the reader."""
         try:
             self._chat.preview_write("-", key=name, namespace=FACTS, if_version=0, index=False)
         except Conflict:
@@ -161,11 +163,11 @@ def _described(name: str, kind: str) -> dict[str, Any]:
     return {"namespace": PREFERENCES, "kind": kind, "metadata": metadata, "identifiers": [SECTION]}
 
 
-def _backers(evidence: Sequence[Record], needed: int) -> list[Record]:
-    """The evidence, oldest first, for the text that has most of it; of two, the one seen last."""
+def _winning_evidence(evidence: Sequence[Record], needed: int) -> list[Record]:
+    """The evidence, oldest first, for the text that has most of it. In a tie, the text seen last wins."""
     by_text: dict[str, list[Record]] = defaultdict(list)
     for record in reversed(evidence):
-        if record.status is Status.ACTIVE and record.label.trust is Trust.TRUSTED:
+        if counts_as_evidence(record.status, record.label.trust):
             by_text[folded(record.text)].append(record)
     most = max(by_text.values(), key=len, default=[])
     return most[::-1] if len(most) >= needed else []

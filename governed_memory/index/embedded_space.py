@@ -10,6 +10,8 @@ _BYTES_PER_DIMENSION = 4
 
 
 class EmbeddedSpace(Space):
+    """A space that knows its embedder, so that the cache and Chroma can tell when its vectors are old."""
+
     def __init__(self, id: str, embedding: Embedding | None = None) -> None:
         super().__init__(id)
         self.embedding = embedding
@@ -18,7 +20,7 @@ class EmbeddedSpace(Space):
         return self.revision < snapshot.tenant.revision and self.embedding != snapshot.embedding
 
     def follow(self, changes: Callable[[str, int], Iterable[StoredRecord | str]], revision: int) -> None:
-        """Listings go on during a reindex, and so meet vectors of two sizes."""
+        """Apply the changes, without vectors of the wrong size. A listing meets those during a reindex."""
         if (embedding := self.embedding) is None:
             return super().follow(changes, revision)
         fitting = 0 if embedding.unfinished else embedding.size * _BYTES_PER_DIMENSION

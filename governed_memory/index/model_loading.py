@@ -16,7 +16,7 @@ def located(source: str | Path) -> Path | str:
 
 
 def load(kind: Literal["SentenceTransformer", "CrossEncoder"], location: Path | str, role: str) -> Any:
-    """The hub is asked only for a model that is not cached. `role` is what messages call it."""
+    """Load a model from the cache, or else from the hub. `role` is what error messages call it."""
     try:
         import sentence_transformers
     except ImportError as error:

@@ -27,7 +27,10 @@ _CHARS_PER_TOKEN = 64
 
 
 class OnnxMiniLM:
-    """Loads on first use. Safe to call from many threads."""
+    """all-MiniLM-L6-v2 on ONNX Runtime, which gives sentence-transformers' vectors without loading torch.
+
+    It loads on first use, and is safe to call from many threads.
+    """
 
     def __init__(self) -> None:
         self._loading = PerProcess(threading.Lock)

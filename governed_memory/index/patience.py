@@ -16,11 +16,14 @@ _idle: PerProcess[list[_Inbox]] = PerProcess(list)
 
 
 class Overdue(Exception):
-    """The function still runs, in a thread that holds up neither other calls nor the exit."""
+    """The function did not return in time. It runs on, in a daemon thread."""
 
 
 def within(seconds: float, function: Callable[[], R]) -> R:
-    """Not a `ThreadPoolExecutor`: that has only so many threads to lose, and the exit waits for them."""
+    """Call `function` in a daemon thread, and wait at most `seconds` for it.
+
+    A `ThreadPoolExecutor` would not do: hung calls would use up its threads, and delay the process's exit.
+    """
     idle, context = _idle.get(), copy_context()
     try:
         inbox = idle.pop()

@@ -31,7 +31,7 @@ class Postings:
                 self._pairs[term] = array("i", (row, count))
 
     def matches(self, terms: Sequence[str], among: Mask | None) -> Matches:
-        """None stands for every row."""
+        """The matches of each term in the rows that `among` selects, or in all rows."""
         found = [self._pairs.get(term, b"") for term in terms]
         pairs = np.frombuffer(b"".join(found), np.intc).reshape(-1, 2)
         sizes = [len(each) // 2 for each in found]
@@ -43,7 +43,7 @@ class Postings:
         return Matches((ends[1:] - ends[:-1]).tolist(), rows.take(kept), counts.take(kept))
 
     def move(self, new_rows: Rows) -> None:
-        """`new_rows` has each row's new number, or -1 if it is dropped."""
+        """Renumber the rows. `new_rows` has each row's new number, or -1 if it is dropped."""
         moved = {}
         for term, old in self._pairs.items():
             pairs = np.array(old).reshape(-1, 2)

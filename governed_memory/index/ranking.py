@@ -20,7 +20,7 @@ _KEYWORD_CANDIDATES = 1_000
 
 @dataclass(frozen=True)
 class Query:
-    """`diversity` above 0 picks from the best `pool` by maximal marginal relevance."""
+    """What a search asks for. `diversity` above 0 picks from the best `pool` by maximal marginal relevance."""
 
     vector: Vectors
     terms: Sequence[str]
@@ -39,7 +39,7 @@ class Ranked(NamedTuple):
 
 
 def rank(views: Sequence[View], query: Query, nominate: Nominator) -> list[Ranked]:
-    """Best first; of equal scores, the newer."""
+    """The query's page of records, best first. Of equal scores, the newer record comes first."""
     views = [view for view in views if len(view)]
     if not views:
         return []
@@ -64,9 +64,10 @@ def rank(views: Sequence[View], query: Query, nominate: Nominator) -> list[Ranke
 
 
 class _Scorer:
-    """Both ways give the rows that they scored, and their scores.
+    """Scores one view's records. Each method returns the rows that it scored, and their scores.
 
-    It multiplies row by row: a matrix product rounds by a row's place, so withheld records would show.
+    It multiplies row by row. A matrix product's rounding depends on a row's place, which would let withheld
+    records affect the scores.
     """
 
     def __init__(self, view: View, query: Vectors, weights: list[float], mean_length: float) -> None:
@@ -89,7 +90,10 @@ class _Scorer:
         )
 
     def best_around(self, nearest: Rows, count: int) -> tuple[Rows, Vectors]:
-        """Neighbours never lift a record past themselves, so only those of the `count` best can matter."""
+        """Score the `count` best of the nominees and keyword matches, and their neighbours.
+
+        A neighbour never lifts a record past itself, so no other record can reach the page.
+        """
         view, columns = self._view, self._view.columns
         matching = (self._keyword > 0).nonzero()[0]
         by_keyword = matching[_best(self._keyword.take(matching), _KEYWORD_CANDIDATES)]
@@ -117,6 +121,7 @@ def _best(scores: NDArray[np.floating], count: int) -> Rows:
 
 
 def diversified(found: list[Ranked], count: int, diversity: float) -> list[Ranked]:
+    """Pick `count` records by maximal marginal relevance."""
     if not found:
         return found
     vectors = np.array([ranked.vector for ranked in found])

@@ -1,4 +1,4 @@
-"""A second opinion on the best permitted candidates, from a model that reads query and text together."""
+"""Reordering the best permitted candidates with a model that reads the query and a text together."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -65,7 +65,10 @@ class Reranker:
 
 
 def reordered(found: Sequence[Ranked], opinions: Mapping[str, float], query: Query) -> list[Ranked]:
-    """The query's page. An opinion only raises a score, so candidates stay ahead of the records past them."""
+    """The query's page, after raising each candidate's score by the reranker's.
+
+    No score is lowered, so the candidates stay ahead of the records that were not reranked.
+    """
     raised = [
         each._replace(score=each.score + (1 - each.score) * _PULL * opinions.get(each.id, 0))
         for each in found
@@ -79,7 +82,10 @@ def reordered(found: Sequence[Ranked], opinions: Mapping[str, float], query: Que
 
 
 def passages(content: Content, before: Content | None) -> list[str]:
-    """What the model reads. The turn before explains a short answer, but dilutes a full one; so both."""
+    """The texts that the model scores for a record: it alone, and it after the turn before.
+
+    The turn before explains a short answer but dilutes a full one, so both are tried.
+    """
     at, text = content.at, searchable_text(content)
     date = f"{at.day} {MONTHS[at.month - 1].title()} {at.year}\n" if at else ""
     if before is None:
@@ -88,7 +94,7 @@ def passages(content: Content, before: Content | None) -> list[str]:
 
 
 def turn_before(views: Sequence[View], position: int) -> str:
-    """Its id, if there is one. A view holds only permitted records."""
+    """The id of the permitted turn just before the record at `position`, or the empty string."""
     for view in views:
         at = int(view.positions.searchsorted(position))
         if 0 < at < len(view) and view.positions[at] == position:
@@ -100,16 +106,16 @@ def turn_before(views: Sequence[View], position: int) -> str:
 
 
 class _CrossEncoder:
-    """Loads on first use. Calls take turns, since each one reconfigures the shared tokenizer."""
+    """A cross-encoder, loaded on first use. Calls hold a lock, since each reconfigures the tokenizer."""
 
     def __init__(self, source: object) -> None:
         self._model: Any = located(source) if isinstance(source, str | Path) else source
-        self._turn = PerProcess(threading.Lock)
+        self._lock = PerProcess(threading.Lock)
 
     def __call__(self, query: str, texts: list[str]) -> object:
         asked = tokenizable(query, _MAX_TOKENS)
         pairs = [(asked, tokenizable(text, _MAX_TOKENS)) for text in texts]
-        with self._turn.get():
+        with self._lock.get():
             if isinstance(self._model, str | Path):
                 self._model = load("CrossEncoder", self._model, "reranker")
             return self._model.predict(

@@ -18,10 +18,13 @@ _FALLBACK_MAX_TOKENS = 32_768
 
 
 class SentenceModel:
-    """Loads on first use. Calls take turns, since each one reconfigures the shared tokenizer."""
+    """Any sentence-transformers model, given by name, by folder or as an object. It loads on first use.
+
+    Calls hold a lock, since each one reconfigures the shared tokenizer.
+    """
 
     def __init__(self, source: object) -> None:
-        self._turn = PerProcess(threading.Lock)
+        self._lock = PerProcess(threading.Lock)
         self._model: Any = None
         if isinstance(source, str | Path):
             self._location = located(source)
@@ -31,12 +34,12 @@ class SentenceModel:
             self.name = _name_of_loaded(source)
 
     def documents(self, texts: Sequence[str]) -> object:
-        with self._turn.get():
+        with self._lock.get():
             prompt = self._prompt(("document", "passage", "corpus"), e5_prefix="passage: ")
             return self._load().encode_document(self._inputs(texts), prompt=prompt, show_progress_bar=False)
 
     def query(self, text: str) -> object:
-        with self._turn.get():
+        with self._lock.get():
             prompt = self._prompt(("query",), e5_prefix="query: ")
             return self._load().encode_query(self._inputs([text]), prompt=prompt, show_progress_bar=False)[0]
 

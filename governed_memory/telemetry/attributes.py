@@ -83,7 +83,7 @@ def of_decisions(events: Sequence[Event], result: Sequence[object]) -> list[Attr
 
 
 def of_outcome(operation: str, events: Sequence[Event]) -> Attributes:
-    """The operation's span repeats the decision that matters most, and counts the records."""
+    """The attributes of the operation's own span: its most important decision, and its count of records."""
     telling = min(
         events,
         key=lambda event: (
@@ -103,7 +103,7 @@ def of_outcome(operation: str, events: Sequence[Event]) -> Attributes:
 
 
 def _records_of(operation: str, events: Sequence[Event]) -> list[str | None]:
-    """The conventions count what a read returned, and what a change attempted. None is one that is absent."""
+    """The ids that a read returned or a change attempted. None stands for a record that is absent."""
     # A rollback's first event is its read of the old version.
     own = events[-1:] if operation == "rollback" else events
     return [

@@ -82,7 +82,7 @@ class Gauged:
                 return snapshot.reviews.open_in_all_tenants()
 
     def close(self) -> None:
-        """Lets a reading finish first, since SQLite's connection must not be closed under it."""
+        """Stop reporting, and wait for a gauge that is being read, since the ledger is about to close."""
         _open.pop(id(self), None)
         # A forked child may have inherited the lock without the thread that holds it.
         if self._reading.get().acquire(timeout=_CLOSE_WAIT_SECONDS):
