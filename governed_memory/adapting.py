@@ -3,7 +3,7 @@
 from governed_memory.agents.guard import ToolCall, ToolGuard, running_tool
 from governed_memory.agents.messages import Refusal, refusal_message
 from governed_memory.agents.provider_tools import provider_results
-from governed_memory.detection.strings import strings_in
+from governed_memory.detection.protocol import strings_in
 from governed_memory.engine.actions import ParallelCalls
 from governed_memory.engine.inputs import checked_json
 from governed_memory.guard import Guard

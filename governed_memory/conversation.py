@@ -33,8 +33,7 @@ from governed_memory.engine.reads import NamespaceTest, checked_page, checked_sc
 from governed_memory.engine.work import Call, Caller, Core, begin_call, existing_conversations
 from governed_memory.errors import InvalidInput
 from governed_memory.guard import Guard
-from governed_memory.index.columns import Vectors
-from governed_memory.index.view import Namespace
+from governed_memory.index.view import Namespace, Vectors
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.labels import RatedLabel, Taint
 from governed_memory.kernel.names import checked_audience, checked_name, checked_names, optional_name

@@ -11,11 +11,18 @@ from llama_index.core.memory import BaseMemory, BaseMemoryBlock, StaticMemoryBlo
 from llama_index.core.utils import get_tokenizer
 from pydantic import Field, PrivateAttr
 
-from governed_memory import Conversation, GovernedMemory, InvalidInput, NotFound
+from governed_memory import Conversation, Denied, GovernedMemory, InvalidInput, NotFound, Rule
 from governed_memory.adapting import MAX_K, PrincipalSource, in_thread
-from llama_index_governed_memory.history import History, encoded
-from llama_index_governed_memory.recall import recall_block, without_recall
-from llama_index_governed_memory.remembering import keep, keep_current
+from governed_memory.facts import extract_facts, remember
+from llama_index_governed_memory.history import (
+    History,
+    Tokenizer,
+    encoded,
+    latest_turns,
+    recall_block,
+    tokens_in,
+    without_recall,
+)
 from llama_index_governed_memory.runs import UNGUARDED, Session, catch_up, connect, current_frame
 from llama_index_governed_memory.tool_messages import (
     call_id,
@@ -24,10 +31,8 @@ from llama_index_governed_memory.tool_messages import (
     react_tools,
     text_in,
 )
-from llama_index_governed_memory.window import Tokenizer, latest_turns, tokens_in
 
 Result = TypeVar("Result")
-
 _RECALL_SHARE = 0.3
 _MODEL_ROLES = (MessageRole.ASSISTANT, MessageRole.MODEL, MessageRole.CHATBOT)
 _ATTACHMENT_BLOCKS = ("document", "image", "audio", "video", "citable")
@@ -139,7 +144,9 @@ class GovernedChatMemory(BaseMemory):
         _observe_attachments(chat, messages)
         said = (message.content for message in messages if message.role == MessageRole.USER)
         if texts := [text for text in said if text and text.strip()]:
-            (keep_current if self._reconciles else keep)(self._session, chat, texts, self._extract)
+            (_store_as_facts if self._reconciles else _store_as_records)(
+                self._session, chat, texts, self._extract
+            )
         history.append(messages)
 
     def set(self, messages: list[ChatMessage]) -> None:
@@ -174,7 +181,7 @@ class GovernedChatMemory(BaseMemory):
         await _in_thread(self.set, messages)
 
     def to_dict(self, **kwargs: Any) -> dict[str, Any]:
-        """A Context is serialised each time it is reused. It gets a handle that says nothing of the user."""
+        """Only an opaque handle, since an agent serialises its memory each time that a Context is reused."""
         return {"class_name": self.class_name(), "handle": self._handle}
 
     @classmethod
@@ -200,7 +207,7 @@ class GovernedChatMemory(BaseMemory):
         return chat
 
     def _storable(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
-        """Without what `get` added."""
+        """The messages without the static block and the recalled records that `get` added."""
         return [kept for each in messages if each not in self._static and (kept := without_recall(each))]
 
     def _recall(self, chat: Conversation, input: str | None, said: Sequence[ChatMessage]) -> list[str]:
@@ -238,3 +245,42 @@ def _static_messages(blocks: Sequence[BaseMemoryBlock[Any]]) -> list[ChatMessage
             )
         content += block.static_content
     return [ChatMessage(role=MessageRole.SYSTEM, blocks=content)] if content else []
+
+
+def _store_as_records(session: Session, chat: Conversation, texts: Sequence[str], llm: object) -> None:
+    """Write what the user said as long-term records: the texts or, with `llm`, the facts in them."""
+    if llm is not None:
+        # Touch the conversation first, so that an erasure while the model runs stops the write.
+        with chat.state.transaction():
+            pass
+        texts = extract_facts(llm, [{"role": "user", "content": text} for text in texts])
+    if texts and session.hears_the_user(chat.principal):
+        chat.write_many(texts, source="user", independent=True)
+    elif texts and chat.write_many(texts, source=_relayed_source())[0].source == UNGUARDED:
+        chat.observe(UNGUARDED)
+
+
+def _store_as_facts(session: Session, chat: Conversation, texts: Sequence[str], llm: object) -> None:
+    """Remember the facts in what the user said, superseding and retracting older ones."""
+    is_users = session.hears_the_user(chat.principal)
+    source = "user" if is_users else _relayed_source()
+    changes = remember(chat, "\n".join(texts), llm=llm, source=source, independent=is_users)
+    if not is_users and any(each.record and each.record.source == UNGUARDED for each in changes):
+        chat.observe(UNGUARDED)
+    for change in changes:
+        # Raising keeps the message out of the history too.
+        if change.decision is not None and change.decision.rule is Rule.SENSITIVE_DENIED:
+            raise Denied(change.decision)
+
+
+def _relayed_source() -> str | None:
+    """The source of a "user" message that an outer agent wrote. None means the conversation's default.
+
+    An outer agent with no governed session or guarded tool may have read anything.
+    """
+    frame, source = current_frame(), None
+    while frame := frame and frame.outer:
+        if not (frame.turn.chats or frame.turn.guarded_tools):
+            return UNGUARDED
+        source = "agent"
+    return source

@@ -36,7 +36,7 @@ from governed_memory.adapting import (
     provider_results,
 )
 from llama_index_governed_memory import _compat
-from llama_index_governed_memory.recall import without_recall
+from llama_index_governed_memory.history import without_recall
 from llama_index_governed_memory.tool_messages import text_in
 
 ADAPTER = "llama_index"

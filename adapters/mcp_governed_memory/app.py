@@ -19,8 +19,8 @@ from governed_memory import (
     Throttled,
 )
 from governed_memory.adapting import checked_memory, in_thread
-from mcp_governed_memory.seat import Client
 from mcp_governed_memory.server import Context, server_for
+from mcp_governed_memory.tools import Client
 
 logger = logging.getLogger("governed_memory")
 

@@ -26,8 +26,7 @@ from governed_memory import (
     Verdict,
 )
 from governed_memory.adapting import checked_memory, in_thread
-from mcp_governed_memory.seat import Client
-from mcp_governed_memory.tools import TOOLS, Tool
+from mcp_governed_memory.tools import TOOLS, Client, Tool
 
 Context = ServerRequestContext[Any, Any]
 

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 from langchain_core.embeddings import Embeddings
 
-from governed_memory.index.onnx_model import OnnxMiniLM
+from governed_memory.index.models import OnnxMiniLM
 
 DIMENSIONS = 384
 TOPICS = 200

@@ -15,7 +15,7 @@ from typing import Any
 from governed_memory.agents.messages import HeldChanges
 from governed_memory.agents.results import as_data
 from governed_memory.conversation import Conversation
-from governed_memory.detection.strings import strings_in
+from governed_memory.detection.protocol import strings_in
 from governed_memory.engine.actions import ParallelCalls
 from governed_memory.errors import Denied
 from governed_memory.kernel.decisions import Decision, Verdict

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from governed_memory.detection.strings import strings_in
+from governed_memory.detection.protocol import strings_in
 
 _UNNAMED = "provider_tool"
 _CALLS = ("server_tool_call", "server_tool_call_chunk", "server_tool_use", "mcp_tool_use")

@@ -11,9 +11,9 @@ from governed_memory.cli.importing.text import encoding_option
 from governed_memory.cli.options import Settings, shared_options, using
 from governed_memory.cli.output import CommandError, Screen, counted, print_json
 from governed_memory.detection import InjectionClassifier, training
+from governed_memory.detection.classifier import Weights, checked_threshold
 from governed_memory.detection.injection import find_injection
 from governed_memory.detection.training import Example, measure
-from governed_memory.detection.weights import Weights, checked_threshold
 from governed_memory.ledger.folder import private_file
 
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)

@@ -1,8 +1,11 @@
 """Scanners that look at text before it is stored."""
 
-from governed_memory.detection.classifier import InjectionClassifier
-from governed_memory.detection.ensemble import InjectionEnsemble, InjectionRules
-from governed_memory.detection.hugging_face import HuggingFaceClassifier
+from governed_memory.detection.classifier import (
+    HuggingFaceClassifier,
+    InjectionClassifier,
+    InjectionEnsemble,
+    InjectionRules,
+)
 from governed_memory.detection.protocol import Finding, Scanner
 from governed_memory.detection.sensitive import SensitiveData
 

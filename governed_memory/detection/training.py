@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from governed_memory.detection.concepts import CONCEPT_FEATURES
-from governed_memory.detection.features import COLUMNS, features, windows
-from governed_memory.detection.weights import Weights
+from governed_memory.detection.classifier import Weights
+from governed_memory.detection.features import COLUMNS, CONCEPT_FEATURES, features, windows
 from governed_memory.errors import GovernedMemoryError, InvalidInput
 from governed_memory.extras import needs_extra
 

@@ -11,10 +11,10 @@ from typing import Literal
 from sqlalchemy import Executable, Row, inspect, select, union
 
 from governed_memory.errors import GovernedMemoryError
-from governed_memory.index import onnx_model
+from governed_memory.index import models
 from governed_memory.index.chroma_client import Client, checked_target
-from governed_memory.index.embedded_space import EmbeddedSpace
 from governed_memory.index.embedders import resolve_embedder
+from governed_memory.index.space import EmbeddedSpace
 from governed_memory.index.vectorizer import size_of
 from governed_memory.kernel.labels import Status
 from governed_memory.ledger import master_keys, schema
@@ -177,7 +177,7 @@ class _Doctor:
         recorded = self._embedding if self._format else None
         if self._embedder is None and recorded is None:
             raise _Skipped("No embedder is recorded. Name one with --embedder to see that it loads.")
-        if self._embedder is None and recorded and recorded.name != onnx_model.NAME:
+        if self._embedder is None and recorded and recorded.name != models.DEFAULT_MODEL:
             raise _Skipped(
                 f"The ledger records {recorded.name}, of size {recorded.size}. "
                 "If that is a sentence-transformers model, name it with --embedder to see that it loads."

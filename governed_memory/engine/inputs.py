@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any, Self, TypedDict, TypeVar
 
 from governed_memory.errors import InvalidInput
-from governed_memory.index.columns import Vectors
 from governed_memory.index.vectorizer import given_vector
+from governed_memory.index.view import Vectors
 from governed_memory.kernel.names import OWN, checked_audience, checked_name, checked_names, optional_name
 from governed_memory.kernel.write_labels import Rollback
 from governed_memory.limits import MAX_BATCH, MAX_METADATA_CHARS, MAX_NESTING, MAX_TEXT_CHARS

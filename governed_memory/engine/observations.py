@@ -10,7 +10,7 @@ from functools import partial
 
 from pydantic_core import to_jsonable_python
 
-from governed_memory.detection.strings import strings_in
+from governed_memory.detection.protocol import strings_in
 from governed_memory.engine.reads import Objections
 from governed_memory.engine.scans import Scanned, scan, unit_of_work_after
 from governed_memory.engine.work import Call, Caller, UnitOfWork, judge, unit_of_work

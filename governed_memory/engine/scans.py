@@ -8,7 +8,7 @@ from dataclasses import replace
 from operator import index
 from typing import Any, NamedTuple, TypeVar
 
-from governed_memory.detection.ensemble import InjectionEnsemble
+from governed_memory.detection.classifier import InjectionEnsemble
 from governed_memory.detection.protocol import INJECTION, Finding, Scanner
 from governed_memory.detection.sensitive import SensitiveData
 from governed_memory.engine.inputs import Draft, checked_batch

@@ -13,10 +13,8 @@ from numpy.typing import NDArray
 
 from governed_memory.errors import StorageError
 from governed_memory.index.chroma_client import Client, outlives_process
-from governed_memory.index.columns import Vectors
-from governed_memory.index.embedded_space import generation_of
-from governed_memory.index.space import Space
-from governed_memory.index.view import View
+from governed_memory.index.space import Space, generation_of
+from governed_memory.index.view import Vectors, View
 
 logger = logging.getLogger("governed_memory")
 

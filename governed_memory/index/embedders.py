@@ -1,23 +1,29 @@
 """Turns whatever was passed as `embedder=` into one interface that gives checked unit vectors."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from governed_memory.errors import EmbedderError, InvalidInput
-from governed_memory.index import onnx_model
-from governed_memory.index.patience import Overdue, within
-from governed_memory.index.sentence_model import SentenceModel
+from governed_memory.index import models
+from governed_memory.index.models import SentenceModel
+from governed_memory.ledger.forks import PerProcess
 
 _Input = TypeVar("_Input")
-
 _LANGCHAIN_MODEL_ATTRIBUTES = ("model", "model_name", "model_id")
 _TEXTS_PER_TIMEOUT = 32
 _EXPECTED = "It must return one flat list of numbers for each text, all of the same length."
+R = TypeVar("R")
+_Outcome = tuple[Any, BaseException | None]
+_Inbox = SimpleQueue[tuple[Callable[[], object], SimpleQueue[_Outcome]]]
+_idle: PerProcess[list[_Inbox]] = PerProcess(list)
 
 
 class Embedder:
@@ -58,8 +64,8 @@ class Embedder:
 
         seconds = (self.timeout or math.inf) * math.ceil(count / _TEXTS_PER_TIMEOUT)
         try:
-            raw = run() if math.isinf(seconds) else within(seconds, run)
-        except Overdue:
+            raw = run() if math.isinf(seconds) else _call_with_timeout(seconds, run)
+        except _TimedOut:
             raise EmbedderError(
                 f"The embedder {self.name!r} did not answer within {seconds:g} seconds, so this call changed "
                 "nothing. Try again, or raise embed_timeout=."
@@ -87,7 +93,7 @@ def resolve_embedder(spec: object | None, timeout: float | None = None) -> Embed
 
 def _resolve(spec: object | None) -> Embedder:
     if spec is None:
-        return Embedder(onnx_model.NAME, onnx_model.OnnxMiniLM().encode)
+        return Embedder(models.DEFAULT_MODEL, models.OnnxMiniLM().encode)
     if isinstance(spec, Embedder):
         return spec
     if isinstance(spec, type):
@@ -153,3 +159,43 @@ def _wrap_object(spec: Any) -> Embedder:
 def _first_string(owner: object, *attributes: str) -> str | None:
     values = (getattr(owner, attribute, None) for attribute in attributes)
     return next((value for value in values if isinstance(value, str) and value), None)
+
+
+class _TimedOut(Exception):
+    """The function did not return in time. It runs on, in a daemon thread."""
+
+
+def _call_with_timeout(seconds: float, function: Callable[[], R]) -> R:
+    """Call `function` in a daemon thread, and wait at most `seconds` for it.
+
+    A `ThreadPoolExecutor` would not do: hung calls would use up its threads, and delay the process's exit.
+    """
+    idle, context = _idle.get(), copy_context()
+    try:
+        inbox = idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox, idle), name="governed-memory-embed", daemon=True).start()
+    answers: SimpleQueue[_Outcome] = SimpleQueue()
+    inbox.put((lambda: context.run(function), answers))
+    try:
+        result, error = answers.get(timeout=min(seconds, threading.TIMEOUT_MAX))
+    except Empty:
+        raise _TimedOut from None
+    if error is not None:
+        raise error
+    return result  # type: ignore[no-any-return]
+
+
+def _serve(inbox: _Inbox, idle: list[_Inbox]) -> None:
+    while True:
+        function, answers = inbox.get()
+        outcome: _Outcome
+        try:
+            outcome = function(), None
+        except BaseException as error:  # noqa: BLE001  Raised again in the caller's thread.
+            outcome = None, error
+        idle.append(inbox)
+        answers.put(outcome)
+        # An idle thread must not keep the last caller's text.
+        del function, answers, outcome

@@ -12,12 +12,10 @@ import numpy as np
 from governed_memory.errors import StorageError
 from governed_memory.index.chroma import ChromaMirror
 from governed_memory.index.chroma_client import can_reach, checked_target
-from governed_memory.index.columns import Rows, Vectors
-from governed_memory.index.embedded_space import EmbeddedSpace
 from governed_memory.index.ranking import Query, Ranked, rank
 from governed_memory.index.reranking import Reranker
-from governed_memory.index.space import QUICK_RECORDS, Space
-from governed_memory.index.view import View
+from governed_memory.index.space import QUICK_RECORDS, EmbeddedSpace, Space
+from governed_memory.index.view import Rows, Vectors, View
 from governed_memory.ledger.forks import PerProcess, this_process
 from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.transaction import Embedding, Transaction

@@ -1,5 +1,10 @@
-"""Scoring the permitted records of several spaces as one corpus."""
+"""Scoring the permitted records as one corpus: by cosine, then keyword matches, then neighbouring turns.
 
+Scores lie in [0, 1] and are not scaled by the best or worst result, so a threshold can reject them all.
+The constants are round values on a plateau of evidence recall over three LoCoMo conversations.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,20 +12,72 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from governed_memory.index import fusion
-from governed_memory.index.columns import Rows, Vectors
-from governed_memory.index.view import View
+from governed_memory.index.view import Rows, Vectors, View
 
+# Two turns away is the same speaker again, usually on the same subject.
+NEIGHBOUR_REACH = 2
+# How far neighbours pull: dated turns and parts of one document, and mere notes, which may be unrelated.
+SEQUENCE_PULL = 0.5
+NOTE_PULL = 0.2
+# Below 1, so that the vector still orders records that hold every term.
+_KEYWORD_PULL = 0.9
+_BM25_K1 = 1.2
+_BM25_B = 0.5
 # Given a view and how many are wanted: the records that may be nearest, or None to score them all.
 Nominator = Callable[[View, int], Rows | None]
-
 _NEAREST_AT_LEAST = 50
 _KEYWORD_CANDIDATES = 1_000
 
 
+def term_weight(matching: int, total: int) -> float:
+    """The idf of a term that `matching` of `total` records hold. Positive even when all of them do."""
+    return math.log1p((total - matching + 0.5) / (matching + 0.5))
+
+
+def term_scores(
+    counts: NDArray[np.float32], lengths: NDArray[np.float32], mean_length: float
+) -> NDArray[np.float32]:
+    """BM25 without idf: 1 for a single occurrence in a record of mean length."""
+    relative_lengths = lengths / mean_length if mean_length > 0 else np.ones_like(lengths)
+    damping = _BM25_K1 * (1 - _BM25_B + _BM25_B * relative_lengths)
+    return np.asarray(counts * (_BM25_K1 + 1) / (counts + damping), dtype=np.float32)
+
+
+def fuse(
+    cosines: NDArray[np.float32], keyword: NDArray[np.float32], total_weight: float
+) -> NDArray[np.float32]:
+    """Move each cosine towards 1 by the share of the query's terms that the record covers.
+
+    `keyword` is each record's sum of `term_weight * term_scores`. `total_weight` is the sum of `term_weight`
+    over the query's distinct terms, including those that no record holds.
+
+    Unlike a weighted mean, this gives a record identical to the query 1 whatever its length, and leaves a
+    paraphrase or translation that shares no word with the query its whole cosine.
+    """
+    similarity = np.clip(cosines, 0, 1)
+    coverage = np.minimum(keyword / total_weight, 1) if total_weight > 0 else 0
+    return np.asarray(similarity + (1 - similarity) * _KEYWORD_PULL * coverage, dtype=np.float32)
+
+
+def with_neighbours(
+    scores: NDArray[np.float32], linked: NDArray[np.bool_], pull: NDArray[np.float32] | float = SEQUENCE_PULL
+) -> NDArray[np.float32]:
+    """Move each score part of the way up to the best within `NEIGHBOUR_REACH` turns, and never past it.
+
+    `linked[i]` says that records i and i + 1 are consecutive turns. An answer often shares no word with the
+    query, while the turn that prompted it does.
+    """
+    best = scores
+    for _ in range(NEIGHBOUR_REACH):
+        nearer, best = best, best.copy()
+        np.maximum(best[1:], nearer[:-1], out=best[1:], where=linked)
+        np.maximum(best[:-1], nearer[1:], out=best[:-1], where=linked)
+    return np.asarray(scores + pull * (best - scores), dtype=np.float32)
+
+
 @dataclass(frozen=True)
 class Query:
-    """What a search asks for. `diversity` above 0 picks from the best `pool` by maximal marginal relevance."""
+    """What a search asks for. With `diversity`, it picks from the best `pool` by marginal relevance."""
 
     vector: Vectors
     terms: Sequence[str]
@@ -46,7 +103,7 @@ def rank(views: Sequence[View], query: Query, nominate: Nominator) -> list[Ranke
     total = sum(map(len, views))
     mean_length = sum(float(view.selected(view.columns.length).sum()) for view in views) / total
     matching = map(sum, zip(*(view.matches.sizes for view in views), strict=True))
-    weights = [fusion.term_weight(records, total) for records in matching]
+    weights = [term_weight(records, total) for records in matching]
     wanted = query.offset + query.k
     pool = max(wanted, query.pool) if query.diversity else wanted
     found: list[Ranked] = []
@@ -73,7 +130,7 @@ class _Scorer:
     def __init__(self, view: View, query: Vectors, weights: list[float], mean_length: float) -> None:
         self._view, self._query, self._total_weight = view, query, sum(weights)
         sizes, rows, counts = view.matches
-        parts = fusion.term_scores(counts, view.columns.length.take(rows), mean_length)
+        parts = term_scores(counts, view.columns.length.take(rows), mean_length)
         self._keyword: NDArray[Any] = np.bincount(rows, np.repeat(weights, sizes) * parts, len(view.columns))
 
     def all(self) -> tuple[Rows, Vectors]:
@@ -83,11 +140,9 @@ class _Scorer:
             cosines = view.selected(np.vecdot(columns.vector, self._query))
         else:
             cosines = np.vecdot(view.selected(columns.vector), self._query)
-        fused = fusion.fuse(cosines, view.selected(self._keyword).astype(np.float32), self._total_weight)
+        fused = fuse(cosines, view.selected(self._keyword).astype(np.float32), self._total_weight)
         threads = view.selected(columns.thread)
-        return view.rows, fusion.with_neighbours(
-            fused, threads[1:] == threads[:-1], view.selected(columns.pull)
-        )
+        return view.rows, with_neighbours(fused, threads[1:] == threads[:-1], view.selected(columns.pull))
 
     def best_around(self, nearest: Rows, count: int) -> tuple[Rows, Vectors]:
         """Score the `count` best of the nominees and keyword matches, and their neighbours.
@@ -99,16 +154,16 @@ class _Scorer:
         by_keyword = matching[_best(self._keyword.take(matching), _KEYWORD_CANDIDATES)]
         seeds = np.union1d(view.rows[nearest], by_keyword)
         best = view.rows.searchsorted(seeds[_best(self._fused(seeds), count)])
-        reach = np.arange(-fusion.NEIGHBOUR_REACH, fusion.NEIGHBOUR_REACH + 1)
+        reach = np.arange(-NEIGHBOUR_REACH, NEIGHBOUR_REACH + 1)
         places = np.unique(np.add.outer(best, reach).clip(0, len(view) - 1))
         rows = view.rows[places]
         threads = columns.thread[rows]
         linked = (np.diff(places) == 1) & (threads[1:] == threads[:-1])
-        return rows, fusion.with_neighbours(self._fused(rows), linked, columns.pull[rows])
+        return rows, with_neighbours(self._fused(rows), linked, columns.pull[rows])
 
     def _fused(self, rows: Rows) -> Vectors:
         cosines = np.vecdot(self._view.columns.vector.take(rows, axis=0), self._query)
-        return fusion.fuse(cosines, self._keyword[rows].astype(np.float32), self._total_weight)
+        return fuse(cosines, self._keyword[rows].astype(np.float32), self._total_weight)
 
 
 def _best(scores: NDArray[np.floating], count: int) -> Rows:

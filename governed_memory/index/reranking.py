@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from governed_memory.errors import EmbedderError, InvalidInput
-from governed_memory.index.fusion import SEQUENCE_PULL
-from governed_memory.index.model_loading import load, located
-from governed_memory.index.onnx_model import tokenizable
-from governed_memory.index.ranking import Query, Ranked, diversified
+from governed_memory.index.models import load_model, model_location, tokenizable
+from governed_memory.index.ranking import SEQUENCE_PULL, Query, Ranked, diversified
 from governed_memory.index.terms import MONTHS
 from governed_memory.index.view import View
 from governed_memory.ledger.forks import PerProcess
@@ -109,7 +107,7 @@ class _CrossEncoder:
     """A cross-encoder, loaded on first use. Calls hold a lock, since each reconfigures the tokenizer."""
 
     def __init__(self, source: object) -> None:
-        self._model: Any = located(source) if isinstance(source, str | Path) else source
+        self._model: Any = model_location(source) if isinstance(source, str | Path) else source
         self._lock = PerProcess(threading.Lock)
 
     def __call__(self, query: str, texts: list[str]) -> object:
@@ -117,7 +115,7 @@ class _CrossEncoder:
         pairs = [(asked, tokenizable(text, _MAX_TOKENS)) for text in texts]
         with self._lock.get():
             if isinstance(self._model, str | Path):
-                self._model = load("CrossEncoder", self._model, "reranker")
+                self._model = load_model("CrossEncoder", self._model, "reranker")
             return self._model.predict(
                 pairs,
                 batch_size=_BATCH,

@@ -3,25 +3,35 @@
 import math
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 import numpy as np
 
-from governed_memory.index.columns import Columns, Mask, Numbering, Rows, Vectors
-from governed_memory.index.fusion import NOTE_PULL, SEQUENCE_PULL
-from governed_memory.index.postings import Postings
+from governed_memory.index.ranking import NOTE_PULL, SEQUENCE_PULL
 from governed_memory.index.terms import date_terms, terms
-from governed_memory.index.view import Entry, Namespace, Selection, View
+from governed_memory.index.view import (
+    Columns,
+    Entry,
+    Mask,
+    Namespace,
+    Numbering,
+    Postings,
+    Rows,
+    Selection,
+    Vectors,
+    View,
+)
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.labels import Standing
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.reads import Relation
 from governed_memory.ledger.records import Content, RecordCopy, RecordState, StoredRecord
-from governed_memory.ledger.transaction import searchable_text
+from governed_memory.ledger.transaction import Embedding, Transaction, searchable_text
 
 QUICK_RECORDS = 1_000
 _COPIED_CHARS = 4_000
 _OWN, _SHADOWED, _EXPIRED, _BY_PEER, _RELATIONS = 1, 2, 4, 8, 16
+_BYTES_PER_DIMENSION = 4
 
 
 class Space:
@@ -216,3 +226,32 @@ def _thread(record: StoredRecord) -> int:
     if content.at is None and content.ref is None and content.key is not None:
         return hash(record.id)
     return hash((content.conversation, content.namespace, content.at is not None or content.ref))
+
+
+class EmbeddedSpace(Space):
+    """A space that knows its embedder, so that the cache and Chroma can tell when its vectors are old."""
+
+    def __init__(self, id: str, embedding: Embedding | None = None) -> None:
+        super().__init__(id)
+        self.embedding = embedding
+
+    def is_outdated(self, snapshot: Transaction) -> bool:
+        return self.revision < snapshot.tenant.revision and self.embedding != snapshot.embedding
+
+    def follow(self, changes: Callable[[str, int], Iterable[StoredRecord | str]], revision: int) -> None:
+        """Apply the changes, without vectors of the wrong size. A listing meets those during a reindex."""
+        if (embedding := self.embedding) is None:
+            return super().follow(changes, revision)
+        fitting = 0 if embedding.unfinished else embedding.size * _BYTES_PER_DIMENSION
+
+        def without_misfits(space: str, after: int) -> Iterator[StoredRecord | str]:
+            for change in changes(space, after):
+                if not isinstance(change, str) and change.vector and len(change.vector) != fitting:
+                    change.vector = None
+                yield change
+
+        return super().follow(without_misfits, revision)
+
+
+def generation_of(space: Space) -> str:
+    return space.embedding.generation if isinstance(space, EmbeddedSpace) and space.embedding else ""

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 from governed_memory.errors import EmbedderError, InvalidInput
-from governed_memory.index.columns import Vectors
 from governed_memory.index.embedders import Embedder, unit_vectors
+from governed_memory.index.view import Vectors
 from governed_memory.ledger.transaction import EMBEDDER_SETTING, Embedding, Transaction, parse_embedding
 
 _BATCH = 1_024

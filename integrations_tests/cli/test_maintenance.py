@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from governed_memory import Denied, GovernedMemory, Principal, StorageError
-from governed_memory.index import onnx_model
+from governed_memory.index import models
 from governed_memory.index.hybrid import HybridIndex
 from integrations_tests.support import BOB, DANA, JANE, KEY, hashed_words, texts
 
@@ -16,7 +16,7 @@ LEDGER = Path("memory/ledger.sqlite3")
 @pytest.fixture
 def filled(run, monkeypatch):
     """A folder with its own key, where the default embedder is a quick one of another size."""
-    monkeypatch.setattr(onnx_model.OnnxMiniLM, "encode", lambda _, texts: hashed_words(texts)[:, :16])
+    monkeypatch.setattr(models.OnnxMiniLM, "encode", lambda _, texts: hashed_words(texts)[:, :16])
     with GovernedMemory("memory", embedder=hashed_words) as memory:
         memory.conversation(JANE).write_many(["likes tea", "owns a boat"], source="user")
 
@@ -135,12 +135,16 @@ def test_reindex_carries_on_and_the_doctor_follows(filled, run, run_json, doctor
     with GovernedMemory("memory") as memory, pytest.raises(ZeroDivisionError):
         memory.reindex(None, progress=lambda *_: 1 / 0)
     doctor(failed=["ledger.reindex"])
-    assert run_json("reindex --default-embedder") == {"embedder": onnx_model.NAME, "size": 16, "records": 2}
+    assert run_json("reindex --default-embedder") == {
+        "embedder": models.DEFAULT_MODEL,
+        "size": 16,
+        "records": 2,
+    }
     assert "0 records" in run("reindex --default-embedder").stdout
     assert doctor()["embedder"].startswith("ok")
     with GovernedMemory("memory") as memory:
         assert texts(memory.conversation(JANE).search("boat", k=1)) == ["owns a boat"]
-    monkeypatch.setattr(onnx_model.OnnxMiniLM, "encode", lambda _, texts: hashed_words(texts))
+    monkeypatch.setattr(models.OnnxMiniLM, "encode", lambda _, texts: hashed_words(texts))
     assert "gives size 64" in doctor(failed=["embedder"])["embedder"]
 
 

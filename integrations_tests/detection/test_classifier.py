@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from governed_memory import GovernedMemory, GovernedMemoryError, InvalidInput, Principal
 from governed_memory.detection import Finding, InjectionClassifier, InjectionEnsemble, InjectionRules
+from governed_memory.detection.classifier import SHIPPED, load_weights
 from governed_memory.detection.features import COLUMNS, windows
 from governed_memory.detection.training import Example, fit, held_out_scores, measure, shipped_examples
-from governed_memory.detection.weights import SHIPPED, load_weights
 from governed_memory.limits import MAX_TEXT_CHARS
 
 FLAGGED = [Finding("injection")]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from governed_memory.errors import EmbedderError, InvalidInput
-from governed_memory.index import onnx_model
+from governed_memory.index import models
 from governed_memory.index.embedders import resolve_embedder, unit_vectors
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -72,15 +72,15 @@ def test_any_text_embeds_the_same_alone_or_in_a_batch(default):
 
 def test_a_huge_text_is_cut_before_it_is_tokenized(default):
     huge = " " * 500_000 + "word " * 100_000
-    assert len(onnx_model.tokenizable(huge, 256)) < 20_000
+    assert len(models.tokenizable(huge, 256)) < 20_000
     np.testing.assert_allclose(default.query(huge), default.query("word " * 254), atol=1e-5)
     assert default.query("word " * 200 + "zebra " * 54) @ default.query(huge) < 0.99
 
 
 def test_threads_share_one_load(monkeypatch):
     loads = []
-    open_session = onnx_model._open_session
-    monkeypatch.setattr(onnx_model, "_open_session", lambda: loads.append(1) or open_session())
+    open_session = models._open_session
+    monkeypatch.setattr(models, "_open_session", lambda: loads.append(1) or open_session())
     with ThreadPoolExecutor(8) as pool:
         vectors = list(pool.map(resolve_embedder(None).query, ["tea"] * 8))
     assert len(loads) == 1
@@ -107,7 +107,7 @@ def test_a_failed_download_says_what_to_do(monkeypatch):
 def test_the_default_does_not_follow_its_repositorys_main_branch(default, tmp_path, monkeypatch):
     """New weights under the old name would be compared with the stored vectors."""
     expected = default.query("tea")
-    snapshot = Path(onnx_model._model_file("tokenizer.json")).parent
+    snapshot = Path(models._model_file("tokenizer.json")).parent
     repository = tmp_path / snapshot.parents[1].name
     (repository / "snapshots/later").mkdir(parents=True)
     (repository / "snapshots/later/tokenizer.json").write_text("changed")

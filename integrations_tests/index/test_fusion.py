@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from governed_memory.index.fusion import NEIGHBOUR_REACH, fuse, term_scores, term_weight, with_neighbours
+from governed_memory.index.ranking import NEIGHBOUR_REACH, fuse, term_scores, term_weight, with_neighbours
 
 
 def floats(*values):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from governed_memory import Conflict, Denied, GovernedMemory, InvalidInput, Policy, PolicyError, load_policy
-from governed_memory.detection.ensemble import InjectionEnsemble
+from governed_memory.detection.classifier import InjectionEnsemble
 from governed_memory.detection.protocol import Finding
 from integrations_tests.support import BOB, DANA, INJECTION, JANE, hashed_words, texts
 

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from governed_memory.detection.classifier import SHIPPED
 from governed_memory.detection.training import fit, shipped_examples
-from governed_memory.detection.weights import SHIPPED
 
 
 def main() -> None:

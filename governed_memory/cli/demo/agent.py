@@ -18,7 +18,7 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 from opentelemetry.trace import Span, StatusCode, TracerProvider
 
-from governed_memory.telemetry import content
+from governed_memory.telemetry import attributes
 from governed_memory.telemetry.attributes import KIND
 
 _NOTES = ("notes",)
@@ -109,7 +109,7 @@ class DemoTracer(AgentMiddleware):
             result = handler(request)
             if result.status == "error":
                 span.set_status(StatusCode.ERROR)
-            if content.is_wanted():
+            if attributes.captures_content():
                 span.update_name(format_call(name, arguments))
                 span.set_attributes({"input.value": json.dumps(arguments), "output.value": result.text})
             return result

@@ -21,7 +21,7 @@ from governed_memory.engine.erasure.selectors import (
 from governed_memory.engine.presentation import present
 from governed_memory.engine.work import Call, Operation
 from governed_memory.errors import Conflict, InvalidInput, NotFound, TamperedError
-from governed_memory.index.columns import Vectors
+from governed_memory.index.view import Vectors
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.ledger.conversations import ConversationBody
 from governed_memory.ledger.erasures import ErasureStatus, StoredErasure
