@@ -3,12 +3,11 @@
 from fastapi import FastAPI, Response
 from starlette.exceptions import HTTPException
 
-from fastapi_governed_memory import admin_routes, conversation_routes
-from fastapi_governed_memory.callers import SignIn
 from fastapi_governed_memory.console.app import create_console
+from fastapi_governed_memory.handler import PROBLEMS, Authenticator
 from fastapi_governed_memory.oidc import OIDC
 from fastapi_governed_memory.responses import error_response, http_error_response, json_response
-from fastapi_governed_memory.routing import PROBLEMS
+from fastapi_governed_memory.routes import admin_router, conversation_router
 from governed_memory import GovernedMemory, GovernedMemoryError, InvalidInput, Principal, SignInThrottle
 from governed_memory.adapting import checked_memory
 
@@ -41,10 +40,10 @@ def create_app(
         exception_handlers={HTTPException: http_error_response},
     )
     throttle = throttle or SignInThrottle()
-    app.state.sign_in = SignIn(checked_memory(memory), oidc, throttle)
+    app.state.authenticator = Authenticator(checked_memory(memory), oidc, throttle)
     app.state.max_body_bytes = max_body_bytes
     # include_router would build every route again, on the event loop, during the first request.
-    app.router.routes += [*conversation_routes.router.routes, *admin_routes.router.routes]
+    app.router.routes += [*conversation_router.routes, *admin_router.routes]
     if console:
         app.mount("/console", create_console(memory, throttle=throttle))
 

@@ -72,7 +72,7 @@ async def _refuse(error: GovernedMemoryError, scope: Scope, receive: Receive, se
 
 
 def _denial_in(error: BaseException) -> Denied | None:
-    """A task group's errors count only if all are denials, so that no other is swallowed."""
+    """The denial in an error. A group counts only if all of it is denials, so nothing is swallowed."""
     if isinstance(error, ExceptionGroup):
         denials = [_denial_in(each) for each in error.exceptions]
         return denials[0] if all(denials) else None
@@ -81,7 +81,7 @@ def _denial_in(error: BaseException) -> Denied | None:
 
 @types.coroutine
 def _within(context: Context, awaitable: Awaitable[Result]) -> Generator[Any, Any, Result]:
-    """Await it in another context, but in this task.
+    """Await something in another context, but in this task.
 
     A server that resumes reading its socket keeps the context it was called in, and starts the connection's
     next request there. Behind a proxy that is another user's, which would inherit this conversation.

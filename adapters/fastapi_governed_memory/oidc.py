@@ -14,24 +14,24 @@ _ASYMMETRIC = {f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (2
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LEEWAY_SECONDS = 30
 _FETCH_SECONDS = 5
-_REST_SECONDS = 10
+_BACKOFF_SECONDS = 10
 
 
-class _Keys(jwt.PyJWKClient):
-    """After a failed fetch it rests, or requests that queue for a dead issuer would take every thread."""
+class _IssuerKeys(jwt.PyJWKClient):
+    """The issuer's public keys. It backs off after a failed fetch, so a dead issuer ties up no threads."""
 
     def __init__(self, url: str, algorithms: Sequence[str]) -> None:
         super().__init__(url, timeout=_FETCH_SECONDS)
         self._rsa_algorithm = next((name for name in algorithms if name.startswith(("RS", "PS"))), "RS256")
-        self._rests_until = float("-inf")
+        self._retry_at = float("-inf")
 
     def fetch_data(self) -> Any:
-        if time.monotonic() < self._rests_until:
+        if time.monotonic() < self._retry_at:
             raise GovernedMemoryError("The issuer's keys could not be fetched a moment ago.")
         try:
             document = super().fetch_data()
         except (jwt.PyJWTError, OSError, ValueError) as error:
-            self._rests_until = time.monotonic() + _REST_SECONDS
+            self._retry_at = time.monotonic() + _BACKOFF_SECONDS
             raise GovernedMemoryError(
                 f"The issuer's keys cannot be fetched from its JWKS URL: {error}"
             ) from error
@@ -45,7 +45,7 @@ class _Keys(jwt.PyJWKClient):
         return jwt.PyJWKClient.match_kid(signing_keys, kid)
 
     def _completed(self, key: dict[str, Any]) -> dict[str, Any]:
-        """Both are optional. PyJWT drops a key with no `kid`, and takes RSA with no `alg` for RS256."""
+        """Fill in `kid` and `alg`. PyJWT drops a key without the first, and assumes RS256 for the second."""
         return {"kid": "unnamed", "alg": self._rsa_algorithm if key.get("kty") == "RSA" else None} | key
 
 
@@ -77,7 +77,7 @@ class OIDC:
             raise InvalidInput("The JWKS URL must be https://, or whoever is on the way could forge tokens.")
         self._issuer, self._audience, self._claims = issuer, audience, claims
         self._algorithms = list(algorithms)
-        self._keys = _Keys(jwks_url, self._algorithms)
+        self._keys = _IssuerKeys(jwks_url, self._algorithms)
 
     def _authenticate(self, token: str) -> Grant:
         """Raises `IdentityError` for a token that does not verify. It may wait for the issuer's keys."""

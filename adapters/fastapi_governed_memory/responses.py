@@ -62,7 +62,7 @@ async def http_error_response(request: Request, error: Exception) -> Response:
 
 
 def headers_of(error: HTTPException, request: Request) -> Mapping[str, str]:
-    """For a 405, Starlette names the methods of only the first route that has the path."""
+    """The error's headers. For a 405, `Allow` covers every route of the path, not only the first."""
     if error.status_code != 405:
         return error.headers or {}
     routes = [route for route in request.app.routes if isinstance(route, Route)]

@@ -23,7 +23,7 @@ _DURATION = TypeAdapter(timedelta)
 
 
 def _time_or_duration(given: str) -> str | timedelta:
-    """Pydantic alone would take the time of day "12:30" for twelve and a half hours."""
+    """Parse an ISO 8601 duration, and leave a time. Pydantic would take "12:30" for a duration."""
     return _DURATION.validate_python(given) if given.startswith("P") else given
 
 
@@ -172,7 +172,7 @@ class Verify(Body):
 
 
 class SetPolicy(Body):
-    # Likewise.
+    # Never a string, which the library would take for the path of a file on the server.
     policy: dict[str, Any] | None = Field(description="As in a policy file. Null removes the stored one.")
 
 

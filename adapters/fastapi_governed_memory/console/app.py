@@ -15,10 +15,9 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fastapi_governed_memory.console.pages import audit, erasure, policy, records, reviews, search
+from fastapi_governed_memory.console import pages
 from fastapi_governed_memory.console.rendering import render
-from fastapi_governed_memory.console.sessions import Sessions
-from fastapi_governed_memory.console.visits import Visit
+from fastapi_governed_memory.console.sessions import PageContext, Sessions
 from fastapi_governed_memory.responses import headers_of
 from governed_memory import (
     Conflict,
@@ -34,7 +33,7 @@ from governed_memory.adapting import checked_memory
 
 logger = logging.getLogger("governed_memory")
 
-_Page = Callable[[Visit], Response]
+_Page = Callable[[PageContext], Response]
 
 _MOST_FIELDS, _LARGEST_FORM = 12, 2**20
 _HEADERS = {
@@ -56,8 +55,40 @@ _PROBLEMS: dict[type[GovernedMemoryError], tuple[int, str]] = {
     InvalidInput: (400, "That cannot be done"),
     TamperedError: (500, "The ledger has been altered"),
 }
+_PAGES: list[tuple[str, str, _Page]] = [
+    ("GET", "/", pages.home),
+    ("GET", "/reviews", pages.review_queue),
+    ("GET", "/reviews/{id}", pages.review_queue),
+    ("POST", "/reviews/{id}/approve", pages.approve),
+    ("POST", "/reviews/{id}/reject", pages.reject),
+    ("GET", "/search", pages.search_form),
+    ("POST", "/search", pages.search),
+    ("POST", "/records", pages.find_record),
+    ("GET", "/records/{id}", pages.show_record),
+    ("GET", "/records/{id}/quarantine", pages.preview_quarantine),
+    ("POST", "/records/{id}/quarantine", pages.quarantine),
+    ("POST", "/records/{id}/release", pages.release),
+    ("POST", "/records/{id}/endorse", pages.endorse),
+    ("GET", "/audit", pages.audit_log),
+    ("POST", "/audit", pages.verify_audit),
+    ("GET", "/audit/{seq}", pages.explain_event),
+    ("GET", "/erasure", pages.erasure_form),
+    ("POST", "/erasure", pages.plan_erasure),
+    ("POST", "/erasure/{id}", pages.erase),
+    ("POST", "/erasure/{id}/forget-chroma", pages.forget_chroma),
+    ("GET", "/erasure/{id}", pages.show_receipt),
+    ("GET", "/erasure/{id}/receipt.json", pages.download_receipt),
+    ("GET", "/policy", pages.show_policy),
+    ("POST", "/policy", pages.set_policy),
+    ("POST", "/policy/check", pages.check_policy),
+    ("POST", "/policy/remove", pages.remove_policy),
+]
 # A mistake in one of these forms shows the form again, as it was typed.
-_FORMS: dict[_Page, str] = {search.search: "search", erasure.plan: "erasure", policy.check: "policy_check"}
+_FORMS: dict[_Page, str] = {
+    pages.search: "search",
+    pages.plan_erasure: "erasure",
+    pages.check_policy: "policy_check",
+}
 
 
 def create_console(memory: GovernedMemory, *, throttle: SignInThrottle | None = None) -> ASGIApp:
@@ -67,60 +98,34 @@ def create_console(memory: GovernedMemory, *, throttle: SignInThrottle | None = 
         throttle: Counts failed sign-ins. Pass the one that the rest of the server uses, to share its limit.
     """
     sessions = Sessions(checked_memory(memory), throttle or SignInThrottle())
-    pages: list[tuple[str, str, _Page]] = [
-        ("GET", "/", _home),
-        ("POST", "/sign-out", sessions.sign_out),
-        ("GET", "/reviews", reviews.queue),
-        ("GET", "/reviews/{id}", reviews.queue),
-        ("POST", "/reviews/{id}/approve", reviews.approve),
-        ("POST", "/reviews/{id}/reject", reviews.reject),
-        ("GET", "/search", search.blank),
-        ("POST", "/search", search.search),
-        ("POST", "/records", records.find),
-        ("GET", "/records/{id}", records.show),
-        ("GET", "/records/{id}/quarantine", records.preview),
-        ("POST", "/records/{id}/quarantine", records.quarantine),
-        ("POST", "/records/{id}/release", records.release),
-        ("POST", "/records/{id}/endorse", records.endorse),
-        ("GET", "/audit", audit.log),
-        ("POST", "/audit", audit.verify),
-        ("GET", "/audit/{seq}", audit.explain),
-        ("GET", "/erasure", erasure.start),
-        ("POST", "/erasure", erasure.plan),
-        ("POST", "/erasure/{id}", erasure.erase),
-        ("POST", "/erasure/{id}/forget-chroma", erasure.forget_chroma),
-        ("GET", "/erasure/{id}", erasure.receipt),
-        ("GET", "/erasure/{id}/receipt.json", erasure.download),
-        ("GET", "/policy", policy.show),
-        ("POST", "/policy", policy.store),
-        ("POST", "/policy/check", policy.check),
-        ("POST", "/policy/remove", policy.remove),
-    ]
+    table = [("POST", "/sign-out", sessions.sign_out), *_PAGES]
     routes = [
         _route("/sign-in", ["GET", "POST"], sessions.sign_in),
         *(
-            _route(path, [verb], partial(sessions.signed_in, partial(_shown, page)))
-            for verb, path, page in pages
+            _route(path, [verb], partial(sessions.signed_in, partial(_page_or_error, page)))
+            for verb, path, page in table
         ),
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]
     handlers = {HTTPException: _http_problem, GovernedMemoryError: _unavailable}
-    return _Guarded(Starlette(routes=routes, exception_handlers=handlers, max_body_size=_LARGEST_FORM))
+    return _SecurityHeaders(
+        Starlette(routes=routes, exception_handlers=handlers, max_body_size=_LARGEST_FORM)
+    )
 
 
-class _Guarded:
-    """Outside the application, so that even the answer to a crash has the headers."""
+class _SecurityHeaders:
+    """Adds the headers to every response. It wraps the application, so that a crash's has them too."""
 
     def __init__(self, app: Starlette) -> None:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        await self.app(scope, receive, send_guarded)
+        await self.app(scope, receive, send_with_headers)
 
 
 def _route(path: str, methods: list[str], answer: Callable[[Request, Mapping[str, str]], Response]) -> Route:
@@ -134,19 +139,12 @@ def _route(path: str, methods: list[str], answer: Callable[[Request, Mapping[str
     return Route(path, endpoint, methods=methods)
 
 
-def _home(visit: Visit) -> Response:
-    """Only where to begin: each page asks the kernel for itself."""
-    roles = set(visit.grant.roles)
-    first = "/reviews" if roles & {"admin", "reviewer"} else "/audit" if "auditor" in roles else "/search"
-    return visit.redirect(first)
-
-
-def _shown(page: _Page, visit: Visit) -> Response:
+def _page_or_error(page: _Page, ctx: PageContext) -> Response:
     try:
-        return page(visit)
+        return page(ctx)
     except tuple(_PROBLEMS) as error:
         status, heading = next(problem for kind, problem in _PROBLEMS.items() if isinstance(error, kind))
-        return visit.page(_FORMS.get(page, "problem"), status, heading=heading, error=error)
+        return ctx.render(_FORMS.get(page, "problem"), status, heading=heading, error=error)
 
 
 def _http_problem(request: Request, error: Exception) -> Response:

@@ -42,8 +42,8 @@ class Graph:
     height: int
 
 
-def laid_out(root: str, lineage: Lineage) -> Graph:
-    """A row for each step, from the left, where a phone starts. Only so much of a large lineage is drawn."""
+def layout(root: str, lineage: Lineage) -> Graph:
+    """Place each step of a lineage in a row, aligned left for phones. A large one is cut short."""
     onward: dict[_Name, dict[_Name, str]] = defaultdict(dict)
     for kind, source, target in lineage.edges:
         onward[_ENDS[kind][0], source][_ENDS[kind][1], target] = kind

@@ -109,7 +109,7 @@ def test_the_graph_follows_the_flows_past_a_purge_and_a_confusing_name(chat, mem
         ("write", reader.id, middle.id),
         ("parent", middle.id, leaf.id),
     )
-    drawn = graph.laid_out(root.id, lineage)
+    drawn = graph.layout(root.id, lineage)
     assert [node.record and node.record.text for node in drawn.nodes] == ["Root", None, None, "Leaf"]
     assert [arrow.kind for arrow in drawn.arrows] == ["read", "write", "parent"]
 

@@ -141,7 +141,7 @@ def test_curation_erasure_and_audit(client, remote, admin, monkeypatch):
     assert verify_statement(receipt.document, there.public_key())
     assert there.verify(head=there.head()) == admin.verify()
 
-    monkeypatch.setattr("fastapi_governed_memory.client.admin.MOST_EVENTS", 2)
+    monkeypatch.setattr("fastapi_governed_memory.client.MOST_EVENTS", 2)
     for options in ({}, {"last": 5}, {"after": 1, "limit": 4}, {"limit": 0}):
         assert there.events(**options) == admin.events(**options)
 

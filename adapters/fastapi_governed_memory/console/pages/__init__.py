@@ -1,1 +1,0 @@
-"""One file for each part of the console. A page calls the public API, and shows the answer."""
