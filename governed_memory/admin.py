@@ -7,12 +7,20 @@ from datetime import date, timedelta
 from itertools import islice
 from typing import Any, Unpack
 
-from governed_memory.engine import audit, credentials, explanations, reports, reviews
+from governed_memory.engine import (
+    audit,
+    credentials,
+    erasure,
+    erasure_plans,
+    explanations,
+    exports,
+    reports,
+    reviews,
+)
 from governed_memory.engine.audit_files import Progress, StatementSource, checked_path
 from governed_memory.engine.credentials import ApiKey, KeyOptions
-from governed_memory.engine.erasure import erasing, exporting, planning, sweeping
-from governed_memory.engine.erasure.results import ErasurePlan, Receipt, Sweep
-from governed_memory.engine.erasure.selectors import checked_selector
+from governed_memory.engine.erasure_plans import ErasurePlan, Receipt, Sweep
+from governed_memory.engine.erasure_reach import checked_selector
 from governed_memory.engine.inputs import (
     checked_batch,
     checked_count,
@@ -201,7 +209,7 @@ class Admin:
             selector = checked_selector(subject, ids, key, source, ref, metadata, query)
             if not checked_fraction(min_score, "min_score"):
                 raise InvalidInput("min_score=0 is a wildcard: it would list every record. Raise it.")
-            return planning.plan(
+            return erasure_plans.plan_erasure(
                 call,
                 selector,
                 min_score=min_score,
@@ -213,22 +221,22 @@ class Admin:
         """Carry out a plan. A repeat retries what failed or was cut short, else returns the same receipt."""
         with self._call("erase", REVIEWER) as call:
             key = checked_name(idempotency_key, "idempotency_key")
-            return erasing.erase(call, _checked_id(plan_id, "plan_id"), key)
+            return erasure.erase(call, _checked_id(plan_id, "plan_id"), key)
 
     def receipts(self) -> list[Receipt]:
         """Of every erasure that was begun, in the order they were planned."""
         with self._call("receipts", REVIEWER, AUDITOR) as call, call.snapshot() as operation:
-            return erasing.receipts(operation)
+            return erasure.receipts(operation)
 
     def forget_chroma(self, chroma_id: str) -> None:
         """Declare that a Chroma which a receipt names is gone for good. Later receipts say so."""
         with self._changing("forget_chroma") as operation:
-            erasing.forget_chroma(operation, _checked_id(chroma_id, "chroma_id"))
+            erasure.forget_chroma(operation, _checked_id(chroma_id, "chroma_id"))
 
     def sweep(self, *, dry_run: bool = False) -> Sweep:
         """Destroy what has expired, and what the policy's `[retention]` no longer keeps."""
         with self._call("sweep") as call:
-            return sweeping.sweep(call, dry_run=checked_flag(dry_run, "dry_run"))
+            return erasure.sweep(call, dry_run=checked_flag(dry_run, "dry_run"))
 
     def export(self, subject: str, *, release: Iterable[str] = ()) -> dict[str, Any]:
         """All that is held about a person, as JSON's types.
@@ -239,7 +247,7 @@ class Admin:
         with self._call("export") as call:
             ids = checked_batch([release] if isinstance(release, str) else release, "release")
             released = [_checked_id(id, "Each of release") for id in ids]
-            return exporting.export(call, checked_name(subject, "subject"), released)
+            return exports.export(call, checked_name(subject, "subject"), released)
 
     def create_key(
         self,

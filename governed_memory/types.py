@@ -1,7 +1,7 @@
 """The types of less common results and arguments, for annotations."""
 
 from governed_memory.engine.credentials import AdmitOptions, ApiKey
-from governed_memory.engine.erasure.results import ErasurePlan, ErasureStep, Receipt, Sweep
+from governed_memory.engine.erasure_plans import ErasurePlan, ErasureStep, Receipt, Sweep
 from governed_memory.engine.inputs import WriteOptions
 from governed_memory.engine.maintenance import Reindexing
 from governed_memory.engine.reports import Report, ReportFinding

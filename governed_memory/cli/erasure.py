@@ -21,7 +21,7 @@ _OUTCOME_STYLES = {"purged": "green", "unreachable": "green", "pending": "yellow
 
 
 def _once(_: click.Context, option: click.Parameter, given: tuple[Any, ...]) -> Any:
-    """Click would keep the last, and the plan would silently leave the others out."""
+    """Refuse an option that is given twice. Click would silently keep only the last."""
     if len(given) > 1:
         raise click.UsageError(f"{option.opts[0]} is given more than once. Make a plan for each.")
     return given[0] if given else None
@@ -37,7 +37,7 @@ def _filter(context: click.Context, option: click.Parameter, values: tuple[str, 
         parsed = json.loads(given)
     except (ValueError, RecursionError):
         raise click.BadParameter(f"It is not JSON. {_LIKE_THIS}") from None
-    # Above all null, which would be no filter, and so widen the plan.
+    # JSON's null would mean no filter, and so widen the plan.
     if not isinstance(parsed, dict):
         raise click.BadParameter(f"It is not a JSON object. {_LIKE_THIS}")
     return parsed

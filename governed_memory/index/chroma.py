@@ -29,7 +29,7 @@ _MARKER = "governed-memory"
 
 @dataclass
 class _Copy:
-    """`watermark`: every searchable record up to this position is in the collection."""
+    """A space's collection. It has every searchable record up to the position `watermark`."""
 
     space: Space
     collection: Any
@@ -40,7 +40,10 @@ class _Copy:
 
 
 class ChromaMirror:
-    """`before_copy` is given a space and an outside Chroma's id, before any vector of it is sent there."""
+    """Keeps Chroma's collections in step with the cached spaces.
+
+    `before_copy` is called with a space and an outside Chroma's id, before any of its vectors go there.
+    """
 
     def __init__(self, target: object, before_copy: Callable[[Space, str], None]) -> None:
         self._target = target
@@ -140,7 +143,7 @@ class ChromaMirror:
         self._client = None
 
     def _enqueue(self, space: Space) -> None:
-        """Hold the lock."""
+        """Queue the space for the worker. The caller holds the lock."""
         self._queue[space] = None
         if self._worker is None and self._should_go_on():
             worker = threading.Thread(target=self._work, name="governed-memory-chroma", daemon=False)
@@ -280,7 +283,7 @@ def _require_whole(copy: _Copy) -> None:
 
 
 def _require_held(copy: _Copy, id: str) -> None:
-    """Records are copied in order, so a server restored from an older copy lacks the newest first."""
+    """Raise unless Chroma has this id. A server that was restored from a backup lacks the newest."""
     if not copy.collection.get(ids=[id], include=[])["ids"]:
         raise _LostVectors
 

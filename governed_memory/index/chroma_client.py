@@ -101,7 +101,7 @@ def _server(url: str) -> SplitResult:
 
 
 def can_reach(target: object, *, is_inherited: bool) -> bool:
-    """Chroma's native threads stay behind in a fork, and even a new Chroma in the child waits for them."""
+    """Whether this process can use the Chroma. After a fork, a native one waits for lost threads."""
     if target is None:
         return not _started_here.inherited()
     return isinstance(target, str) or not is_inherited

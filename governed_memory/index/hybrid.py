@@ -80,7 +80,7 @@ class HybridIndex:
         return spaces
 
     def scrub(self, snapshot: Transaction) -> None:
-        """Erased rows leave their spaces, so following a space would never show that they are gone."""
+        """Drop erased records from the cache. Their rows leave their spaces, so following misses them."""
         self._notice_fork()
         tenant, revision = snapshot.tenant.name, snapshot.tenant.revision
         scrubbed = self._scrubbed.setdefault(tenant, revision)
@@ -95,7 +95,7 @@ class HybridIndex:
         self._scrubbed[tenant] = revision
 
     def holds_any(self, records: Mapping[str, Set[str]]) -> bool:
-        """`records` has ids by space."""
+        """Whether the cache has any of these records, given as ids by space."""
         self._notice_fork()
         cached = [(self._spaces.get(space), ids) for space, ids in records.items()]
         return any(each[0].holds_any(ids) for each, ids in cached if each)
@@ -149,7 +149,7 @@ class HybridIndex:
         self._start_empty()
 
     def _notice_fork(self) -> None:
-        """Another thread may have been half-way through changing a space, so a child starts with none."""
+        """Start empty in a forked child, since another thread may have been changing a space."""
         if self._process != this_process():
             with self._adopting.get():
                 if self._process != this_process():

@@ -55,7 +55,7 @@ class ApiKeys:
         self._sql = sql
 
     def find(self, secret: str) -> StoredKey | None:
-        """In whichever tenant it is."""
+        """The key with that secret, in any tenant."""
         row = self._sql.first(_FIND, lookup=self._lookup(secret))
         return None if row is None else self._open(row)
 

@@ -83,7 +83,7 @@ class Erasures:
         return f"chromas/{self._sql.blind('chromas')}"
 
     def _drop_plan(self, id: str, **columns: str) -> None:
-        """A plan names what is to be forgotten, so it must not outlive it."""
+        """Destroy the stored plan, since it names what is to be forgotten."""
         self._sql.run(_SAVE, [{"of": id, "plan": None, **columns}])
         self._sql.destroy_keys([id])
 

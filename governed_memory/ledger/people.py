@@ -60,7 +60,7 @@ class People:
         return self._keys[pseudonym]
 
     def erase(self, pseudonym: str) -> None:
-        """From here on the pseudonym is nobody's. If the user comes back, they get another."""
+        """Unlink the pseudonym from its name. If the user comes back, they get another."""
         self._sql.run(_REMOVE, [{"of": pseudonym}])
         self._sql.destroy_keys([pseudonym])
 

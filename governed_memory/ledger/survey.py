@@ -17,7 +17,7 @@ _REMOVED = "removed"
 _AMONG = bindparam("among", expanding=True)  # type: ignore[var-annotated]
 _MINE = records.c.tenant == bindparam("tenant")
 _HAS_KEY = keys.c.wrapped != DESTROYED
-# A row that only says it is purged is not.
+# A row that is marked as purged but still has its key counts as unpurged.
 _UNPURGED = (
     select(records, keys.c.wrapped)
     .outerjoin(keys, keys.c.owner == records.c.id)
@@ -77,20 +77,20 @@ class Survey:
             after = rows[-1].id
 
     def ids_in_space(self, space: str) -> list[str]:
-        """Purged ones too."""
+        """The ids of the space's records, purged ones too."""
         return [row.id for row in self._sql.rows(_IN_SPACE, tenant=self._sql.tenant, space=space)]
 
     def statuses(self, ids: Collection[str]) -> dict[str, str]:
-        """Of those that have a row, purged or not."""
+        """The status of each that has a row, purged or not."""
         return dict(self._sql.rows_among(_STATUSES, ids, tenant=self._sql.tenant))
 
     def removed(self, ids: Collection[str]) -> list[Surveyed]:
-        """Those with a key but no row. Only the chain can say that they were records, and this tenant's."""
+        """Ids with a key but no row. Only the chain can say whether they were this tenant's records."""
         rows = self._sql.rows_among(_ROWLESS, ids)
         return [Surveyed(row.owner, _REMOVED, "", 0, _REMOVED, None) for row in rows]
 
     def replace_removed(self, found: Iterable[Surveyed]) -> None:
-        """Give them empty rows to be erased, since that is how caches learn of it."""
+        """Give removed records empty rows to erase, since caches learn of an erasure from its row."""
         blank = {"tenant": self._sql.tenant, "slot": "", "tip": False, "position": 0, "revision": 0}
         removed = [each for each in found if each.status == _REMOVED]
         rows = [blank | {"id": each.id, "space": each.space, "status": each.status} for each in removed]

@@ -73,7 +73,7 @@ def test_mem0s_ids_outlive_idle_conversations(memory, admin, clock):
 
 
 def test_a_trimmed_chain_verifies_from_its_anchor(open_memory, clock, monkeypatch):
-    monkeypatch.setattr("governed_memory.engine.erasure.sweeping._BATCH", 2)
+    monkeypatch.setattr("governed_memory.engine.erasure._BATCH", 2)
     memory = open_memory({"retention": {"audit_days": 30}})
     chat, admin = memory.conversation(JANE), memory.admin(DANA)
     chat.write_many(["a", "b", "c", "d"], expires=timedelta(days=1))

@@ -1,21 +1,25 @@
-"""Which records an erasure is about, before their versions and descendants are added."""
+"""Which records, conversations and reviews an erasure or an export covers."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
 from governed_memory.engine.inputs import JsonCopy, checked_batch, checked_text
 from governed_memory.engine.work import Operation
-from governed_memory.errors import InvalidInput
+from governed_memory.errors import InvalidInput, TamperedError
 from governed_memory.index.filters import compile_filter
 from governed_memory.index.terms import terms
 from governed_memory.kernel.labels import ONCE_CURRENT
+from governed_memory.kernel.lineage import FlowKind, descendants
 from governed_memory.kernel.names import OWN, checked_name, optional_name
 from governed_memory.ledger.survey import Surveyed
+from governed_memory.notices import logger
 
 _WILDCARDS = "*%?. "
 _NAMES = ("subject", "key", "source", "ref")
@@ -36,10 +40,11 @@ class Selector:
 
     @property
     def is_person(self) -> bool:
-        """A subject and nothing else: the person goes, and not just some records about them."""
+        """Whether it is a subject alone, which erases the person and not just records about them."""
         return all(getattr(self, part.name) is None for part in fields(self) if part.name != "subject")
 
     def names(self, user: str) -> bool:
+        """Whether the user's name stands anywhere in the selector."""
         if self.subject == user:
             return True
         said = json.dumps([self.key, self.source, self.ref, self.metadata, self.query], ensure_ascii=False)
@@ -104,7 +109,9 @@ def checked_selector(
     return selector
 
 
-def selected(operation: Operation, selector: Selector, known: Collection[str], since: int) -> list[Surveyed]:
+def matching_records(
+    operation: Operation, selector: Selector, known: Collection[str], since: int
+) -> list[Surveyed]:
     """The matches now, given that `known` were the matches at the revision `since`."""
     found = candidates(operation, selector, known, since)
     return list({each.id: each for each in found if selector.admits(each)}.values())
@@ -133,13 +140,13 @@ def similar_names(operation: Operation, subject: str | None) -> tuple[str, ...]:
 
 
 def refuse_stray_spaces(operation: Operation, selector: Selector) -> None:
-    """For a selector that matches no record. A name may truly have spaces around it, so none is trimmed."""
+    """Refuse a selector that would match if its names were trimmed. Call it when nothing matched."""
     given = {part: getattr(selector, part) for part in _NAMES}
     trimmed = {part: name.strip() for part, name in given.items() if name and name != name.strip()}
     if not trimmed or _is_known_person(operation, selector):
         return
     meant = replace(selector, **trimmed)
-    if _is_known_person(operation, meant) or selected(operation, meant, (), -1):
+    if _is_known_person(operation, meant) or matching_records(operation, meant, (), -1):
         raise InvalidInput(
             f"Nothing matches with the spaces around {' and '.join(trimmed)}, "
             "but something does without them. Remove the spaces."
@@ -155,7 +162,7 @@ def own_space(operation: Operation, subject: str) -> str:
 
 
 def shared_by(operation: Operation, subject: str) -> list[str]:
-    """What the subject wrote to shared spaces."""
+    """The ids of what the subject wrote to shared spaces."""
     person = operation.ledger.people.find(subject)
     return operation.ledger.records.tagged("author", person) if person else []
 
@@ -196,3 +203,123 @@ def _checked_metadata(metadata: object) -> dict[str, Any]:
 def _refuse_wildcards(values: Iterable[str], argument: str) -> None:
     if any(not value.strip(_WILDCARDS) for value in values):
         raise InvalidInput(f"{argument} is a wildcard. {_NAME_ONE}")
+
+
+@dataclass
+class Reach:
+    """All that an erasure would destroy, and what only lineage ties to it.
+
+    Conversations go by the ledger's ids. `subject`, `person` and `space` are set only for a whole person.
+    """
+
+    records: dict[str, Surveyed] = field(default_factory=dict)
+    conversations: set[str] = field(default_factory=set)
+    reviews: set[str] = field(default_factory=set)
+    subject: str | None = None
+    person: str | None = None
+    space: str | None = None
+    related_records: dict[str, Surveyed] = field(default_factory=dict)
+    related_conversations: set[str] = field(default_factory=set)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.person or self.records or self.conversations or self.reviews)
+
+    def fingerprint(self, operation: Operation) -> str:
+        """A hash of what is covered. It omits empty conversations, so that a search spoils no plan."""
+        covered = [
+            sorted((id, found.status) for id, found in self.records.items()),
+            sorted(filter(operation.ledger.state.has_any, self.conversations)),
+            sorted(self.reviews),
+        ]
+        return hashlib.sha256(json.dumps(covered).encode()).hexdigest()
+
+
+def reach_of(
+    operation: Operation, selector: Selector, matches: Iterable[Surveyed], *, include_lineage: bool
+) -> Reach:
+    ledger, reach = operation.ledger, Reach()
+    near = _take(operation, selector, reach, matches)
+    if selector.subject and selector.is_person:
+        reach.subject, reach.person = selector.subject, ledger.people.find(selector.subject)
+        reach.space = own_space(operation, selector.subject)
+        # What was made from a record outlives its purge.
+        purged = set(ledger.survey.ids_in_space(reach.space)) - reach.records.keys()
+        near |= purged | _take(operation, selector, reach, _children(operation, purged))
+        reach.conversations.update(ledger.conversations.rows_of(reach.person) if reach.person else ())
+        near.update(shared_by(operation, selector.subject))
+    _relate(operation, reach, near)
+    while include_lineage and (reach.related_records or reach.related_conversations):
+        reach.conversations |= reach.related_conversations
+        _relate(operation, reach, _take(operation, selector, reach, list(reach.related_records.values())))
+    reach.reviews.update(ledger.reviews.ids_in(reach.conversations), _reviews_elsewhere(operation, reach))
+    return reach
+
+
+def warn_of_nothing(call: str) -> None:
+    logger.warning(
+        "%s: this tenant holds nothing that matches. Check the tenant; names are matched exactly.", call
+    )
+
+
+def _reviews_elsewhere(operation: Operation, reach: Reach) -> set[str]:
+    """Other conversations' reviews of writing or deleting these records. Each holds a hash of one."""
+    reviews, askers = operation.ledger.reviews, set[str | None]()
+    for record in filter(None, (found.opened for found in reach.records.values())):
+        state = record.state
+        askers.update(state.writers, state.pending, (record.content.conversation, state.retracted_by))
+    ids = set()
+    for id in reviews.ids_in(set(filter(None, askers)) - reach.conversations):
+        # One that was tampered with must not stand in the erasure's way.
+        with suppress(TamperedError):
+            if (review := reviews.get(id)) and (review.body.record or review.body.target) in reach.records:
+                ids.add(id)
+    return ids
+
+
+def _take(operation: Operation, selector: Selector, reach: Reach, found: Iterable[Surveyed]) -> set[str]:
+    """Add records with their versions and their descendants by `parents`. Returns the versions spared."""
+    ledger, spared = operation.ledger, set[str]()
+    while new := {each.id: each for each in found if each.id not in reach.records}:
+        reach.records |= new
+        # A change that never took effect is no version of its key, and goes alone.
+        once_current = [each for each in new.values() if each.status in ONCE_CURRENT]
+        versions = list(ledger.survey.by_slot({each.slot for each in once_current}))
+        # A row that was tampered with may claim someone else's key.
+        vouched = {each.slot for each in once_current if each.opened}
+        taken = {each.id: each for each in versions if each.slot in vouched and not selector.spares(each)}
+        spared.update(version.id for version in versions if version.id not in taken)
+        found = [*taken.values(), *_children(operation, new)]
+    return spared
+
+
+def _children(operation: Operation, parents: Collection[str]) -> list[Surveyed]:
+    """The records derived from these by `parents`. A purged child is replaced by its own children."""
+    ledger, children, seen = operation.ledger, dict[str, Surveyed](), set[str]()
+    while (
+        ids := {flow.target for flow in ledger.flows.out_of(parents) if flow.kind is FlowKind.PARENT} - seen
+    ):
+        seen |= ids
+        children |= {found.id: found for found in ledger.survey.by_id(ids)}
+        parents = ids - children.keys()
+    return list(children.values())
+
+
+def _relate(operation: Operation, reach: Reach, near: Collection[str]) -> None:
+    """Set what is related: `near`, and what lineage ties to that or to the records."""
+    ledger = operation.ledger
+    records, conversations = descendants({*reach.records, *near}, ledger.flows.out_of)
+    related = ledger.survey.by_id({*records, *near} - reach.records.keys())
+    reach.related_records = {found.id: found for found in related}
+    # The conversation that wrote a record most likely has its words in a checkpoint.
+    writers = {
+        writer
+        for found in (*reach.records.values(), *reach.related_records.values())
+        if found.opened
+        for writer in found.opened.state.writers
+    }
+    reach.related_conversations = {
+        id
+        for id in writers.union(conversations) - reach.conversations
+        if ledger.state.has_any(id) or ledger.reviews.ids_in([id])
+    }

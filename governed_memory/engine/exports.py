@@ -5,13 +5,15 @@ from base64 import b64encode
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from governed_memory.engine.erasure.reach import Reach, reach_of, warn_of_nothing
-from governed_memory.engine.erasure.selectors import (
+from governed_memory.engine.erasure_reach import (
+    Reach,
     Selector,
+    matching_records,
+    reach_of,
     refuse_stray_spaces,
-    selected,
     shared_by,
     similar_names,
+    warn_of_nothing,
 )
 from governed_memory.engine.presentation import present, present_event, present_review
 from governed_memory.engine.work import Call, Operation
@@ -30,13 +32,15 @@ _FORMAT = 1
 def export(call: Call, subject: str, release: Collection[str]) -> dict[str, Any]:
     with call.transaction() as operation:
         ledger, selector = operation.ledger, Selector(subject=subject)
-        reach = reach_of(operation, selector, selected(operation, selector, (), -1), include_lineage=False)
+        reach = reach_of(
+            operation, selector, matching_records(operation, selector, (), -1), include_lineage=False
+        )
         if reach.is_empty:
             refuse_stray_spaces(operation, selector)
             warn_of_nothing(call.name)
         records, others = _split_by_owner(operation, reach, subject, set(release))
         conversations = sorted(ledger.conversations.get_many(reach.conversations), key=_oldest_first)
-        # Not all within reach, which has other people's too.
+        # Only those of their own conversations: `reach.reviews` has other people's too.
         theirs = ledger.reviews.ids_in(reach.conversations)
         reviews = sorted(filter(None, map(ledger.reviews.get, theirs)), key=lambda review: review.seq)
         document = {
@@ -98,7 +102,7 @@ def _conversation(operation: Operation, conversation: StoredConversation) -> dic
 
 
 def _review(review: dict[str, Any]) -> dict[str, Any]:
-    """The record that a change was aimed at may be someone else's, so both go by id."""
+    """The review with its records as ids, since the target of a change may be someone else's."""
     return review | {name: review[name] and review[name]["id"] for name in ("record", "target")}
 
 
@@ -115,7 +119,7 @@ def _entries(entries: Iterable[tuple[Address, bytes]]) -> list[dict[str, object]
 
 
 def _inflated(value: bytes) -> bytes:
-    """A long checkpoint is a byte that says so, then zlib's data, in which nobody could read their words."""
+    """Decompress a long checkpoint, which is a marker byte and zlib's data. Other values are unchanged."""
     inflater = zlib.decompressobj()
     try:
         inflated = inflater.decompress(value[1:], MAX_STATE_BYTES)

@@ -1,22 +1,25 @@
-"""The first step of an erasure: saying what would go. And, at the second, checking that it still would."""
+"""Planning an erasure, checking that a plan still holds, and what erasures and sweeps return."""
 
 from collections.abc import Collection, Iterable, Set
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from governed_memory.engine.audit import written_here
-from governed_memory.engine.erasure.reach import Reach, reach_of, warn_of_nothing
-from governed_memory.engine.erasure.results import ErasurePlan
-from governed_memory.engine.erasure.selectors import (
+from governed_memory.engine.erasure_reach import (
+    Reach,
     Selector,
     candidates,
+    matching_records,
+    reach_of,
     refuse_stray_spaces,
-    selected,
     similar_names,
+    warn_of_nothing,
 )
 from governed_memory.engine.presentation import present
 from governed_memory.engine.work import Call, Operation
@@ -31,9 +34,105 @@ from governed_memory.results import Record
 _MINUTES = 15
 
 
+@dataclass(frozen=True, kw_only=True)
+class ErasurePlan:
+    """What `Admin.erase` would destroy. Conversations go by the ids that the application knows.
+
+    Attributes:
+        nothing_found: Nothing matches, so nothing would go. The name or the tenant may be wrong.
+        person: Whether a user's name and pseudonym would be unlinked.
+        unreadable: The ids of records that would go too, but were tampered with and cannot be shown.
+        sensitive: Whether erasing it needs the role `admin`.
+        related_records: They stay. `include_lineage=True` takes those that lineage ties to the records.
+        related_conversations: They read or wrote the records and store something. The same holds for them.
+        similar_records: The ids of the related records that are only alike in meaning to the query.
+        owners: For each record and related record, by id, the user who wrote it; None if they were erased.
+        similar_names: Other users whose names differ from the subject only in case. Nothing of theirs goes.
+    """
+
+    id: str
+    expires: datetime
+    person: bool
+    records: tuple[Record, ...]
+    unreadable: tuple[str, ...]
+    conversations: tuple[str, ...]
+    reviews: tuple[str, ...]
+    sensitive: bool
+    related_records: tuple[Record, ...]
+    related_conversations: tuple[str, ...]
+    similar_records: tuple[str, ...]
+    owners: dict[str, str | None]
+    similar_names: tuple[str, ...]
+    nothing_found: bool
+
+
+class Outcome(StrEnum):
+    PURGED = "purged"
+    UNREACHABLE = "unreachable"
+    PENDING = "pending"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class ErasureStep:
+    """What became of the data in one place. `unreachable` bytes may remain, but nothing serves them."""
+
+    name: str
+    outcome: Outcome
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt:
+    """A signed account of an erasure. It names nobody, and holds no text.
+
+    Attributes:
+        complete: False if a step failed or was interrupted; the same call to `erase` tries those again.
+        nothing_found: Nothing matched, so nothing was erased. The name or the tenant may have been wrong.
+        event: The audit event of the destruction.
+        person: The pseudonym that was unlinked.
+        conversations: By the ledger's ids, as on the audit chain.
+        left: How many related records and conversations were not included.
+        similar_names: How many other users, who were not erased, have the name in another case.
+        document: All of it as JSON, with its signature, for `verify_statement`.
+    """
+
+    plan: str
+    tenant: str
+    complete: bool
+    nothing_found: bool = False
+    erased_at: datetime
+    event: int
+    person: str | None
+    records: tuple[str, ...]
+    conversations: tuple[str, ...]
+    reviews: tuple[str, ...]
+    left: dict[str, int]
+    similar_names: int = 0
+    steps: tuple[ErasureStep, ...]
+    cannot_vouch_for: tuple[str, ...]
+    signature: str = ""
+    document: dict[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    """How much a sweep destroyed or, in a dry run, would have. `steps` are as in a `Receipt`."""
+
+    expired: int
+    history: int
+    conversations: int
+    events: int
+    steps: tuple[ErasureStep, ...]
+
+    @property
+    def complete(self) -> bool:
+        return all(step.outcome is not Outcome.FAILED for step in self.steps)
+
+
 @dataclass(frozen=True)
 class StoredPlan:
-    """`matches` are the selector's at `revision`. Stored as JSON under these field names."""
+    """A plan, with the ids that its selector matched at `revision`. Stored as JSON under these field names."""
 
     selector: Selector
     include_lineage: bool
@@ -48,7 +147,7 @@ class StoredPlan:
 _PLAN = TypeAdapter(StoredPlan)
 
 
-def plan(
+def plan_erasure(
     call: Call, selector: Selector, *, min_score: float, include_lineage: bool, several_people: bool
 ) -> ErasurePlan:
     meaning = None if selector.query is None else call.core.vectorizer.query(selector.query)
@@ -58,7 +157,7 @@ def plan(
         known, alike = _search(operation, selector, meaning, min_score)
         names = similar_names(operation, selector.subject)
     with call.transaction() as operation:
-        ledger, matches = operation.ledger, selected(operation, selector, known, revision)
+        ledger, matches = operation.ledger, matching_records(operation, selector, known, revision)
         if not several_people:
             _refuse_several_people(selector, matches)
         reach = reach_of(operation, selector, matches, include_lineage=include_lineage)
@@ -118,7 +217,7 @@ def _search(
 
 
 def _refuse_several_people(selector: Selector, matches: Iterable[Surveyed]) -> None:
-    """A subject or ids say whose records are meant. A shared key's versions count as its last writer's."""
+    """Refuse matches by several writers, unless a subject or ids chose them. A key has its last writer."""
     if selector.subject or selector.ids:
         return
     in_order = sorted(matches, key=lambda found: found.position)
@@ -140,14 +239,14 @@ def _owners(operation: Operation, records: Iterable[Surveyed]) -> dict[str, str 
     return {id: names.get(author) for id, author in authors.items()}
 
 
-def confirmed(operation: Operation, erasure: StoredErasure) -> tuple[StoredPlan, Reach]:
+def confirm_plan(operation: Operation, erasure: StoredErasure) -> tuple[StoredPlan, Reach]:
     """The plan and what it covers. Raises Conflict unless that is still what it showed."""
     if erasure.plan is None:
         raise Conflict("The plan has expired, or what it covers has changed. Make a new one.")
     stored = _PLAN.validate_json(erasure.plan)
     if stored.expires <= operation.now:
         raise Conflict(f"The plan has expired: one lasts {_MINUTES} minutes. Make a new one.")
-    matches = selected(operation, stored.selector, stored.matches, stored.revision)
+    matches = matching_records(operation, stored.selector, stored.matches, stored.revision)
     reach = reach_of(operation, stored.selector, matches, include_lineage=stored.include_lineage)
     if reach.fingerprint(operation) != stored.fingerprint:
         raise Conflict("What the plan covers has changed since it was made. Make a new one.")
@@ -160,7 +259,7 @@ def confirmed(operation: Operation, erasure: StoredErasure) -> tuple[StoredPlan,
 
 
 def discard_plans(operation: Operation, reach: Reach) -> None:
-    """Those that have expired, or that name something within `reach`."""
+    """Discard the plans that have expired, or that name something within `reach`."""
     erasures, erased = operation.ledger.erasures, reach.records.keys()
     for erasure in erasures.with_status(ErasureStatus.PLANNED):
         stored = _PLAN.validate_json(erasure.plan or b"")
@@ -170,7 +269,7 @@ def discard_plans(operation: Operation, reach: Reach) -> None:
 
 
 def is_sensitive(operation: Operation, reach: Reach) -> bool:
-    """What cannot be read may be."""
+    """Whether anything within reach is sensitive. What cannot be read counts as sensitive."""
     labels = [each.opened.state.standing.label if each.opened else None for each in reach.records.values()]
     labels += [body.seen.label if body else None for body in _bodies(operation, reach.conversations)]
     return any(label is None or operation.policy.sensitivity(label) for label in labels)
@@ -192,7 +291,7 @@ def _names(operation: Operation, conversations: Set[str]) -> tuple[str, ...]:
 
 
 def _bodies(operation: Operation, conversations: Collection[str]) -> list[ConversationBody | None]:
-    """None for one that was tampered with, which must not stand in the way of its own erasure."""
+    """The conversations' bodies, with None for a tampered one, which must not block its own erasure."""
     bodies: list[ConversationBody | None] = []
     for id in conversations:
         try:

@@ -1,1 +1,0 @@
-"""Forgetting: on request, in two steps with a receipt, and by age."""
