@@ -132,7 +132,7 @@ class Sweep:
 
 @dataclass(frozen=True)
 class StoredPlan:
-    """A plan, with the ids that its selector matched at `revision`. Stored as JSON under these field names."""
+    """A plan, with the ids that matched at `revision`. Stored as JSON under these field names."""
 
     selector: Selector
     include_lineage: bool

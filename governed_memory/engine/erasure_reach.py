@@ -97,7 +97,7 @@ def checked_selector(
 ) -> Selector:
     names = dict(zip(_NAMES, (subject, key, source, ref), strict=True))
     selector = Selector(
-        **{argument: optional_name(value, argument) for argument, value in names.items()},  # type: ignore[arg-type]
+        **{argument: optional_name(value, argument) for argument, value in names.items()},
         ids=None if ids is None else _checked_ids([ids] if isinstance(ids, str) else ids),
         metadata=None if metadata is None else _checked_metadata(metadata),
         query=None if query is None else checked_text(query, "query"),
