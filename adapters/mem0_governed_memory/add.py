@@ -43,7 +43,7 @@ _EVENTS = {Outcome.ADDED: "ADD", Outcome.SUPERSEDED: "UPDATE", Outcome.RETRACTED
 
 @dataclass(frozen=True)
 class Message:
-    """`tool` names the tool whose output this is."""
+    """One chat message as text. If it is a tool's output, `tool` names the tool."""
 
     role: str
     content: str
@@ -56,7 +56,7 @@ class Message:
 
 
 def read_messages(messages: object) -> list[Message]:
-    """Those that hold text, and every tool's output: one with no text may still have been seen."""
+    """Return the messages that hold text, and every tool's output, which taints even if it holds none."""
     if isinstance(messages, str):
         messages = {"role": "user", "content": messages}
     listed = [messages] if isinstance(messages, Mapping) else messages
@@ -86,7 +86,7 @@ def _parts(message: Mapping[str, Any], tools_by_call: Mapping[str, str]) -> Iter
 
 
 def _tool_calls(message: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """The id of each call, and its tool."""
+    """Yield the id and the tool name of each call that a message makes."""
     for call in (
         *(message.get("tool_calls") or ()),
         *(each.get("toolUse", each) for each in _blocks(message)),
@@ -105,7 +105,7 @@ def _blocks(message: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 
 
 def _tool_result(block: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    """Anthropic's and Bedrock's APIs put a tool's output in a block of a user's or an assistant's message."""
+    """Return the tool's output in a content block, where Anthropic's and Bedrock's APIs put it."""
     if isinstance(result := block.get("toolResult"), Mapping):
         return result
     return block if str(block.get("type")).endswith("tool_result") else None
@@ -131,7 +131,7 @@ def _text_of(content: Any) -> str:
 
 
 class _Taint(IntEnum):
-    """A conversation's label only grows, so the least exposed memories are written first."""
+    """What a message may draw on. A label only grows, so cleaner memories are written first."""
 
     PLAIN = 0
     AFTER_TOOL = 1
@@ -140,7 +140,7 @@ class _Taint(IntEnum):
 
 @dataclass(frozen=True)
 class _NewMemory:
-    stage: _Taint
+    taint: _Taint
     text: str
     fields: dict[str, str]
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
@@ -148,6 +148,8 @@ class _NewMemory:
 
 @dataclass(kw_only=True)
 class Addition:
+    """One call of `add`. Its four public methods are the four ways to turn messages into memories."""
+
     callers: Callers
     directory: Directory
     chat: Conversation
@@ -161,25 +163,27 @@ class Addition:
     _stored: dict[str, str] = field(default_factory=dict)
 
     def verbatim(self) -> Item:
+        """Store each message as it is."""
         self._require_not_erased()
         # Each text is scanned as it is written; scanning first matters only for the replies to it.
-        staged = self._staged(scan=len(self.messages) > 1)
+        tainted = self._with_taints(scan=len(self.messages) > 1)
         drafts = [
             _NewMemory(
-                stage, said.content, {"role": said.role, **({"actor_id": said.name} if said.name else {})}
+                taint, said.content, {"role": said.role, **({"actor_id": said.name} if said.name else {})}
             )
-            for stage, said in staged
+            for taint, said in tainted
             if said.content.strip()
         ]
         return self._store(drafts)
 
     def facts(self, llm: object, instructions: str | None) -> Item:
+        """Store the facts that the model finds, with one prompt for each level of taint."""
         self._enter()
-        staged = [(stage, said) for stage, said in self._staged(scan=True) if not said.tool]
+        tainted = [(taint, said) for taint, said in self._with_taints(scan=True) if not said.tool]
         found = [
-            (stage, fact)
-            for stage in _Taint
-            for fact in _extract(llm, [said for at, said in staged if at is stage], instructions)
+            (taint, fact)
+            for taint in _Taint
+            for fact in _extract(llm, [said for at, said in tainted if at is taint], instructions)
         ]
         self._require_not_erased()
         # A hash of the whole fact would give a short redacted number away, and never match what is stored.
@@ -190,15 +194,17 @@ class Addition:
         return self._store([*drafts.values()], self._copies([*drafts]))
 
     def reconciled(self, llm: object, instructions: str | None) -> Item:
-        """Only the user's words count, or a reply that repeats an old value would bring it back."""
-        staged = [(stage, said.content) for stage, said in self._staged(scan=True) if said.role == "user"]
+        """Add, update and delete facts by the user's messages. A reply might bring back an old value."""
+        tainted = [
+            (taint, said.content) for taint, said in self._with_taints(scan=True) if said.role == "user"
+        ]
         options = {"llm": llm, "instructions": instructions, "source": self.source}
         options |= {"purposes": self.purposes, "expires": self.expires, "metadata": self.metadata}
         results: list[Item] = []
         notes: list[Item] = []
-        for stage in _Taint:
-            text = "\n".join(content for at, content in staged if at is stage)
-            chat = self._exposed_to(stage) if text or stage is _Taint.AFTER_TOOL else self.chat
+        for taint in _Taint:
+            text = "\n".join(content for at, content in tainted if at is taint)
+            chat = self._conversation_for(taint) if text or taint is _Taint.AFTER_TOOL else self.chat
             try:
                 events, said = (
                     reconcile(self.directory, chat, self._entry(), text, options) if text else ([], [])
@@ -215,11 +221,12 @@ class Addition:
         return with_notes({"results": results}, notes)
 
     def procedure(self, llm: object, instructions: str | None) -> Item:
+        """Store one summary of the steps that an agent took."""
         self._enter()
-        staged = self._staged(scan=True)
-        steps = _extract(llm, [said for _, said in staged], instructions or _PROCEDURE)
+        tainted = self._with_taints(scan=True)
+        steps = _extract(llm, [said for _, said in tainted], instructions or _PROCEDURE)
         self._require_not_erased()
-        return self._store([_NewMemory(max(at for at, _ in staged), "\n".join(steps), {})] if steps else [])
+        return self._store([_NewMemory(max(at for at, _ in tainted), "\n".join(steps), {})] if steps else [])
 
     def _enter(self) -> None:
         """Use the conversation before the model is asked, so that an erasure meanwhile stops the write."""
@@ -227,28 +234,29 @@ class Addition:
             pass
 
     def _require_not_erased(self) -> None:
-        """The directory and the conversations aside would store the user's name again."""
+        """Raise if the user was erased during this call, before anything stores their name again."""
         _ = self.chat.label
 
-    def _staged(self, *, scan: bool) -> list[tuple[_Taint, Message]]:
-        """The user's words stand alone; anything else may draw on all that came before it."""
+    def _with_taints(self, *, scan: bool) -> list[tuple[_Taint, Message]]:
+        """Pair each message with its taint. All but the user's inherit that of the messages before them."""
         if scan and (texts := [said.content for said in self.messages if not said.tool]):
-            decisions = self.callers.aside(self.chat).guard.screen(texts, source="agent")
+            decisions = self.callers.side_conversation(self.chat).guard.screen(texts, source="agent")
             verdicts = zip(texts, decisions, strict=True)
             self._flagged = [text for text, decision in verdicts if Rule.TRUST_FLAGGED in decision.causes]
-        staged, reached = [], _Taint.PLAIN
+        tainted, reached = [], _Taint.PLAIN
         for said in self.messages:
-            stage = _Taint.AFTER_TOOL if said.tool else _Taint.PLAIN
-            stage = _Taint.FLAGGED if said.content in self._flagged else stage
-            reached = max(reached, stage)
-            staged.append((stage if said.role == "user" else reached, said))
-        return staged
+            taint = _Taint.AFTER_TOOL if said.tool else _Taint.PLAIN
+            taint = _Taint.FLAGGED if said.content in self._flagged else taint
+            reached = max(reached, taint)
+            tainted.append((taint if said.role == "user" else reached, said))
+        return tainted
 
     def _copies(self, hashes: Sequence[str]) -> Sequence[Record]:
+        """Find the scope's stored memories whose text has one of these hashes."""
         if not hashes:
             return ()
         wanted = {SECTION: {**self.scope.ids, "hash": {"$in": hashes}}}
-        aside = self.callers.aside(self.chat, purpose=self._entry().purpose)
+        aside = self.callers.side_conversation(self.chat, purpose=self._entry().purpose)
         return aside.list(filter=wanted, audience=self.scope.audience)
 
     def _is_repeat(self, chat: Conversation, draft: _NewMemory, copy: Record) -> bool:
@@ -281,11 +289,11 @@ class Addition:
         ]
 
     def _store(self, drafts: Sequence[_NewMemory], copies: Sequence[Record] = ()) -> Item:
-        """`copies` are stored memories that may make some of the drafts needless."""
+        """Write the drafts that repeat none of `copies`, cleanest first, and return `add`'s result."""
         notes: dict[str, Decision] = {}
-        for stage in _Taint:
-            batch = [draft for draft in drafts if draft.stage is stage]
-            chat = self._exposed_to(stage) if batch or stage is _Taint.AFTER_TOOL else self.chat
+        for taint in _Taint:
+            batch = [draft for draft in drafts if draft.taint is taint]
+            chat = self._conversation_for(taint) if batch or taint is _Taint.AFTER_TOOL else self.chat
             if batch := self._new(chat, batch, copies):
                 notes |= self._write(chat, batch)
         kept_back = {id for id, note in notes.items() if note.verdict is not Verdict.WITHHOLD}
@@ -294,12 +302,13 @@ class Addition:
         reported = [as_note(None if note.verdict is Verdict.DENY else id, note) for id, note in notes.items()]
         return with_notes({"results": results}, reported)
 
-    def _exposed_to(self, stage: _Taint) -> Conversation:
-        if stage is _Taint.AFTER_TOOL:
+    def _conversation_for(self, taint: _Taint) -> Conversation:
+        """Return a conversation that has observed what memories of this taint draw on."""
+        if taint is _Taint.AFTER_TOOL:
             for said in self.messages:
                 if said.tool:
                     self.chat.observe(tool=said.tool, text=said.content)
-        if stage is not _Taint.FLAGGED:
+        if taint is not _Taint.FLAGGED:
             return self.chat
         # A paraphrase keeps the flag, and a branch keeps the flag off the rest of the run.
         branch = self.callers.memory.conversation(self.chat.principal, continues=self.chat)
@@ -313,7 +322,7 @@ class Addition:
         return Entry(scope, next((name for name in self.purposes or () if name != "*"), principal.purpose))
 
     def _write(self, chat: Conversation, drafts: Sequence[_NewMemory]) -> dict[str, Decision]:
-        """Returns what there is to report, by id."""
+        """Write a batch, and return the decisions to report, by memory id."""
         principal, entry = chat.principal, self._entry()
         scope, entries = entry.scope, dict.fromkeys((draft.id for draft in drafts), entry)
         items = [
@@ -366,7 +375,7 @@ def _added(draft: _NewMemory, text: str) -> Item:
 def reconcile(
     directory: Directory, chat: Conversation, entry: Entry, text: str, options: Mapping[str, Any]
 ) -> tuple[list[Item], list[Item]]:
-    """The events, and the notes on what is held, refused or stored as untrusted. `options` are remember's."""
+    """Call `remember` with `options`, and return Mem0's events and the notes for "governance"."""
     scope, salt = entry.scope, directory.salt(chat.principal.tenant, entry.scope)
     placing: dict[str, Any] = {
         "audience": scope.audience,

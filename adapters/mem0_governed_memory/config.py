@@ -26,6 +26,8 @@ _WHERE = 'To say where memories go, add "governance": {"location": "/path/to/mem
 
 @dataclass(frozen=True)
 class Config:
+    """The checked sections of a config."""
+
     sections: Mapping[str, Any]
     governance: Mapping[str, Any]
 
@@ -59,7 +61,7 @@ class Config:
 
 
 def read_config(config: object) -> Config:
-    """`config` is a dict, a Mem0 `MemoryConfig` or None."""
+    """Check a config, which is a dict, a Mem0 `MemoryConfig` or None."""
     if isinstance(config, GovernedMemory):
         raise InvalidInput("The first argument is a Mem0 config. Pass a GovernedMemory as memory=.")
     sections = _fields({} if config is None else config, "The config", _SECTIONS)

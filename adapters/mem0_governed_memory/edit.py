@@ -32,7 +32,7 @@ _STORE_VALUE = "value"
 
 @dataclass(frozen=True)
 class MemoryById:
-    """An id, and the conversation that acts on it. `home` is the address of a reconciled fact."""
+    """One memory and the conversation that acts on it. `home` is set for a reconciled fact: its address."""
 
     callers: Callers
     chat: Conversation
@@ -58,7 +58,7 @@ class MemoryById:
     def update(
         self, text: str | None, metadata: Mapping[str, Any], options: Mapping[str, Any]
     ) -> list[Decision]:
-        """Merge into the current version. `options` are a write's."""
+        """Write a new version with the metadata merged in, and retry if another writer came first."""
         redact = partial(self.callers.memory.redact, self.chat.principal)
         attempts_left = _ATTEMPTS
         while True:
@@ -79,8 +79,8 @@ class MemoryById:
             return decisions
 
     def delete(self) -> list[Decision]:
-        """It does not read in `chat`, so it reaches expired and withheld memories, and taints nothing."""
-        chat, aside = self.chat, self.callers.aside(self.chat)
+        """Retract the memory without reading it, so that an expired or withheld one goes too."""
+        chat, aside = self.chat, self.callers.side_conversation(self.chat)
         spaces = [space for space in chat.principal.audiences if space == OWN or space.startswith("agent:")]
         addresses: list[Address] = [{"key": key_of(self.id), "audience": space} for space in spaces]
         delete = partial(chat.delete_many, source=self.callers.removal_source())
@@ -93,7 +93,7 @@ class MemoryById:
 
 
 def locate(callers: Callers, directory: Directory, memory_id: object) -> MemoryById | None:
-    """A known caller reaches only their own spaces. With none, the call is the owner's."""
+    """Find a memory by id, for the known caller or else as its owner. Return None if there is neither."""
     if not isinstance(memory_id, str) or not memory_id.strip():
         raise InvalidInput("memory_id must be a non-empty string.")
     known = callers.known()
@@ -110,7 +110,7 @@ def locate(callers: Callers, directory: Directory, memory_id: object) -> MemoryB
 
 
 def later_address(chat: Conversation, memory_id: str, *, include_untrusted: bool = False) -> Address | None:
-    """Where the successors of another adapter's record are."""
+    """Return the address at which updates of another adapter's record are stored."""
     earlier = chat.history(memory_id, include_untrusted=include_untrusted)
     return _address(earlier[-1], memory_id) if earlier else None
 
@@ -130,6 +130,7 @@ def _address(record: Record, memory_id: str) -> Address:
 def _successor(
     record: Record, memory_id: str, text: str | None, metadata: Mapping[str, Any], redact: Redact
 ) -> dict[str, Any]:
+    """Build the write of a record's next version."""
     text = record.text if text is None else text
     merged = {**record.metadata, **metadata}
     if "hash" in (section := section_of(record)):
@@ -184,7 +185,7 @@ def destroy(callers: Callers, directory: Directory, scope: Scope) -> tuple[list[
     remaining = 0
     for space in [scope] if scope.is_whole_space else filter(any, spaces):
         owner = chat if is_known else callers.conversation(space)
-        left = callers.aside(owner).list(audience=space.audience, include_untrusted=True)
+        left = callers.side_conversation(owner).list(audience=space.audience, include_untrusted=True)
         remaining += sum(left.withheld.values())
         for record in left:
             if not is_mem0s(record):
@@ -205,7 +206,7 @@ def _reaches(chat: Conversation, entry: Entry) -> bool:
 
 
 def _owner(callers: Callers, asked: Scope, entry: Entry) -> Conversation:
-    """Only the run that the call itself names lends it a label."""
+    """Return a conversation of the memory's owner, in the run that the call names, if any."""
     scope = entry.scope
     if scope.user_id or scope.agent_id:
         scope = scope._replace(run_id=asked.run_id)

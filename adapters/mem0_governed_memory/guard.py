@@ -33,7 +33,7 @@ def guard_client(
 
 
 class GuardedClient:
-    """Only the methods that it can gate. Their arguments reach the inner client unchanged."""
+    """A Mem0 client with only the methods that can be gated. Their arguments reach it unchanged."""
 
     def __init__(self, inner: Any, callers: Callers, source: str) -> None:
         self._inner = inner
@@ -41,7 +41,7 @@ class GuardedClient:
         self._source = source
 
     def add(self, messages: object, *args: Any, source: str | None = None, **kwargs: Any) -> Any:
-        """Raises `Denied` for what a governed memory would not recall. `source` is that of the messages."""
+        """Add messages from `source`, or raise `Denied` if a governed memory would not recall them."""
         scope = _scope(args, kwargs)
         chat = self._callers.conversation(scope)
         tools = {f"tool:{message.tool}" for message in read_messages(messages) if message.tool}
@@ -101,7 +101,7 @@ class GuardedClient:
         chat = self._callers.conversation(scope)
         found = self._screened(chat, method(*args, **kwargs))
         if not (found.get("results") if isinstance(found, Mapping) else found):
-            self._callers.found_nothing(scope)
+            self._callers.warn_of_empty_read(scope)
         return found
 
     def _holder(self, item: Mapping[str, Any] | None) -> Conversation:
@@ -135,6 +135,7 @@ def _scope(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Scope:
 
 
 def _admit(chat: Conversation, content: object, sources: set[str], scope: Scope | None = None) -> None:
+    """Raise `Denied` unless the content may go to a store that keeps no labels."""
     # An id is often an e-mail address, and is no part of what is said.
     text = "\n".join(said for said in strings_in(content, _options) if said not in (scope or ()))
     if not (decision := chat.guard.screen_write(text, source=sorted(sources))):
@@ -142,7 +143,7 @@ def _admit(chat: Conversation, content: object, sources: set[str], scope: Scope 
 
 
 def _authorize(chat: Conversation, operation: str) -> None:
-    """Audits the change, and lets a policy make it privileged."""
+    """Pass the change through the action gate, which audits it and applies the policy."""
     if not (decision := chat.authorize(f"mem0.{operation}")):
         raise Denied(decision)
 

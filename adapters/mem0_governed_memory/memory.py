@@ -130,7 +130,7 @@ class Memory:
         limit: int | None = None,
         **ids: str | None,
     ) -> Item:
-        """`ids` are `user_id`, `agent_id` and `run_id`. As in a Mem0 with no reranker, `rerank` is idle."""
+        """Return the best matches. `ids` are `user_id`, `agent_id` and `run_id`; `rerank` does nothing."""
         _refuse(reference_date=reference_date, show_expired=show_expired or None)
         if threshold is not None and not (isinstance(threshold, int | float) and 0 <= threshold <= 1):
             raise InvalidInput("threshold must be a number from 0 to 1.")
@@ -138,7 +138,7 @@ class Memory:
         scope, selection = selection_of(filters, ids)
         chat = self._callers.conversation(scope)
         if not (hits := chat.search(query, count, min_score=threshold, **selection)):
-            self._callers.found_nothing(scope)
+            self._callers.warn_of_empty_read(scope)
         items = as_items(self._directory, chat, [hit.record for hit in hits])
         for item, hit in zip(items, hits, strict=True):
             item["score"] = hit.score
@@ -156,13 +156,13 @@ class Memory:
         limit: int | None = None,
         **ids: str | None,
     ) -> Item:
-        """Oldest first. `ids` are `user_id`, `agent_id` and `run_id`."""
+        """List memories, oldest first. `ids` are `user_id`, `agent_id` and `run_id`."""
         _refuse(show_expired=show_expired or None)
         count = count_of(top_k, limit)
         scope, selection = selection_of(filters, ids)
         chat = self._callers.conversation(scope)
         if not (records := chat.list(limit=count, **selection)):
-            self._callers.found_nothing(scope)
+            self._callers.warn_of_empty_read(scope)
         return {"results": as_items(self._directory, chat, records)}
 
     def get(self, memory_id: str) -> Item | None:

@@ -2,10 +2,6 @@
 
 A memory is a record with no namespace, under the key "mem0:<its id>". Its metadata is the caller's, plus
 Mem0's own fields in a dict under "mem0". A reconciled fact is stored where `remember` puts it.
-
-It is the encrypted state of one service conversation in each tenant. An entry is filed by its memory's id,
-in the namespace ("id",) and in ("user_id", value) and the like for each id of its scope. Its user is its
-subject, so it goes when they are erased.
 """
 
 import json
@@ -46,7 +42,7 @@ def id_of(record: Record) -> str:
 
 
 def section_of(record: Record) -> dict[str, Any]:
-    """Empty for a record that another adapter wrote."""
+    """Return Mem0's own fields of a record. Another adapter's record has none."""
     section = record.metadata.get(SECTION)
     return section if isinstance(section, dict) else {}
 
@@ -61,7 +57,7 @@ def hash_of(text: str) -> str:
 
 
 def callers_metadata(metadata: object) -> dict[str, Any]:
-    """As in Mem0, metadata cannot set an identity."""
+    """Check the caller's metadata and, as Mem0 does, drop the fields that name an identity."""
     given = checked_mapping(metadata, "metadata")
     if SECTION in given:
         raise InvalidInput(f'The metadata key "{SECTION}" is reserved. Use another.')
@@ -69,7 +65,7 @@ def callers_metadata(metadata: object) -> dict[str, Any]:
 
 
 def end_of(day: object) -> datetime | None:
-    """A memory lasts through its expiration date, in UTC."""
+    """Return the last moment of an expiration date, in UTC."""
     if day is None:
         return None
     try:
@@ -145,7 +141,7 @@ def as_note(memory_id: str | None, decision: Decision) -> Item:
 
 
 def with_notes(result: Mapping[str, Any], notes: list[Item]) -> Item:
-    """With nothing to report, a result has exactly Mem0's keys."""
+    """Add the key "governance" to a result, if there are notes."""
     return {**result, "governance": notes} if notes else dict(result)
 
 
@@ -155,7 +151,7 @@ def confirmation(success: str, notes: list[Item]) -> Item:
 
 @dataclass(frozen=True)
 class Entry:
-    """`purpose` is one that the memory serves. `foreign` marks a record that another adapter wrote."""
+    """Whose a memory is. It serves `purpose`, and is `foreign` if another adapter wrote it."""
 
     scope: Scope
     purpose: str | None = None
@@ -167,6 +163,13 @@ class Entry:
 
 
 class Directory:
+    """An index from memory ids to their scopes, for calls by id and for destroying what no read shows.
+
+    It is the encrypted state of one service conversation in each tenant. An entry is filed under its id in
+    the namespace ("id",), and in ("user_id", value) and the like for each id of its scope. Erasing a user
+    destroys their entries.
+    """
+
     def __init__(self, memory: GovernedMemory) -> None:
         self._memory = memory
         self._states: dict[str, State] = {}
@@ -187,7 +190,7 @@ class Directory:
         return None if stored is None else _entry(stored)
 
     def within(self, tenant: str, scope: Scope) -> dict[str, Entry]:
-        """The entries that have every id of `scope`."""
+        """Return the entries that have every id of `scope`."""
         wanted = scope.ids.items()
         stored = self._state(tenant).items(namespace=next(iter(wanted), _ALL))
         entries = {memory_id: _entry(value) for memory_id, value in stored.items()}
@@ -205,7 +208,7 @@ class Directory:
                 state.delete(*filter(_may_be_fact_id, entries), namespace=_ADDRESSES)
 
     def salt(self, tenant: str, scope: Scope) -> str:
-        """It keeps ids from being guessed: with no known caller, an id is enough to read a memory."""
+        """Return the secret that keeps a scope's fact ids from being guessed. An id can grant a read."""
         with self._state(tenant).transaction() as state:
             state.put_many({_SECRET: uuid.uuid4().bytes}, overwrite=False)
             secret = uuid.UUID(bytes=state.get(_SECRET))
@@ -224,7 +227,7 @@ class Directory:
         self.add(principal.tenant, dict.fromkeys(records, entry))
 
     def address(self, principal: Principal, memory_id: str) -> dict[str, Any] | None:
-        """None unless the id is that of a fact in one of the principal's spaces."""
+        """Return where a reconciled fact is stored, or None unless that is in the principal's spaces."""
         if not _may_be_fact_id(memory_id):
             return None
         if (stored := self._state(principal.tenant).get(memory_id, namespace=_ADDRESSES)) is None:
@@ -250,9 +253,10 @@ def _entry(stored: bytes) -> Entry:
 
 
 def fact_id(salt: str, record: Record) -> str:
+    """Derive a reconciled fact's id from its namespace and key, so that all its versions share one."""
     return str(uuid.uuid5(uuid.UUID(salt), json.dumps([record.namespace, record.key])))
 
 
 def _may_be_fact_id(memory_id: str) -> bool:
-    """Other ids are UUIDs of version 4, and are spared the look-up."""
+    """Tell a fact's id, a UUID of version 5, from other ids, which need no look-up."""
     return memory_id[13:15] == "-5"

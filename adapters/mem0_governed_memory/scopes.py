@@ -36,18 +36,20 @@ _NAME_A_USER = (
 
 
 class UnknownMemory(NotFound, ValueError):
-    """Mem0 raises ValueError for an unknown id."""
+    """No memory has that id. It is also a `ValueError`, which is what Mem0 raises."""
 
     def __init__(self, message: str = "No memory with that id is within the caller's reach.") -> None:
         super().__init__(message)
 
 
 def safe_name(key: object) -> str:
-    """A key for an error message, unless it may be somebody's words."""
+    """Quote a key for an error message, unless it may be a user's text."""
     return repr(key) if isinstance(key, str) and key.isidentifier() and len(key) < 40 else "of that name"
 
 
 class Scope(NamedTuple):
+    """The ids that say whose memories a call is about."""
+
     user_id: str | None = None
     agent_id: str | None = None
     run_id: str | None = None
@@ -67,12 +69,12 @@ class Scope(NamedTuple):
 
     @property
     def is_whole_space(self) -> bool:
-        """A user or an agent at large, to whom other adapters' records and facts belong too."""
+        """Whether it is a user or an agent alone, which includes other adapters' records."""
         return len(self.ids) == 1 and not self.run_id
 
 
 def scope_of(*places: Mapping[str, Any]) -> Scope:
-    """The ids that arguments and filters name, at the top or in an AND list. They must all agree."""
+    """Collect the ids that arguments and filters name, at the top or in an AND list. They must agree."""
     ids: dict[str, str] = {}
     for place in places:
         conjuncts = place.get("AND")
@@ -86,12 +88,12 @@ def scope_of(*places: Mapping[str, Any]) -> Scope:
 
 
 def only_narrows(name: str, operand: object) -> bool:
-    """A condition such as {"in": [...]} names no scope, and is an ordinary filter within the user's."""
+    """Whether a condition, such as {"in": [...]}, filters within a scope and does not name one."""
     return name != "user_id" and isinstance(operand, Mapping) and operand.keys() != {"eq"}
 
 
 def without_conditions(filters: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of a read's filters that may name its scope."""
+    """Return the part of a read's filters that may name its scope."""
     kept = {name: operand for name, operand in filters.items() if not only_narrows(name, operand)}
     if isinstance(conjuncts := filters.get("AND"), list | tuple):
         kept["AND"] = [
@@ -128,13 +130,14 @@ def _checked_id(value: object, name: str) -> str:
 
 
 class Callers:
+    """Chooses the principal and the conversation for each call."""
+
     def __init__(self, memory: GovernedMemory, tenant: str | None, principal: PrincipalSource | None) -> None:
         self.memory = checked_memory(memory)
         self._stated_tenant = tenant
         self._principal = principal
         self._nobody = _NOBODY if tenant is None else replace(_NOBODY, tenant=tenant)
         self._thread = lru_cache(_REMEMBERED_RUNS)(self._claim_thread)
-        self._earlier_threads = lru_cache(_REMEMBERED_RUNS)(self.memory.conversations)
         self._has_warned = False
 
     @property
@@ -143,14 +146,14 @@ class Callers:
         return self._nobody.tenant
 
     def known(self) -> Principal | None:
-        """The caller that `with chat:`, the running framework or `principal=` names."""
+        """Return the caller that `with chat:`, the running framework or `principal=` names, if any."""
         principal = self.memory.current_conversation(self._principal or self._nobody).principal
         if self._stated_tenant not in (None, principal.tenant):
             raise IdentityError("The caller belongs to a tenant other than this Memory's.")
         return None if principal is self._nobody else principal
 
     def conversation(self, scope: Scope, *, purpose: str | None = None) -> Conversation:
-        """The running conversation, or one of the scope's own. `purpose` is only for the latter."""
+        """Return the running conversation, or else one of the scope's own that serves `purpose`."""
         source: PrincipalSource | None = self._principal
         if known := self.known():
             if isinstance(source, Principal) and source.agent is None:
@@ -165,11 +168,12 @@ class Callers:
         if known or scope.user_id:
             thread = self._thread(chat.principal, scope.run_id)
         else:
-            thread = self._stand_ins_thread(chat.principal, scope.run_id)
+            # A stand-in leaves the run_id free for a real user.
+            thread = _private_thread(chat.principal, scope.run_id)
         return self.memory.current_conversation(source, thread=thread, adapter=_ADAPTER)
 
-    def aside(self, chat: Conversation, *, purpose: str | None = None) -> Conversation:
-        """For reads that no model sees, which should not taint `chat`. A known caller keeps their purpose."""
+    def side_conversation(self, chat: Conversation, *, purpose: str | None = None) -> Conversation:
+        """Start a separate conversation, for reads that no model sees and that must not taint `chat`."""
         principal = chat.principal
         if purpose is not None and not self.known():
             principal = replace(principal, purpose=purpose)
@@ -180,7 +184,7 @@ class Callers:
         """Return `chat` or, for an unknown caller, one for `purpose` whose writes have the same origins."""
         if purpose == chat.principal.purpose or self.known() or (label := chat.label).flagged:
             return chat
-        other = self.aside(chat, purpose=purpose)
+        other = self.side_conversation(chat, purpose=purpose)
         for origin in sorted({*label.origins, source or "unguarded"}):
             other.observe(origin)
         return other
@@ -189,18 +193,15 @@ class Callers:
         """Return the source of a delete: outside any run or `with chat:`, it is the application's own."""
         return None if self.memory.running_conversation(self._principal or self._nobody) else "system"
 
-    def found_nothing(self, scope: Scope) -> None:
-        """Log the likely cause, once. It does not look whether some user has such memories."""
+    def warn_of_empty_read(self, scope: Scope) -> None:
+        """Warn, once, that a read with no `user_id` does not reach users' memories."""
         if scope.user_id or self._has_warned or (scope.audience == OWN and self.known()):
             return
         self._has_warned = True
         logger.warning(_NAME_A_USER)
 
-    def _stand_ins_thread(self, principal: Principal, run_id: str) -> str:
-        """The run's id is left to a real user, unless this stand-in has a label under it already."""
-        return run_id if run_id in self._earlier_threads(principal) else _private_thread(principal, run_id)
-
     def _claim_thread(self, principal: Principal, run_id: str) -> str:
+        """Return the id of a user's conversation for a run: the `run_id` itself, if that is free."""
         try:
             return self.memory.conversation(principal, id=run_id).id
         except Denied as denied:
@@ -215,6 +216,7 @@ def _private_thread(principal: Principal, run_id: str) -> str:
 
 
 def user_for(scope: Scope) -> str:
+    """Return the scope's user or, if it has none, the name of a stand-in."""
     if scope.user_id:
         return scope.user_id
     if scope.agent_id:

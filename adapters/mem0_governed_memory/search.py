@@ -42,7 +42,7 @@ def count_of(top_k: int | None, limit: int | None) -> int:
 
 
 def selection_of(filters: object, ids: Mapping[str, Any]) -> tuple[Scope, dict[str, Any]]:
-    """The scope that a read names, and the options that keep a search or a listing to it."""
+    """Return the scope that a read names, and the options that keep a search or a listing to it."""
     if unknown := sorted(map(safe_name, ids.keys() - Scope._fields)):
         raise InvalidInput(f"There is no argument {unknown[0]}.")
     given = checked_mapping(filters, "filters")
@@ -51,7 +51,7 @@ def selection_of(filters: object, ids: Mapping[str, Any]) -> tuple[Scope, dict[s
 
 
 def as_items(directory: Directory, chat: Conversation, records: Sequence[Record]) -> list[Item]:
-    """Other adapters' records are filed as they are handed out, so that their ids work later."""
+    """Convert records, and file other adapters' in the directory, so that calls by their ids work."""
     principal = chat.principal
     owners = {OWN: Scope(principal.user), f"agent:{principal.agent}": Scope(agent_id=principal.agent)}
     items, foreign = [as_item(record) for record in records], {}
@@ -65,7 +65,7 @@ def as_items(directory: Directory, chat: Conversation, records: Sequence[Record]
 
 
 def read_filter(scope: Scope, filters: Mapping[str, Any]) -> Filter:
-    """The scope stands outside the caller's expression, which can only narrow it."""
+    """Translate Mem0's filters into the core's. They are joined to the scope, and can only narrow it."""
     in_scope: Filter = {SECTION: scope.ids}
     if scope.is_whole_space:
         foreign = {SECTION: {"$exists": False}, "$not": {FACT_SECTION: {"kind": "evidence"}}}

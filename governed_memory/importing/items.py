@@ -136,7 +136,7 @@ class ImportOptions(TypedDict, total=False):
 
 
 def owner_of(owner: str | Callable[..., object] | None, *item: object) -> str | None:
-    """An importer's `owner=` for one item. A function that looks up what is not there names nobody."""
+    """Apply an importer's `owner=` to one item. A `LookupError` means that the item has no owner."""
     try:
         name = owner(*item) if callable(owner) else owner
     except LookupError:
@@ -145,7 +145,7 @@ def owner_of(owner: str | Callable[..., object] | None, *item: object) -> str | 
 
 
 def read_time(value: object, field: str) -> datetime | None:
-    """ISO 8601 or Unix time. With no zone it is UTC, so that every machine reads it alike."""
+    """Parse ISO 8601 or Unix time. With no zone it is UTC, so that every machine reads it alike."""
     if value is None or value == "":
         return None
     text = str(value).strip()

@@ -23,7 +23,7 @@ _DROPPED = ("dropped",)
 
 
 class Receipt(NamedTuple):
-    """`left` is what the import left in the memory: a record's id, or a conversation's outline."""
+    """What an import brought to one address. `left` is a record's id, or a conversation's outline."""
 
     fingerprint: str
     origin: str
@@ -48,6 +48,8 @@ class Writer(NamedTuple):
 
 
 class Receipts:
+    """Reads and writes a tenant's receipts and manifests."""
+
     def __init__(self, memory: GovernedMemory, tenant: str) -> None:
         self._memory = memory
         self._service = Principal(_SERVICE, tenant=tenant)
@@ -70,6 +72,7 @@ class Receipts:
                     state.put_many(dict.fromkeys(receipts, b""), namespace=_MARKS)
 
     def manifest(self, file: str) -> set[str]:
+        """Return the ids of the records that a file held when it was last imported."""
         with self._transaction() as state:
             return set(state.keys(namespace=(_MANIFEST, file)))
 
@@ -91,6 +94,7 @@ class Receipts:
         return {id: Writer(*json.loads(row)) for id, row in rows.items()}
 
     def in_other_files(self, file: str, ids: Iterable[str]) -> set[str]:
+        """Return those of the ids that another file's manifest lists."""
         with self._transaction() as state:
             return {id for id in ids if set(state.keys(namespace=(_FILES, id))) - {file}}
 

@@ -43,6 +43,8 @@ _DELETE_BATCH = 500
 
 
 class Job:
+    """One run of an import: its checked options, whom it writes as, and its counts."""
+
     def __init__(self, memory: GovernedMemory, options: ImportOptions, caller: Principal | None) -> None:
         if unknown := options.keys() - ImportOptions.__annotations__.keys():
             raise InvalidInput(f"An import has no option {min(unknown)!r}.")
@@ -62,7 +64,7 @@ class Job:
         self.result = ImportResult()
 
     def principal(self, user: str | None, audience: str = OWN) -> Principal:
-        """Whoever imports holds the key, and so may fill any shared space."""
+        """Return a principal who may write there. Whoever imports has the key, and may fill any space."""
         if user is None and audience == OWN:
             raise InvalidInput("It has no owner.")
         who = self._caller if user is None else replace(self._caller, user=checked_name(user, "Its owner"))
@@ -135,6 +137,7 @@ class Candidate:
 
 
 def import_batch(job: Job, batch: Sequence[Candidate], before_writing: BeforeWriting | None) -> None:
+    """Write those of the records that are new or changed, and file their receipts."""
     receipts = job.receipts.find(each.address for each in batch)
     returning = _returning(job, batch, receipts)
     by_principal: dict[Principal, list[Candidate]] = defaultdict(list)
@@ -199,7 +202,7 @@ def _is_known(each: Candidate, receipt: Receipt | None) -> bool:
 
 
 def _may_write(job: Job, each: Candidate, receipt: Receipt | None, last: Occupant | None) -> bool:
-    """A key is written if it is free, or if it still holds what the same origin brought before."""
+    """Whether a key is free, or still holds what the same origin brought. If not, count the item."""
     if last is None or last.is_deleted:
         each.write["if_version"] = 0
         if job.restore or (last is None and receipt is None):
@@ -239,6 +242,7 @@ def _write(job: Job, who: Principal, group: Sequence[Candidate]) -> None:
 
 
 def _keep_lifetimes(job: Job, who: Principal, group: list[Candidate], receipts: dict[str, Receipt]) -> None:
+    """Count each record's `ttl` from when its old store last renewed it."""
     renewals = [(each, each.item.renewed_at) for each in group if each.item.renewed_at]
     new = {each.record: time for each, time in renewals if each.record}
     earlier = {

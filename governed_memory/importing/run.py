@@ -45,7 +45,7 @@ class _Seen:
         self._file.execute("CREATE TABLE seen (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID")
 
     def earlier(self, name: str, value: str) -> str | None:
-        """The value that `name` first came with, or None if that is now."""
+        """Return the value that `name` first came with, or store this one and return None."""
         if row := self._file.execute("SELECT value FROM seen WHERE name = ?", [name]).fetchone():
             return str(row[0])
         self._file.execute("INSERT INTO seen VALUES (?, ?)", [name, value])
@@ -126,7 +126,7 @@ class _Run:
 
 
 def _handle(job: Job, item: IncomingRecord | IncomingConversation | Problem, seen: _Seen) -> Candidate | None:
-    """Deal with the item, unless it is a record that has to wait for its batch."""
+    """Import or refuse an item. A good record is returned, to wait for its batch."""
     try:
         if isinstance(item, IncomingRecord):
             return _candidate(job, item, seen)
@@ -162,7 +162,7 @@ def _candidate(job: Job, item: IncomingRecord, seen: _Seen) -> Candidate | None:
 
 
 def import_conversation(job: Job, item: IncomingConversation) -> bool:
-    """False if it was there already."""
+    """Import a conversation's state, whole or not at all. Return False if it was there already."""
     principal = job.principal(item.user)
     address = digest("conversation", principal.user, checked_name(item.id, "Its id"))
     if job.dry_run:

@@ -42,9 +42,14 @@ def test_however_a_file_was_saved_it_gives_the_same_records(tmp_path, run, saved
         ["1. ```\n   a\n\n   b\n   ```", "Text"],
         ["```inline``` code", "Text"],
         ["```\nnever closed\n\ntext"],
+        ["!!! note", "    ```\n    a\n\n    b\n    ```", "Text"],
+        ["<details>\n```\na\n\nb\n```", "Text"],
+        ["    code\n    # a comment", "Text"],
     ],
 )
-def test_markdown_keeps_together_what_belongs_together(paragraphs):
+@pytest.mark.parametrize("section", [1, 2**16])
+def test_markdown_keeps_together_what_belongs_together(paragraphs, section, monkeypatch):
+    monkeypatch.setattr("governed_memory.cli.importing.text._SECTION_CHARS", section)
     assert [*markdown_paragraphs(StringIO("\n\n".join(paragraphs) + "\n"))] == paragraphs
 
 

@@ -244,7 +244,7 @@ def test_a_pipe_is_read_once(run_json):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["a.csv", "a.json", "a.txt"])
+@pytest.mark.parametrize("name", ["a.csv", "a.json", "a.txt", "a.md"])
 def test_a_file_is_never_held_whole(run_json, name):
     rows = [{"text": f"{number} " + "word " * 4_000} for number in range(400)]
     prose = "text\n" + "\n\n".join(row["text"] for row in rows)

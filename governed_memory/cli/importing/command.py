@@ -116,6 +116,7 @@ def import_files(
 
 
 def _check(kind: str | None, paths: tuple[str, ...], given: dict[str, Any]) -> None:
+    """Refuse options that do not fit the input or each other."""
     prose = [is_prose(path) and not path.is_dir() for path in map(Path, paths) if not kind]
     if kind:
         taken, what = _STORES[kind], f"--from {kind}"
@@ -290,6 +291,7 @@ def _toml(value: str | list[str]) -> str:
 
 
 def run(settings: Settings, request: Request, kind: str | None, locations: Sequence[str]) -> None:
+    """Check the input, import it and print the summary. A mistake in the input creates no memory."""
     principal, dry_run = caller(settings, default_user="import"), request.dry_run
     # A lone purpose is the writer's own, which is the only kind that a thread has.
     purposes = request.purposes if len(request.purposes) > 1 else ()

@@ -34,7 +34,7 @@ _OWNER_FIELDS = ("user", "userid", "username", "owner", "ownerid")
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`user` is --user, who owns whatever has no field for an owner. No `purposes` means any."""
+    """The command's options. `user` owns whatever has no field for an owner, and no `purposes` means any."""
 
     source: str
     audience: str
@@ -57,7 +57,7 @@ def is_prose(path: Path) -> bool:
 
 @dataclass
 class File:
-    """`content` is `path`, or a copy of what a pipe gave."""
+    """A file to import. `content` is where to read it: `path` itself, or a copy of what a pipe gave."""
 
     path: Path
     content: Path
@@ -65,7 +65,7 @@ class File:
     count: int = 0
 
     def incoming(self) -> Iterable[Incoming]:
-        """A pipe's name does not say which document it carries, so it replaces nothing."""
+        """Return what `import_items` takes. A pipe's name identifies no document, so it replaces nothing."""
         if self.content != self.path:
             return self.items()
         file = IncomingFile(
@@ -113,7 +113,7 @@ class File:
 
 
 def checked_files(paths: Iterable[Path], request: Request, cleanup: ExitStack) -> list[File]:
-    """The error names every bad file, so that one rerun is enough."""
+    """Read each file through once, and raise one error that names every bad one."""
     files, problems = [], []
     for path in dict.fromkeys(paths):
         try:
@@ -155,7 +155,7 @@ def _spooled(pipe: Path, cleanup: ExitStack) -> Path:
 
 
 def other_owners_field(user: str, fields: Mapping[str, Any]) -> str | None:
-    """The field in which an item plainly names someone else than --user."""
+    """Return the name of a field that gives the item to someone other than `user`, if there is one."""
     for name, value in fields.items():
         if spelling(name) in _OWNER_FIELDS and is_filled(value) and str(value).strip() != user:
             return name
@@ -163,6 +163,7 @@ def other_owners_field(user: str, fields: Mapping[str, Any]) -> str | None:
 
 
 def as_record(row: dict[str, Any], request: Request, *, where: str, ref: str, origin: str) -> IncomingRecord:
+    """Make a record from a row's text, id, owner and date. Its other fields become metadata."""
     fields = Fields(row)
     write = {
         "text": fields.take_text(text_fields(request.text_field)),

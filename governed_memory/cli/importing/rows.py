@@ -44,7 +44,7 @@ _ZEROS = re.compile(r"(?<=^[01])(?:\.0+)?(?:e\+?0+)?$")
 
 
 def folded(name: str) -> str:
-    """So that "Created At" and "created_at" are one field."""
+    """Normalise a field's name, so that "Created At" and "created_at" are one."""
     return "_".join(name.casefold().split())
 
 
@@ -57,6 +57,8 @@ def is_filled(value: object) -> bool:
 
 
 class Fields:
+    """A row's fields by their folded names. `rest` holds those that were not taken."""
+
     def __init__(self, row: dict[str, Any]) -> None:
         self.rest = dict(row)
         self._names: dict[str, list[str]] = {}
@@ -87,7 +89,7 @@ class Fields:
         return re.sub(r"^(\d+)\.0$", r"\1", name) or None
 
     def take_text(self, names: Sequence[str]) -> Any:
-        """From the first of these fields that is not blank."""
+        """Remove and return the first of these fields that is not blank."""
         if not (present := [name for name in names if name in self]):
             is_wrapper = any(
                 value and isinstance(value, list) and isinstance(value[0], dict)
@@ -105,11 +107,11 @@ class Fields:
 
 
 class _RepeatedField(Exception):
-    """A parser would keep the last value, which may not be the one that a person reads."""
+    """A JSON object has one field twice, and a parser would silently keep the last value."""
 
 
 def rows(lines: Lines, suffix: str, text_fields: Sequence[str]) -> Iterator[Row]:
-    """`suffix` is one of `SUFFIXES`."""
+    """Yield each row's place with its fields, or with why it cannot be read. `suffix` is in `SUFFIXES`."""
     if suffix in _CSV:
         return _csv_rows(lines, text_fields)
     return _json_lines_rows(lines) if suffix in _JSON_LINES else _json_rows(lines)
@@ -164,7 +166,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _json_rows(lines: Lines) -> Iterator[Row]:
-    """The items of an array, or objects that follow each other."""
+    """Yield the items of an array, or objects that follow each other."""
     depth, count, in_array = 0, 0, False
     for event, value in _json_events(lines):
         if depth == 0:
@@ -215,7 +217,7 @@ def _json_events(lines: Lines) -> Iterator[tuple[str, Any]]:
 
 
 def _with_whole_pairs(lines: Lines) -> Iterator[str]:
-    """ijson's parser would turn half a surrogate pair into "?", or join it to the next character."""
+    """Yield the text in pieces, and refuse half a surrogate pair, which ijson would silently alter."""
     unchecked = ""
     for piece in chain(lines.pieces(_PIECE), ["\n"]):
         text = unchecked + piece
@@ -237,7 +239,7 @@ def _with_whole_pairs(lines: Lines) -> Iterator[str]:
 
 
 def _header(source: Iterator[str], lines: Lines, text_fields: Sequence[str]) -> tuple[str, list[str]]:
-    """The separator is the one that makes the first line name the text's column."""
+    """Read the separator and the column names. The right separator makes the line name the text's column."""
     filled = (line for line in source if line.strip().strip(_SEPARATORS))
     line, separators = next(filled, None), _SEPARATORS
     if line and (hint := _EXCELS_HINT.fullmatch(line)):
@@ -280,7 +282,7 @@ def _named(cells: list[str], header: list[str]) -> dict[str, Any] | str:
 
 
 def read_examples(path: Path, text_field: str | None, encoding: str | None) -> list[Example]:
-    """A bad row stops it, since figures for the other rows would pass for the file's."""
+    """Read labelled texts. A bad row is an error, since figures for the rest would pass for the file's."""
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise CommandError(f"{path} is not named .csv, .json or .jsonl. Convert it to one of those.")
     names = text_fields(text_field)

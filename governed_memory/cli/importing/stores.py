@@ -143,7 +143,7 @@ def _owner(request: Request, finder: Any, option: str) -> Any:
 
 
 def _of_one_user(importer: Importer, request: Request) -> Importer:
-    """Before --user is given everything, a dry run makes sure that no metadata names someone else."""
+    """Return the importer, once a dry run has shown that no metadata names an owner other than --user."""
     if (user := request.user) is None or request.audience != "user":
         return importer
 
@@ -162,7 +162,7 @@ def _of_one_user(importer: Importer, request: Request) -> Importer:
 
 
 def _user_in(patterns: list[list[str]], namespace: tuple[str, ...]) -> str | None:
-    """The first pattern that the namespace starts with decides."""
+    """Return the owner that the first matching pattern finds in a namespace."""
     for pattern in patterns:
         labels = zip(pattern, namespace, strict=False)
         if len(namespace) >= len(pattern) and all(wanted in (_USER, "*", label) for wanted, label in labels):
@@ -232,7 +232,7 @@ def qdrant_collection(location: str, name: str | None, cleanup: ExitStack) -> tu
 
 
 def postgres(url: str, table: str, cleanup: ExitStack) -> Any:
-    """A connection that the server lets do nothing but read."""
+    """Open a read-only connection to a database that has this table."""
     with needing_extra("postgres"):
         import psycopg
         from psycopg.rows import dict_row
@@ -246,6 +246,7 @@ def postgres(url: str, table: str, cleanup: ExitStack) -> Any:
 
 
 def sqlite(location: str, table: str, cleanup: ExitStack) -> sqlite3.Connection:
+    """Open a temporary copy of a SQLite file that has this table."""
     path = Path(location).expanduser().resolve()
     if not path.is_file():
         raise CommandError("There is no such file. Name a SQLite file or a postgresql:// URL.")

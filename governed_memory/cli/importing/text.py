@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import groupby
@@ -10,21 +9,19 @@ from pathlib import Path
 from typing import TextIO
 
 import click
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from governed_memory.cli.output import CommandError
 from governed_memory.limits import MAX_TEXT_CHARS
 
 # Room for the longest text and the most metadata, with every character escaped.
 LONGEST_ITEM = 16 * MAX_TEXT_CHARS
-# Any indent, and a list marker, since a fence may sit inside a list item.
-_FENCE = re.compile(r"\s*(?:(?:[-*+]|\d+[.)])\s+)?(`{3,}(?=[^`]*$)|~{3,})")
-_HEADING = re.compile(r" {0,3}#{1,6}(?:\s|$)")
-_UNDERLINE = re.compile(r" {0,3}(?:=+|-+)$")
-_DIVIDER = re.compile(r" {0,3}([-*_])(?: *\1){2,}$")
+_SECTION_CHARS = 2**16
 
 
 class BadFile(Exception):
-    """None of the file can be trusted to be read rightly. The message follows the file's name."""
+    """The file cannot be read reliably. Its name is put before the message."""
 
 
 class Lines:
@@ -40,7 +37,7 @@ class Lines:
         return self.pieces(LONGEST_ITEM + 1)
 
     def pieces(self, size: int) -> Iterator[str]:
-        """Lines, with those over `size` cut up."""
+        """Yield lines, with those over `size` cut up."""
         while piece := self._file.readline(size):
             self.number += self._has_ended
             self._has_ended = piece.endswith("\n")
@@ -70,7 +67,7 @@ class Lines:
 
 @contextmanager
 def open_lines(path: Path, encoding: str | None, *, content: Path | None = None) -> Iterator[Lines]:
-    """What goes wrong while they are read is told under the name `path`. `content` is a copy to read."""
+    """Open `path`, or its copy `content`. A failure to read it becomes a `CommandError` that names it."""
     encoding = encoding or "UTF-8"
     codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     try:
@@ -107,40 +104,56 @@ def text_paragraphs(lines: Iterable[str]) -> Iterator[str]:
 
 
 def markdown_paragraphs(lines: Iterable[str]) -> Iterator[str]:
-    """A fenced code block stays whole, and headings stay with the paragraph after them."""
+    """Split at blank lines and headings. Fenced code stays whole, and headings join the block after them."""
     pending: list[str] = []
-    for block in _blocks(map(str.rstrip, lines)):
-        if len(block) == 1 and _DIVIDER.match(block[0]):
-            continue
-        pending.append("\n".join(block).rstrip())
-        if not _is_heading(block):
-            yield "\n\n".join(pending)
-            pending = []
+    for section, tokens in _parsed_sections(map(str.rstrip, lines)):
+        for text, is_heading in _blocks(section, tokens):
+            pending.append(text)
+            if not is_heading:
+                yield "\n\n".join(pending)
+                pending = []
     if pending:
         yield "\n\n".join(pending)
 
 
-def _blocks(lines: Iterable[str]) -> Iterator[list[str]]:
-    block: list[str] = []
-    fence: str | None = None
+def _parsed_sections(lines: Iterable[str]) -> Iterator[tuple[list[str], list[Token]]]:
+    """Parse a long file in sections. Each ends outside a fence, at a blank line before an unindented one."""
+    # With these rules on, a fence would not be found if it is indented or follows an HTML tag.
+    parser = MarkdownIt("commonmark").disable(["code", "html_block", "reference", "inline"])
+    section: list[str] = []
+    size, enough = 0, _SECTION_CHARS
     for line in lines:
-        if fence:
-            if line.lstrip().startswith(fence) and not line.lstrip().strip(fence[0]):
-                fence = None
-            block.append(line)
-            continue
-        if block and (not line or _HEADING.match(line)):
-            yield block
-            block = []
-        if opening := _FENCE.match(line):
-            fence = opening[1]
-        if line:
-            block.append(line)
-    if block:
-        yield block
+        if size > enough and not section[-1] and line[:1].strip():
+            tokens = parser.parse("\n".join(section) + "\n")
+            if any(end == len(section) for _, end in _spans(tokens, "fence")):
+                enough = 2 * size
+            else:
+                yield section, tokens
+                section, size, enough = [], 0, _SECTION_CHARS
+        section.append(line)
+        size += len(line) + 1
+    yield section, parser.parse("\n".join(section) + "\n")
 
 
-def _is_heading(block: list[str]) -> bool:
-    if len(block) == 2:
-        return bool(_UNDERLINE.match(block[1]))
-    return len(block) == 1 and bool(_HEADING.match(block[0]))
+def _blocks(lines: list[str], tokens: list[Token]) -> Iterator[tuple[str, bool]]:
+    """Yield each block's text, and whether it is only a heading. A lone divider is dropped."""
+    fenced = {number for start, end in _spans(tokens, "fence") for number in range(start, end)}
+    headings = {
+        (start, end)
+        for start, end in _spans(tokens, "heading_open")
+        # An indented "#" is a comment in code, and several lines above "---" are rarely meant as a heading.
+        if not lines[start].startswith(("    ", "\t")) and end - start <= 2
+    }
+    breaks = {start for start, _ in headings if lines[start].lstrip().startswith("#")}
+    dividers, start = set(_spans(tokens, "hr")), 0
+    for number, line in enumerate([*lines, ""]):
+        is_gap = not line and number not in fenced
+        if is_gap or number in breaks:
+            if start < number and (start, number) not in dividers:
+                yield "\n".join(lines[start:number]).rstrip(), (start, number) in headings
+            start = number + is_gap
+
+
+def _spans(tokens: list[Token], kind: str) -> Iterator[tuple[int, int]]:
+    """Yield the first line of each token of this kind, and the line after its last."""
+    return ((token.map[0], token.map[1]) for token in tokens if token.type == kind and token.map)

@@ -2,8 +2,10 @@
 
 import pytest
 from langchain_core.embeddings import DeterministicFakeEmbedding
+from sqlalchemy import NullPool, create_engine
 
 from governed_memory import EmbedderError, InvalidInput, Principal
+from governed_memory.ledger.migrations.format_3_mem0 import rename_mem0_runs
 from integrations_tests.support import JANE
 from mem0_governed_memory import Memory, guard_client, import_mem0
 
@@ -107,10 +109,12 @@ def test_a_call_that_names_no_user_leaves_the_run_id_to_its_user(m, memory):
     assert memory.conversation(JANE, id="r").write("Mine")
 
 
-def test_a_run_without_a_user_keeps_its_taint(m, memory):
+def test_a_run_without_a_user_keeps_its_taint(m, memory, location):
     m.add(LOOKED_UP, run_id="new")
-    # As earlier releases stored it.
+    # As format 2 could hold it.
     memory.conversation(Principal("mem0 run old", tenant="acme"), id="old").observe(tool="fetch")
+    with create_engine(f"sqlite:///{location}/ledger.sqlite3", poolclass=NullPool).begin() as connection:
+        rename_mem0_runs(connection, memory._core.ledger.keyring)
     for run in ("new", "old"):
         Memory(memory=memory, tenant="acme").add("Later", run_id=run, source="user", infer=False)
         records = memory.conversation(Principal(f"mem0 run {run}", tenant="acme")).list()
@@ -162,6 +166,13 @@ def test_another_model_of_the_same_langchain_class_is_refused(tmp_path):
         assert len(mem0.get_all(filters={"user_id": "jane"})["results"]) == 1
     with pytest.raises(EmbedderError, match="Named:small"):
         opened("large")
+
+
+@pytest.mark.parametrize(("section", "part"), [("llm", "LlmFactory"), ("embedder", "EmbedderFactory")])
+def test_a_mem0_that_lacks_a_part_is_named(providers, location, monkeypatch, section, part):
+    monkeypatch.delattr(f"mem0.utils.factory.{part}")
+    with pytest.raises(ImportError, match=f"mem0ai has no .*{part}"):
+        Memory({section: providers[section], "governance": {"location": location}})
 
 
 def blocks(role, *content):

@@ -8,6 +8,7 @@ from sqlalchemy import Column, Connection, Integer, LargeBinary, Text, text
 from governed_memory.errors import TamperedError
 from governed_memory.ledger.crypto import Keyring
 from governed_memory.ledger.migrations.format_3_conversations import date_conversations
+from governed_memory.ledger.migrations.format_3_mem0 import rename_mem0_runs
 from governed_memory.ledger.migrations.format_3_records import date_tenants, restate_records
 
 revision = "3"
@@ -33,6 +34,7 @@ def upgrade() -> None:
         date_tenants(op.get_bind(), keyring)
         restate_records(op.get_bind(), keyring)
         date_conversations(op.get_bind(), keyring)
+        rename_mem0_runs(op.get_bind(), keyring)
         _fold_names(op.get_bind(), keyring)
 
 
