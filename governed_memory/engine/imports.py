@@ -13,7 +13,7 @@ from governed_memory.kernel.labels import LIVE, Status
 from governed_memory.kernel.lineage import FlowKind
 
 
-class Occupant(NamedTuple):
+class LastVersion(NamedTuple):
     """The last record under a key, whether or not a read would show it."""
 
     id: str
@@ -22,7 +22,8 @@ class Occupant(NamedTuple):
     is_alike: bool
 
 
-def occupants(call: Call, drafts: Sequence[Draft]) -> list[Occupant | None]:
+def last_versions(call: Call, drafts: Sequence[Draft]) -> list[LastVersion | None]:
+    """Return the last version under each draft's key, or None where the key was never used."""
     with call.snapshot() as operation:
         records = operation.ledger.records
         slots = [
@@ -31,7 +32,7 @@ def occupants(call: Call, drafts: Sequence[Draft]) -> list[Occupant | None]:
         records.load_tips(slots)
         anchors = [KeyVersions(operation, slot).anchor for slot in slots]
     return [
-        Occupant(
+        LastVersion(
             anchor.id,
             anchor.state.version,
             is_deleted=anchor.state.standing.status is Status.RETRACTED,
@@ -66,7 +67,7 @@ def imported_under(call: Call, ref: str, audience: str, namespace: tuple[str, ..
 
 
 def release(call: Call, ids: Collection[str], ref: str, shared: Collection[str]) -> list[str]:
-    """Part records from the file `ref`, and return the ids of the current ones that nothing else needs.
+    """Detach records from the file `ref`, and return the ids of the current ones that nothing else needs.
 
     `shared` are those that another file holds. Reviews of the others lapse, or approving one would make
     obsolete text current.

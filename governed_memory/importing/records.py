@@ -9,10 +9,10 @@ from typing import Any
 
 from governed_memory.engine import inputs
 from governed_memory.engine.imports import (
-    Occupant,
+    LastVersion,
     date_renewals,
     imported_under,
-    occupants,
+    last_versions,
     release,
     statuses,
 )
@@ -185,11 +185,11 @@ def _to_write(
 ) -> list[Candidate]:
     fresh = [each for each in group if job.restore or not _is_known(each, receipts.get(each.address))]
     job.result.repeated += len(group) - len(fresh)
-    found: dict[str, Occupant | None] = {}
+    found: dict[str, LastVersion | None] = {}
     if keyed := [each for each in fresh if each.draft.key]:
         with job.call(who) as call:
             drafts = [each.draft for each in keyed]
-            found = dict(zip((each.address for each in keyed), occupants(call, drafts), strict=True))
+            found = dict(zip((each.address for each in keyed), last_versions(call, drafts), strict=True))
     return [
         each
         for each in fresh
@@ -201,7 +201,7 @@ def _is_known(each: Candidate, receipt: Receipt | None) -> bool:
     return receipt is not None and receipt.covers(each.fingerprint)
 
 
-def _may_write(job: Job, each: Candidate, receipt: Receipt | None, last: Occupant | None) -> bool:
+def _may_write(job: Job, each: Candidate, receipt: Receipt | None, last: LastVersion | None) -> bool:
     """Whether a key is free, or still holds what the same origin brought. If not, count the item."""
     if last is None or last.is_deleted:
         each.write["if_version"] = 0

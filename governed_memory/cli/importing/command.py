@@ -277,7 +277,7 @@ def _trust_notices(source: str, policy: Policy) -> Iterator[Notice]:
 
 
 def _purpose_notices(source: str, purposes: list[str], policy: Policy) -> Iterator[Notice]:
-    label = policy.exposure_to(source).label
+    label = policy.taint_from(source).label
     for purpose, rule in policy.purposes.items():
         if purpose in purposes and rule.sources is not None and policy.origins_outside(label, rule.sources):
             yield Notice(
