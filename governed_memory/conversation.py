@@ -366,20 +366,24 @@ class Conversation:
         tool: str | None = None,
         text: str | None = None,
         result: object = None,
+        vouch: bool = True,
     ) -> RatedLabel:
         """Note that text from `source`, or the output of `tool`, entered the model's context.
 
-        `result` is what a tool returned, as a text or JSON-like data. It is scanned, as `text` is, and
-        neither is stored. Returns the conversation's label.
+        `result` is what a tool returned, as a text or JSON-like data. It is scanned, and its values are kept
+        with the conversation, where they can vouch for an action's arguments. So are those of `text`, except
+        that a tool's `text`, such as an error, vouches for nothing. Nor does anything with `vouch=False`.
+        Returns the conversation's label.
         """
         with self._call("observe") as call:
             if source is None and tool is None:
                 raise InvalidInput('observe needs a source, such as "email", or tool= with a tool\'s name.')
+            vouch = checked_flag(vouch, "vouch") and (tool is None or text is None)
             if text is not None and result is not None:
                 raise InvalidInput("Give observe either text= or result=, not both.")
             content = observations.checked_result(result) if text is None else checked_string(text, "text")
             names = (optional_name(source, "source"), optional_name(tool, "tool"), optional_name(ref, "ref"))
-            return observations.observe(call, self._caller, *names, content)
+            return observations.observe(call, self._caller, *names, content, vouch=vouch)
 
     def authorize(self, action: str, arguments: Mapping[str, Any] | None = None) -> Decision:
         """Whether the action may run now. Allowing it spends the approval or allowance that it needed."""

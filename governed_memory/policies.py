@@ -3,17 +3,19 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from governed_memory.errors import PolicyError
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.policy_sections import (
+    TOOL_TAGS,
     ActionRule,
+    ArgumentRule,
     Conflicts,
     Critical,
     Limit,
@@ -24,6 +26,7 @@ from governed_memory.kernel.policy_sections import (
     Slot,
     Sources,
     Spaces,
+    ToolRule,
 )
 
 PolicySource = Policy | Mapping[str, Any] | str | os.PathLike[str]
@@ -33,6 +36,7 @@ _SOURCE_AT_LEVEL = {"trusted": "system", "unverified": "import"}
 _SECTIONS: dict[object, Any] = {
     "sources": Sources,
     "spaces": Spaces,
+    "tools": ToolRule,
     "purposes": PurposeRule,
     "actions": ActionRule,
     "slots": Slot,
@@ -45,7 +49,10 @@ _SECTIONS: dict[object, Any] = {
 
 
 def load_policy(source: PolicySource) -> Policy:
-    """Raises: PolicyError: The file is unreadable, or a key or value is not one the policy has."""
+    """Read and check a policy from a TOML file's path, a dict or a `Policy`.
+
+    Raises `PolicyError` if the file is unreadable, or has a key or value that a policy does not have.
+    """
     if isinstance(source, Policy):
         return source
     if isinstance(source, Mapping):
@@ -60,13 +67,23 @@ def load_policy(source: PolicySource) -> Policy:
         policy = Policy.model_validate(content)
     except ValidationError as error:
         raise PolicyError(f"{where} is not valid: " + " ".join(map(_describe, error.errors()))) from None
-    for tool, named in policy.tools.items():
+    for key, named in _sources_named(policy):
         if named in _SOURCE_AT_LEVEL and policy.trust_in_origin(named) != named:
             raise PolicyError(
-                f"{where} is not valid: tools.{tool} takes a source, and {named!r} is a level of trust. "
+                f"{where} is not valid: {key} takes a source, and {named!r} is a level of trust. "
                 f"For a source of that level, write {_SOURCE_AT_LEVEL[named]!r}."
             )
     return policy
+
+
+def _sources_named(policy: Policy) -> Iterator[tuple[str, str]]:
+    """Each key that takes a source and could be mistaken for one that takes a level, with its source."""
+    for tool, rule in policy.tool_rules.items():
+        yield from ((f"tools.{tool}", source) for source in (rule.source, *rule.fields.values()))
+    for action, section in policy.actions.items():
+        for name, argument in (section.arguments or {}).items():
+            sources = (*(argument.from_ or ()), *(argument.links_from or ()), *(argument.not_from or ()))
+            yield from ((f"actions.{action}.arguments.{name}", source) for source in sources)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -81,14 +98,18 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _describe(error: ErrorDetails) -> str:
-    location = error["loc"]
+    location = [part for part in error["loc"] if part not in TOOL_TAGS]
     path = ".".join(map(str, location))
     if error["type"] != "extra_forbidden":
         problem = error["msg"].removeprefix("Value error, ").replace("valid tuple", "list").rstrip(".")
         problem += "" if problem.endswith("?") else "."
         return f"{path}: {problem}" if path else problem
-    section = Policy if len(location) == 1 else Limit if len(location) > 3 else _SECTIONS[location[0]]
-    known = list(section.model_fields)
+    section: type[BaseModel]
+    if len(location) > 3:
+        section = ArgumentRule if location[2] == "arguments" else Limit
+    else:
+        section = Policy if len(location) == 1 else _SECTIONS[location[0]]
+    known = [field.alias or name for name, field in section.model_fields.items()]
     close = difflib.get_close_matches(str(location[-1]), known, n=1)
     cure = f"did you mean {close[0]!r}?" if close else f"the keys there are {', '.join(known)}."
     return f"unknown key {path!r}; {cure}"

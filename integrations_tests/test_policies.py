@@ -89,12 +89,12 @@ def test_limits(tainted, limit, inside, outside):
 
 def test_an_actions_own_name_wins_and_then_the_longest_glob(tainted):
     chat = tainted(**{"db_*": {}, "db_read*": {"privileged": False}, "db_reader": {"otherwise": "review"}})
-    expected = {"db_drop": "deny", "DB_Drop": "deny", "db_reads": "allow", "db_reader": "hold", "db": "allow"}
+    expected = {"db_drop": "deny", "DB_Drop": "deny", "db_reads": "allow", "db_reader": "hold", "db": "deny"}
     assert {action: chat.authorize(action).verdict for action in expected} == expected
 
 
-def test_only_its_own_name_makes_a_default_action_unprivileged(tainted):
-    chat = tainted(**{"*": {"privileged": False}, "escalate": {"privileged": False}})
+def test_a_section_replaces_the_default_rules_only_for_what_it_names(tainted):
+    chat = tainted(**{"esc*": {"privileged": False}})
     assert (chat.authorize("escalate").allowed, chat.authorize("refund").allowed) == (True, False)
 
 

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
+from typing import cast
 
-from pydantic_core import to_jsonable_python
-
-from governed_memory.engine.observations import take_in
+from governed_memory.engine.evidence import keep_notes, load_evidence
+from governed_memory.engine.observations import as_json, take_in
 from governed_memory.engine.versions import KeyVersions, lapse, open_review
 from governed_memory.engine.work import (
     Call,
@@ -21,11 +22,19 @@ from governed_memory.engine.work import (
     unit_of_work,
 )
 from governed_memory.errors import Denied, InvalidInput
-from governed_memory.kernel.actions import ActionOutcome, ActionReview, Attempt, may_act
-from governed_memory.kernel.decisions import PERMITTED, Decision, Verdict
+from governed_memory.kernel.actions import (
+    ActionOutcome,
+    ActionReview,
+    Attempt,
+    may_act,
+    needs_evidence,
+    privilege_of,
+)
+from governed_memory.kernel.argument_rules import shapes_of
+from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
 from governed_memory.kernel.demands import Fact, KeyRead, Version, facts_of_destroyed, facts_of_key
 from governed_memory.kernel.labels import Label, Taint
-from governed_memory.kernel.lineage import FlowKind
+from governed_memory.kernel.lineage import FlowKind, conversations_behind
 from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import TOOL_PREFIX
 from governed_memory.kernel.policy_sections import ActionRule
@@ -45,18 +54,11 @@ def _traced(
 ) -> tuple[dict[str, int], dict[str, int]]:
     """Also the conversations that count, each with the last event of it that does."""
     read: dict[str, int] = {}
-    reached: dict[str, int] = {}
-    pending = [(conversation, seq) for conversation in conversations]
-    while pending:
-        conversation, until = pending.pop()
-        if until <= reached.get(conversation, 0):
-            continue
-        reached[conversation] = until
+    reached = conversations_behind(conversations, seq, operation.ledger.flows.shared_into)
+    for conversation, until in reached.items():
         for flow in operation.ledger.flows.into(conversation):
             if flow.first <= until and flow.kind is FlowKind.READ:
                 read[flow.source] = min(flow.first, read.get(flow.source, until))
-            elif flow.first <= until and flow.kind is FlowKind.SHARE:
-                pending.append((flow.source, min(until, flow.last)))
     return read, reached
 
 
@@ -77,7 +79,7 @@ def facts_read(work: UnitOfWork, rule: ActionRule) -> list[Fact]:
     facts = facts_of_destroyed(wanted - {record.id for record in found}, unapproved)
     for versions in by_slot.values():
         key = _key_read(work.operation, versions, with_history=bool(rule.unchanged_hours))
-        facts += facts_of_key(key, work.ids, work.operation.now)
+        facts += facts_of_key(key, work.ids, work.operation.now.timestamp())
     return facts
 
 
@@ -99,9 +101,9 @@ def _version(record: StoredRecord, now: datetime) -> Version:
         state.version,
         state.standing.status,
         content.value,
-        affirmed_at=max(content.written_at, state.repeated_at or content.written_at),
-        took_effect=record.took_effect,
-        retired_at=state.retired_at,
+        affirmed_at=max(content.written_at, state.repeated_at or content.written_at).timestamp(),
+        took_effect=record.took_effect.timestamp(),
+        retired_at=_seconds(state.retired_at),
         expired=state.has_expired(now),
         confidence=content.confidence,
         writers=state.writers,
@@ -109,15 +111,19 @@ def _version(record: StoredRecord, now: datetime) -> Version:
     )
 
 
+def _seconds(time: datetime | None) -> float | None:
+    return time.timestamp() if time else None
+
+
 class ParallelCalls:
     """Stands for tool calls that were all chosen before any of them ran.
 
     None can have been influenced by another's output, so all are judged by the label that the conversation
-    had when the first of them started, in whatever order they do.
+    had when the first of them started, in whatever order they do. Nor can one's output vouch for another.
     """
 
     def __init__(self) -> None:
-        self._labels: dict[str, Label] = {}
+        self._starts: dict[str, tuple[Label, int]] = {}
 
 
 @dataclass(frozen=True)
@@ -130,13 +136,15 @@ class Request:
     id: str | None = None
     hints: Mapping[str, object] | None = None
 
+    @cached_property
+    def data(self) -> Mapping[str, object]:
+        """The arguments as JSON data."""
+        return cast(Mapping[str, object], as_json(dict(self.arguments)))
+
     @property
     def canonical(self) -> str:
-        """The arguments as a reviewer sees them. One that is not JSON counts by its repr."""
-        plain = to_jsonable_python(
-            dict(self.arguments), bytes_mode="base64", inf_nan_mode="constants", fallback=repr
-        )
-        return json.dumps(plain, sort_keys=True)
+        """The arguments as a reviewer sees them."""
+        return json.dumps(self.data, sort_keys=True)
 
     @property
     def identity(self) -> tuple[str, object]:
@@ -176,9 +184,10 @@ def _authorize(
 ) -> Decision:
     call.refusal_details["action"] = request.action
     with unit_of_work(call, caller) as work:
-        seen = _judged_by(work, among, earlier_tools)
-        outcome, review = _ask_gate(work, seen, request, work.calls_within_limits)
+        seen, before = _judged_by(work, among, earlier_tools)
+        outcome, review = _ask_gate(work, seen, before, request, work.calls_within_limits)
         decision = _update_reviews(work, request, outcome, review)
+        keep_notes(work, outcome.notes)
         _count(work.calls_within_limits, outcome)
         if review and outcome.spends_approval:
             work.ledger.reviews.save(review, ReviewStatus.SPENT)
@@ -186,7 +195,7 @@ def _authorize(
             _set_paused(work, request, paused=False)
         if outcome.observes:
             take_in(work, Observation(outcome.observes, tool=request.action))
-        return _audited(work, seen, request, decision, outcome.observes)
+        return _audited(work, seen, request, decision, outcome)
 
 
 def holds(
@@ -198,13 +207,16 @@ def holds(
 ) -> list[Decision | None]:
     """Open the reviews that these calls would need if they were made in this order. Nothing is spent."""
     with unit_of_work(call, caller) as work:
-        seen, allowances = _judged_by(work, among, earlier_tools), dict(work.calls_within_limits)
+        seen, before = _judged_by(work, among, earlier_tools)
+        allowances = dict(work.calls_within_limits)
         held: list[Decision | None] = []
         for request in requests:
-            outcome, review = _ask_gate(work, seen, request, allowances)
+            outcome, review = _ask_gate(work, seen, before, request, allowances)
             decision = _update_reviews(work, request, outcome, review)
             _count(allowances, outcome)
-            held.append(_audited(work, seen, request, decision) if decision.verdict is Verdict.HOLD else None)
+            held.append(
+                _audited(work, seen, request, decision, outcome) if decision.verdict is Verdict.HOLD else None
+            )
         if not any(decision is not None for decision in held):
             work.operation.audit(PERMITTED)
         return held
@@ -212,42 +224,50 @@ def holds(
 
 def pause(call: Call, caller: Caller, request: Request) -> None:
     with unit_of_work(call, caller) as work:
-        if judge(work.operation.policy.action_rule, request.action):
-            _set_paused(work, request, paused=True)
+        _set_paused(work, request, paused=True)
         work.operation.audit(PERMITTED, action=request.action)
 
 
-def _judged_by(work: UnitOfWork, among: ParallelCalls | None, earlier_tools: Sequence[str]) -> Taint:
+def _judged_by(
+    work: UnitOfWork, among: ParallelCalls | None, earlier_tools: Sequence[str]
+) -> tuple[Taint, int]:
+    """What the conversation had seen when it chose the call, and the first event after that."""
     policy = work.operation.policy
     for tool in earlier_tools:
         source = policy.source_behind(TOOL_PREFIX + tool)
         if work.seen.join(policy.taint_from(source)) != work.seen:
             take_in(work, Observation(source, tool=tool))
             work.operation.audit(PERMITTED, "observe", source=source, tool=tool)
-    if among is None:
-        return work.seen
+    start = (work.seen.label, work.ledger.tenant.next_seq)
+    label, before = among._starts.setdefault(work.conversation.id, start) if among else start
     # Quarantines are not part of the label, and hold at once.
-    return replace(work.seen, label=among._labels.setdefault(work.conversation.id, work.seen.label))
+    return replace(work.seen, label=label), before
 
 
 def _ask_gate(
-    work: UnitOfWork, seen: Taint, request: Request, allowances: Mapping[str, int]
+    work: UnitOfWork, seen: Taint, before: int, request: Request, allowances: Mapping[str, int]
 ) -> tuple[ActionOutcome, StoredReview | None]:
     """Load what the gate needs and ask it. Also returns the review that the outcome's effects refer to."""
-    operation = work.operation
-    found = judge(operation.policy.action_rule, request.action)
+    operation, policy, paused = work.operation, work.operation.policy, work.home.body.paused_calls
+    found = judge(lambda: privilege_of(policy, request.action, request.data, request.hints))
     review = work.review_of(ReviewKind.ACTION, *judge(lambda: request.identity)) if found else None
     attempt = Attempt(
         request.action,
-        request.arguments,
-        operation.now,
+        request.data,
+        operation.now.timestamp(),
+        hints=request.hints,
         is_tool=request.is_tool,
-        was_paused=bool(found and request.id) and _pause_key(work, request) in work.home.body.paused_calls,
-        review=review and ActionReview(review.id, review.status, review.body.causes, review.body.expires),
+        was_paused=bool(paused and request.id) and _pause_key(work, request) in paused,
+        review=_as_reviewed(review) if review else None,
         allowances_used=allowances,
-        facts=facts_read(work, found[1]) if found and found[1].judges_facts else (),
+        facts=facts_read(work, found.rule) if found and found.rule.judges_facts else (),
+        evidence=load_evidence(work, before) if needs_evidence(policy, seen, found) else None,
     )
-    return judge(may_act, operation.policy, operation.principal, seen, attempt), review
+    return judge(may_act, policy, operation.principal, seen, attempt), review
+
+
+def _as_reviewed(review: StoredReview) -> ActionReview:
+    return ActionReview(review.id, review.status, review.body.causes, _seconds(review.body.expires))
 
 
 def _update_reviews(
@@ -267,11 +287,27 @@ def _count(allowances: dict[str, int], outcome: ActionOutcome) -> None:
 
 
 def _audited(
-    work: UnitOfWork, seen: Taint, request: Request, decision: Decision, source: str | None = None
+    work: UnitOfWork, seen: Taint, request: Request, decision: Decision, outcome: ActionOutcome
 ) -> Decision:
-    origins, flagged = sorted(seen.label.origins), seen.label.flagged
+    is_tainted = Rule.ACTION_TAINTED in decision.causes
+    failed = [
+        {
+            "name": argument.name,
+            "check": argument.check.value,
+            "sources": sorted({each.source for each in argument.seen_in}),
+            "tools": sorted({each.tool for each in argument.seen_in if each.tool}),
+        }
+        for argument in decision.failed_arguments
+    ]
     return work.operation.audit(
-        decision, action=request.action, source=source, origins=origins, flagged=flagged
+        decision,
+        action=request.action,
+        source=outcome.observes,
+        origins=sorted(seen.label.origins),
+        flagged=seen.label.flagged,
+        kind=outcome.default_kind and outcome.default_kind.name.lower(),
+        arguments=failed,
+        shapes=judge(shapes_of, request.action, request.data, request.hints) if is_tainted else None,
     )
 
 

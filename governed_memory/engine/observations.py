@@ -11,20 +11,29 @@ from functools import partial
 from pydantic_core import to_jsonable_python
 
 from governed_memory.detection.protocol import strings_in
+from governed_memory.engine.evidence import keep_notes
 from governed_memory.engine.reads import Objections
 from governed_memory.engine.scans import Scanned, scan, unit_of_work_after
 from governed_memory.engine.work import Call, Caller, UnitOfWork, judge, unit_of_work
 from governed_memory.errors import InvalidInput
 from governed_memory.kernel.decisions import PERMITTED, Decision
+from governed_memory.kernel.evidence import notes_of_content
 from governed_memory.kernel.labels import RatedLabel, Standing
-from governed_memory.kernel.policy import TOOL_PREFIX
+from governed_memory.kernel.policy import TOOL_PREFIX, USER
 from governed_memory.kernel.reads import Reader, Relation, may_lose_its_label, may_read
 from governed_memory.kernel.write_labels import treat_sensitive
 from governed_memory.ledger.flows import Observation
 
 
 def observe(
-    call: Call, caller: Caller, source: str | None, tool: str | None, ref: str | None, content: object
+    call: Call,
+    caller: Caller,
+    source: str | None,
+    tool: str | None,
+    ref: str | None,
+    content: object,
+    *,
+    vouch: bool,
 ) -> RatedLabel:
     """Join a source's label to the conversation's. `content` is a text, JSON data or None."""
     text = "\n".join(strings_in(content))
@@ -33,19 +42,27 @@ def observe(
         source = source or policy.source_behind(f"{TOOL_PREFIX}{tool}")
         observation = Observation(source, tool, ref, bool(scanned.flagged))
         take_in(work, observation)
+        vouches = vouch and not observation.flagged
+        keep_notes(work, judge(notes_of_content, policy, source, tool, content, vouches=vouches))
         work.operation.audit(PERMITTED, source=source, tool=tool, flagged=observation.flagged)
         return policy.rate(work.seen.label)
 
 
 def observe_input(call: Call, caller: Caller, text: str) -> None:
     with _unit_of_work_with(call, caller, [text] if text else []) as (work, scanned):
-        work.operation.audit(PERMITTED, source="user", input_flagged=bool(scanned.flagged))
+        policy, flagged = work.operation.policy, bool(scanned.flagged)
+        keep_notes(work, judge(notes_of_content, policy, USER, None, text, vouches=not flagged))
+        work.operation.audit(PERMITTED, source=USER, input_flagged=flagged)
+
+
+def as_json(value: object) -> object:
+    """The value as JSON data. A part that is not JSON counts by its repr."""
+    return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="constants", fallback=repr)
 
 
 def checked_result(result: object) -> object:
-    """A tool's result as JSON data. A part that is not JSON counts by its repr."""
     try:
-        return to_jsonable_python(result, bytes_mode="base64", inf_nan_mode="constants", fallback=repr)
+        return as_json(result)
     except ValueError:
         raise InvalidInput("result contains itself or is nested too deeply; pass it as text.") from None
 
@@ -67,6 +84,8 @@ def screen(
             if decision.allowed:
                 take_in(work, Observation(source, flagged=flagged))
         decisions = [verdicts[flagged] for flagged in flags]
+        shown = [text for text, decision in zip(texts, decisions, strict=True) if decision.allowed]
+        keep_notes(work, judge(notes_of_content, policy, source, None, shown, vouches=False))
         objections = Objections()
         objections.count(None, Counter(decision for decision in decisions if decision.causes))
         operation.notices += [("A read left out outside text", decision) for decision in objections.totals]

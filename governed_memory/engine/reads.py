@@ -35,7 +35,7 @@ _ATTEMPTS = 3
 
 
 class Objections:
-    """Counted for each space, so that a report can tell one record met often from many records."""
+    """What the read gate said against records in one read, counted for each space."""
 
     def __init__(self) -> None:
         self.totals: Counter[Decision] = Counter()
@@ -151,14 +151,14 @@ class Finder:
         return call.core.index.is_quick(spaces)
 
     def load(self, operation: Operation, viewer: Viewer, spaces: Sequence[str]) -> list[Space]:
-        """The one step that may use the ledger."""
+        """Bring the spaces up to date. No other step may use the ledger."""
         return operation.call.core.index.spaces(operation.ledger, spaces)
 
     def propose(self, views: Sequence[View]) -> list[str]:
         raise NotImplementedError
 
     def keep(self, operation: Operation, permitted: list[RecordCopy]) -> list[RecordCopy]:
-        """Those to hand over. The others do not count as read."""
+        """Choose which permitted records to return. The others do not count as read."""
         return permitted
 
 
@@ -180,7 +180,7 @@ def listing(call: Call, caller: Caller, scope: Scope, page: slice, *, newest_fir
 def namespaces(
     call: Call, caller: Caller, scope: Scope, page: slice, depth: int | None
 ) -> Results[Namespace]:
-    """A namespace is text too, so listing one counts as reading the oldest record in it."""
+    """List namespaces. A namespace is text too, so each counts as a read of its oldest record."""
 
     def founders(views: Sequence[View]) -> list[str]:
         entries = (view.entry(at) for view, at in _in_order(views, newest_first=True))
@@ -205,7 +205,7 @@ def get(call: Call, caller: Caller, scope: Scope, addresses: Sequence[Address]) 
 
 
 def _as_asked(record: Record, address: Address) -> Record:
-    """A store that asks by one of a slot's aliases expects that key back."""
+    """The record under the key that was asked for, which may be another alias of its slot."""
     return record if address.key in (None, record.key) else replace(record, key=address.key)
 
 
@@ -226,6 +226,7 @@ def history(call: Call, caller: Caller, scope: Scope, address: Address) -> Resul
 def read_proposed(
     call: Call, caller: Caller, scope: Scope, finder: Finder
 ) -> tuple[list[Record], Mapping[Decision, int]]:
+    """Let `finder` propose records, then gate and audit them. Try again if one changed meanwhile."""
     for audience in scope.audiences:
         require(may_use_space, caller.principal, audience, writing=False)
     reachable = call.spaces
@@ -277,7 +278,7 @@ def read_proposed(
 
 
 def _fetch(work: UnitOfWork, ids: Sequence[str], current: Sequence[Space]) -> Sequence[RecordCopy]:
-    """Spaces that caught up under this transaction's lock are exactly as the ledger is."""
+    """The proposed records: from spaces that caught up under this lock, or else from the ledger."""
     copies = [copy for id in ids for space in current if (copy := space.copies.get(id))]
     return copies if len(copies) == len(ids) else work.ledger.records.get_many(ids)
 

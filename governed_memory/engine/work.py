@@ -16,6 +16,7 @@ from governed_memory.kernel.access import is_in_reach, may_carry_on, may_join_co
 from governed_memory.kernel.decisions import PERMITTED, Decision, gate_failed
 from governed_memory.kernel.labels import Label, RatedLabel, Standing, Taint
 from governed_memory.kernel.lineage import FlowKind
+from governed_memory.kernel.pairs import notes_of_pairs, pairs_for_reader
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.kernel.reviews import ReviewStatus
@@ -52,7 +53,7 @@ class Core:
 
     @contextmanager
     def call(self, name: str, principal: Principal, adapter: str | None = None) -> Iterator["Call"]:
-        """A denial undoes the call's transaction, and is then audited in one of its own."""
+        """Begin a call. A denial undoes its transaction, and is then audited in another."""
         with self.telemetry.operation(name, principal.tenant) as measurement:
             call = Call(self, name, principal, adapter, measurement)
             try:
@@ -67,6 +68,8 @@ class Core:
 
 @dataclass
 class Call:
+    """One call of the public API, with its span. It may take several operations."""
+
     core: Core
     name: str
     principal: Principal
@@ -99,7 +102,7 @@ class Call:
 
 
 class Operation:
-    """One look at the ledger, under one policy, at one time."""
+    """One transaction or snapshot of the ledger, under one policy and at one time."""
 
     def __init__(self, call: Call, ledger: Transaction) -> None:
         self.now = ledger.tenant.not_before_the_chain(call.core.clock().astimezone(UTC))
@@ -128,7 +131,7 @@ class Operation:
         return Viewer(conversations, self._actor or self.ledger.people.find(self.principal.user), self.now)
 
     def rated(self, standing: Standing) -> RatedLabel:
-        """Most of the records that one call returns share a label."""
+        """A record's label with its trust. It is cached, since most records of one call share a label."""
         case = (standing.label, standing.endorsed)
         if (label := self._ratings.get(case)) is None:
             label = self._ratings[case] = self.policy.rate(
@@ -175,6 +178,7 @@ def judge(gate: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
 
 
 def require(gate: Callable[P, Decision], *args: P.args, **kwargs: P.kwargs) -> None:
+    """Run a gate, and raise `Denied` unless it allows."""
     decision = judge(gate, *args, **kwargs)
     if not decision.allowed:
         raise Denied(decision)
@@ -186,7 +190,7 @@ def stored_policy(canonical: str) -> Policy:
 
 
 class Instance(NamedTuple):
-    """Which conversation an id stood for. If it stands for none or another later, that one was erased."""
+    """The stored conversation that an id stood for. If the id later finds none or another, it was erased."""
 
     first: str
     person: str
@@ -224,6 +228,8 @@ class Caller:
 
 
 class UnitOfWork:
+    """An operation inside the caller's conversations. `seen` is their taint, saved when it ends."""
+
     def __init__(self, operation: Operation, caller: Caller) -> None:
         self.operation = operation
         self.caller = caller
@@ -258,10 +264,18 @@ class UnitOfWork:
             self.calls_within_limits[pattern] = max(calls, self.calls_within_limits.get(pattern, 0))
 
     def read(self, records: Iterable[RecordCopy], seq: int) -> None:
-        kinds = set()
+        kinds, pairs = set(), []
         for record in records:
             kinds.add((record.state.standing, record.content.audience))
             self.ledger.flows.add(FlowKind.READ, record.id, self.conversation.id, seq)
+            if record.state.pairs:
+                pairs += pairs_for_reader(
+                    record.state.pairs,
+                    record.state.standing,
+                    is_own=record.content.author == self.viewer.person,
+                    expired=record.state.has_expired(self.operation.now),
+                )
+        self.ledger.evidence.append(self.conversation, notes_of_pairs(pairs), seq)
         for standing, audience in kinds:
             self.seen = self.seen.join(Taint.from_record(standing, audience))
 
@@ -294,6 +308,7 @@ def begin_call(core: Core, caller: Caller, name: str) -> AbstractContextManager[
 
 @contextmanager
 def unit_of_work(call: Call, caller: Caller) -> Iterator[UnitOfWork]:
+    """Lock the tenant and enter the caller's conversations. All of it commits with its events, or none."""
     with call.transaction() as operation:
         work = UnitOfWork(operation, caller)
         yield work

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cache, partial
 
+from governed_memory.engine.evidence import load_evidence
 from governed_memory.engine.inputs import Address, Draft, JsonCopy
 from governed_memory.engine.presentation import present
 from governed_memory.engine.reads import Objections, Scope, gated, hand_over
@@ -19,9 +20,11 @@ from governed_memory.errors import Conflict, Denied, NotFound
 from governed_memory.kernel.access import is_publishing, may_use_space
 from governed_memory.kernel.changes import Effect, Outcome, Write, is_at_version, may_write, repeat_digest
 from governed_memory.kernel.decisions import PERMITTED, Decision
+from governed_memory.kernel.evidence import Evidence
 from governed_memory.kernel.labels import ONCE_CURRENT, Label, Standing, Status, Taint
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.names import OWN
+from governed_memory.kernel.pairs import Pair, pairs_for
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.reads import Reader, may_be_recalled, may_fit_budget
 from governed_memory.kernel.reviews import ReviewKind
@@ -34,6 +37,7 @@ _REMEMBERED_WRITERS = 32
 
 
 def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
+    """Store, reinforce or hold each draft, all in one transaction."""
     if not drafts:
         return []
     for audience in {draft.audience for draft in drafts}:
@@ -41,7 +45,8 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
     with unit_of_work_after(call, caller, lambda policy: _prepared(call, policy, drafts)) as (work, ready):
         call.core.vectorizer.claim(work.ledger, {len(d.vector) for d in ready if d.vector is not None})
         labelled = _labeller(work.operation.policy, caller.principal.purpose)
-        writes = [_Write(work, draft, labelled) for draft in ready]
+        evidence = cache(partial(load_evidence, work))
+        writes = [_Write(work, draft, labelled, evidence) for draft in ready]
         work.ledger.records.load_tips(pending.slot.id for pending in writes)
         return list(_presented(work.operation, [pending.apply() for pending in writes]))
 
@@ -57,7 +62,7 @@ def _presented(operation: Operation, written: Sequence[tuple[RecordCopy, Decisio
 
 
 def _labeller(policy: Policy, purpose: str | None) -> _Labeller:
-    """The records of a batch mostly make the same claim."""
+    """`label_write`, cached, since the records of a batch mostly make the same claim."""
     return cache(lambda claim, inherited: judge(label_write, policy, purpose, claim, inherited))
 
 
@@ -71,7 +76,12 @@ def _prepared(call: Call, policy: Policy, drafts: Sequence[Draft]) -> list[Draft
 
 
 class _Write:
-    def __init__(self, work: UnitOfWork, draft: Draft, labelled: _Labeller) -> None:
+    """One draft of a batch: its label, and the key whose versions it joins."""
+
+    def __init__(
+        self, work: UnitOfWork, draft: Draft, labelled: _Labeller, evidence: Callable[[], Evidence]
+    ) -> None:
+        self._evidence = evidence
         self._work, self._draft = work, draft
         self._operation, self._records = work.operation, work.ledger.records
         self._id = str(uuid.uuid4())
@@ -134,7 +144,7 @@ class _Write:
         )
 
     def _slot_id(self) -> str:
-        """Repeats share a slot as a key's versions do, so one look-up finds either."""
+        """The ledger's id for the write's key. With no key, repeats of one text share an id."""
         draft = self._draft
         if draft.key is not None:
             return slot_id(self._operation, self._space, draft.namespace, draft.key)
@@ -199,7 +209,15 @@ class _Write:
         writers = (conversation, *sorted(self._work.ids - {conversation}))
         renewed_at = None if draft.ttl is None else now
         state = RecordState(
-            standing, version, writers, 0, self._expires(), draft.ttl, renewed_at, review=review
+            standing,
+            version,
+            writers,
+            0,
+            self._expires(),
+            draft.ttl,
+            renewed_at,
+            review=review,
+            pairs=self._pairs(),
         )
         # Only a first version can be backdated, or two would have been current at once.
         if content.written_at > now or (version > 1 and content.written_at < now):
@@ -223,6 +241,8 @@ class _Write:
         state, expires, ttl = record.state, self._expires(), self._draft.ttl
         first, *others = dict.fromkeys((*state.writers, *sorted(self._work.ids)))
         state = replace(state, repeats=state.repeats + 1, writers=(first, *others[-_REMEMBERED_WRITERS:]))
+        if record.content.author == self._operation.actor:
+            state = replace(state, pairs=self._pairs(state.pairs))
         if outcome.prolongs:
             state = replace(
                 state,
@@ -235,6 +255,14 @@ class _Write:
         self._records.save(record, state)
         # The empty ref stands for a write that had none, which no re-crawl may take away.
         self._tag(record, self._draft.ref or ("" if record.content.ref else None))
+
+    def _pairs(self, earlier: tuple[Pair, ...] = ()) -> tuple[Pair, ...]:
+        """Where the conversation saw the record's values. An independent write did not draw on it."""
+        draft = self._draft
+        if draft.independent:
+            return earlier
+        parts = [draft.text, draft.metadata.value, draft.key]
+        return judge(pairs_for, self._operation.policy, self._evidence(), parts, earlier)
 
     def _tag(self, record: StoredRecord, ref: str | None) -> None:
         if ref is not None:
@@ -272,7 +300,7 @@ class _Write:
 
 
 def _folded(text: str) -> str:
-    """A rejection covers the text in any case and spacing."""
+    """The text without its case and spacing, so that a rejection covers all such variants."""
     return " ".join(text.casefold().split())
 
 
@@ -289,6 +317,7 @@ class _Rehearsal(Call):
 
 
 def preview(call: Call, caller: Caller, draft: Draft) -> Record:
+    """Make the real write in a transaction that is undone, and return what it would have returned."""
     # First, since a conversation whose creation was undone would look erased.
     with unit_of_work(call, caller) as work:
         event = work.operation.audit(PERMITTED, audience=draft.audience, source=draft.source).event
@@ -303,6 +332,7 @@ def preview(call: Call, caller: Caller, draft: Draft) -> Record:
 def rollback_draft(
     call: Call, caller: Caller, scope: Scope, address: Address, number: int | None, source: str
 ) -> Draft:
+    """Read an earlier version through the read gate, and return it as a draft to write again."""
     with unit_of_work(call, caller) as work:
         stored, objections = _version(work, address, number), Objections()
         require(may_use_space, caller.principal, stored.content.audience, writing=True)

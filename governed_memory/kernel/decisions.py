@@ -49,6 +49,7 @@ class Rule(StrEnum):
     ACTION_UNPRIVILEGED = "action.unprivileged"
     ACTION_TRUSTED = "action.trusted"
     ACTION_WITHIN_LIMITS = "action.within_limits"
+    ACTION_VOUCHED = "action.vouched"
     ACTION_RESUMED = "action.resumed"
     ACTION_TAINTED = "action.tainted"
     ACTION_QUARANTINED = "action.quarantined"
@@ -91,6 +92,44 @@ _MONITORABLE = frozenset(
 )
 
 
+class Check(StrEnum):
+    """What an action's argument can fail. Like rules, these are stored in audit events."""
+
+    FROM = "from"
+    LINKS_FROM = "links_from"
+    NOT_FROM = "not_from"
+    LIMITS = "limits"
+    REQUIRED = "required"
+    UNLISTED = "unlisted"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One place where a conversation saw a value.
+
+    Attributes:
+        recalled: A record carried it, and that record's writer had seen it in `source`.
+        vouches: It counts as from `source`. An error, flagged text or an echo of a tool's input does not.
+    """
+
+    source: str
+    tool: str | None = None
+    recalled: bool = False
+    vouches: bool = True
+
+
+@dataclass(frozen=True)
+class FailedArgument:
+    """An argument that did not vouch for its action, and where its first failing value was seen."""
+
+    name: str
+    check: Check
+    seen_in: tuple[Sighting, ...] = ()
+
+
 @dataclass(frozen=True)
 class Cause:
     """One objection of one rule."""
@@ -98,6 +137,7 @@ class Cause:
     rule: Rule
     reason: str
     remedy: str = ""
+    failed_arguments: tuple[FailedArgument, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -109,6 +149,7 @@ class Decision:
         causes: Every rule that objected; `rule` is the first of them.
         would: In monitor mode, the verdict that enforcing would have given.
         event: The sequence number of its audit event.
+        failed_arguments: For an action in a tainted conversation, the arguments that failed their rules.
     """
 
     verdict: Verdict
@@ -119,6 +160,7 @@ class Decision:
     would: Verdict | None = None
     review_id: str | None = None
     event: int | None = None
+    failed_arguments: tuple[FailedArgument, ...] = ()
 
     @property
     def allowed(self) -> bool:
@@ -162,4 +204,5 @@ def decide(verdict: Verdict, causes: Sequence[Cause], *, monitor: bool = False) 
         remedy=" ".join(filter(None, (cause.remedy for cause in stated))),
         causes=tuple(cause.rule for cause in stated),
         would=None if in_force else verdict,
+        failed_arguments=tuple(each for cause in stated for each in cause.failed_arguments),
     )

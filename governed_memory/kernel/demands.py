@@ -2,18 +2,18 @@
 
 from collections.abc import Container, Sequence, Set
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 
 from governed_memory.kernel.decisions import Cause, Rule
 from governed_memory.kernel.labels import LIVE, ONCE_CURRENT, Status
 from governed_memory.kernel.policy_sections import ActionRule
 
+_HOUR, _DAY = 3_600, 86_400
 _NEED_CONFIRMING = (Rule.ACTION_DISPUTED, Rule.ACTION_STALE, Rule.ACTION_JUST_CHANGED)
 
 
 @dataclass(frozen=True)
 class Version:
-    """One version of a key.
+    """One version of a key. Times are in seconds.
 
     Attributes:
         value: Equal for two versions that say the same.
@@ -25,9 +25,9 @@ class Version:
     number: int
     status: Status
     value: object
-    affirmed_at: datetime
-    took_effect: datetime
-    retired_at: datetime | None = None
+    affirmed_at: float
+    took_effect: float
+    retired_at: float | None = None
     expired: bool = False
     confidence: float | None = None
     writers: tuple[str, ...] = ()
@@ -69,7 +69,7 @@ class Fact:
     unconfirmed: bool = False
 
 
-def facts_of_key(key: KeyRead, conversations: Set[str], now: datetime) -> list[Fact]:
+def facts_of_key(key: KeyRead, conversations: Set[str], now: float) -> list[Fact]:
     """How each version that `conversations` read stands now. One who knows the last value is judged by it."""
     last = key.last
     knows_last = last is not None and (
@@ -128,23 +128,23 @@ def demand_causes(rule: ActionRule, facts: Sequence[Fact], section: str) -> list
     return causes
 
 
-def _age_days(version: Version, now: datetime) -> float:
-    return (now - version.affirmed_at) / timedelta(days=1)
+def _age_days(version: Version, now: float) -> float:
+    return (now - version.affirmed_at) / _DAY
 
 
-def _hours_since_change(key: KeyRead, now: datetime) -> float | None:
+def _hours_since_change(key: KeyRead, now: float) -> float | None:
     """None for a first value. The same value again is no change, unless the history to show it was swept."""
     last = key.last
     if last is None:
         return None
     if last.retired_at:
-        return (now - last.retired_at) / timedelta(hours=1)
+        return (now - last.retired_at) / _HOUR
     earlier = {each.number: each for each in key.history if each.status in ONCE_CURRENT}
     while before := earlier.get(last.number - 1):
         if before.status is Status.RETRACTED or before.value != last.value:
             break
         last = before
-    return None if last.number == 1 else (now - last.took_effect) / timedelta(hours=1)
+    return None if last.number == 1 else (now - last.took_effect) / _HOUR
 
 
 def _is_below(value: float | None, limit: float) -> bool:

@@ -23,6 +23,21 @@ class Flow(NamedTuple):
     last: int
 
 
+def conversations_behind(
+    conversations: Iterable[str], seq: int, shared_into: Callable[[str], Iterable[Flow]]
+) -> dict[str, int]:
+    """These conversations and all whose labels they took on by `seq`, each with its last event to count."""
+    reached: dict[str, int] = {}
+    pending = [(conversation, seq) for conversation in conversations]
+    while pending:
+        conversation, until = pending.pop()
+        if until > reached.get(conversation, 0):
+            reached[conversation] = until
+            shares = shared_into(conversation)
+            pending += [(flow.source, min(until, flow.last)) for flow in shares if flow.first <= until]
+    return reached
+
+
 def descendants(
     roots: Collection[str], flows_from: Callable[[Collection[str]], Iterable[Flow]]
 ) -> tuple[list[str], list[str]]:

@@ -1,7 +1,7 @@
 """The policy, and what it says about sources, tools, slots and actions."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Literal, Self
@@ -25,10 +25,14 @@ from governed_memory.kernel.policy_sections import (
     Slot,
     Sources,
     Spaces,
+    Tool,
+    ToolRule,
     spelling,
 )
+from governed_memory.kernel.tool_kinds import ToolKind, kind_of
 
 TOOL_PREFIX = "tool:"
+USER = "user"
 READS = "@reads"
 UNGUARDED = "unguarded"
 PEER = "@peer"
@@ -39,7 +43,6 @@ _DEFAULT_TRUST = {
 }
 # LangMem's tools return only what passed this memory's gates.
 _DEFAULT_TOOLS = {"search_memory": READS, "manage_memory": READS}
-_DEFAULT_ACTIONS = ("refund", "send_email", "escalate")
 
 
 class Policy(BaseModel):
@@ -54,7 +57,7 @@ class Policy(BaseModel):
     mode: Literal["enforce", "monitor"] = "enforce"
     sources: Sources = Sources()
     spaces: Spaces = Spaces()
-    tools: dict[Name, Name] = {}
+    tools: dict[Name, Tool] = {}
     purposes: dict[Name, PurposeRule] = {}
     actions: dict[Name, ActionRule] = {}
     slots: dict[Name, Slot] = {}
@@ -67,10 +70,30 @@ class Policy(BaseModel):
 
     @model_validator(mode="after")
     def _knows_its_markers(self) -> Self:
-        for tool, source in self.tools.items():
-            if source.startswith("@") and source != READS:
-                raise ValueError(f"tools.{tool} is {source!r}, but the only marker is {READS!r}")
+        for tool, rule in self.tool_rules.items():
+            if rule.source.startswith("@") and rule.source != READS:
+                raise ValueError(f"tools.{tool} is {rule.source!r}, but the only marker is {READS!r}")
+            if any(name.startswith("@") for name in rule.fields.values()):
+                raise ValueError(f"tools.{tool}.fields takes sources, and no marker")
+            if rule.fields and rule.source == READS:
+                raise ValueError(
+                    f"tools.{tool} is {READS!r}, whose output vouches for nothing; remove fields"
+                )
         return self
+
+    @cached_property
+    def tool_rules(self) -> dict[str, ToolRule]:
+        """`tools`, with each in the form of a table."""
+        return {
+            name: ToolRule(source=tool) if isinstance(tool, str) else tool
+            for name, tool in self.tools.items()
+        }
+
+    @cached_property
+    def secret_sources(self) -> tuple[str, ...]:
+        """Those that some `not_from` names."""
+        rules = [rule for action in self.actions.values() for rule in (action.arguments or {}).values()]
+        return tuple(sorted({source for rule in rules for source in rule.not_from or ()}))
 
     @model_validator(mode="after")
     def _has_one_slot_for_each_name(self) -> Self:
@@ -88,7 +111,7 @@ class Policy(BaseModel):
 
     @cached_property
     def canonical(self) -> bytes:
-        """Without defaults, so that a setting added in a later release changes no hash."""
+        """The policy as canonical JSON. Defaults are left out, so that a new setting changes no hash."""
         return rfc8785.dumps(self.model_dump(mode="json", exclude_defaults=True))
 
     @cached_property
@@ -119,7 +142,7 @@ class Policy(BaseModel):
         return audience != OWN and self.conflicts.resolve != "newest"
 
     def rank(self, source: str) -> int:
-        """Its place in the ranking: 0 is the highest, and unlisted sources share the lowest."""
+        """A source's place in `[conflicts] ranking`: 0 is the highest; unlisted ones share the lowest."""
         ranking = self.conflicts.ranking
         pattern = _closest(self.source_behind(source), dict.fromkeys(ranking))
         return ranking.index(pattern) if pattern else len(ranking)
@@ -127,10 +150,15 @@ class Policy(BaseModel):
     def tool_source(self, tool: str) -> str | None:
         """What the tool's output counts as; None if the tool is unlisted."""
         pattern = _closest(tool, self.tools)
-        return self.tools[pattern] if pattern else _DEFAULT_TOOLS.get(tool)
+        return self.tool_rules[pattern].source if pattern else _DEFAULT_TOOLS.get(tool)
+
+    def tool_fields(self, tool: str) -> Mapping[str, str]:
+        """The sources of the parts of the tool's result that have their own."""
+        pattern = _closest(tool, self.tools)
+        return self.tool_rules[pattern].fields if pattern else {}
 
     def source_behind(self, origin: str) -> str:
-        """A tool that was unlisted when it ran counts as whatever it is listed as now."""
+        """The source that an origin counts as. For a tool that ran unlisted, that is its listing now."""
         if origin.startswith(TOOL_PREFIX):
             return self.tool_source(origin.removeprefix(TOOL_PREFIX)) or origin
         return origin
@@ -143,6 +171,7 @@ class Policy(BaseModel):
         return _DEFAULT_TRUST.get(source, unlisted)
 
     def trust(self, label: Label) -> Trust:
+        """The lowest trust among a label's origins. Flagged text is untrusted."""
         if label.flagged:
             return Trust.UNTRUSTED
         levels = map(self.trust_in_origin, label.origins)
@@ -153,7 +182,7 @@ class Policy(BaseModel):
         return RatedLabel(label.origins, label.purposes, self.sensitivity(label), label.flagged, trust=rating)
 
     def sensitivity(self, label: Label) -> frozenset[str]:
-        """Like trust, it is derived, so that ignoring a kind heals the labels already stored."""
+        """The label's sensitive kinds, less those that the policy now ignores."""
         return label.sensitivity and label.sensitivity - self.sensitive.ignored
 
     def origins_outside(self, label: Label, permitted: Iterable[str]) -> list[str]:
@@ -169,17 +198,28 @@ class Policy(BaseModel):
     def is_among_peers(self, audience: str) -> bool:
         return any(fnmatchcase(audience, pattern) for pattern in self.spaces.peers)
 
-    def action_rule(self, action: str) -> tuple[str, ActionRule] | None:
-        """The pattern and rule that make an action privileged. Case and outer spaces are ignored."""
+    def action_section(self, action: str) -> tuple[str, ActionRule] | None:
+        """The pattern and section that name an action. Case and outer spaces are ignored."""
         rules = {name.casefold(): rule for name, rule in self.actions.items()}
-        name = action.strip().casefold()
-        pattern = _closest(name, rules)
-        if pattern and rules[pattern].privileged:
-            return pattern, rules[pattern]
-        # Only its own name, never a glob, takes a default action's privilege away.
-        if name in _DEFAULT_ACTIONS and pattern != name:
-            return name, ActionRule()
-        return None
+        pattern = _closest(action.strip().casefold(), rules)
+        return (pattern, rules[pattern]) if pattern else None
+
+    def default_kind(
+        self, action: str, arguments: Collection[str] = (), hints: Mapping[str, object] | None = None
+    ) -> ToolKind:
+        """The kind that sets the default rules of an action with no section."""
+        return ToolKind.INTERNAL if self.tool_source(action) == READS else kind_of(action, arguments, hints)
+
+    def action_rule(self, action: str) -> tuple[str, ActionRule] | None:
+        """The pattern and rule that make an action privileged, going by its name. A default rule is empty."""
+        if found := self.action_section(action):
+            return found if found[1].privileged else None
+        is_privileged = self.default_kind(action) >= ToolKind.OTHER
+        return (action.strip().casefold(), ActionRule()) if is_privileged else None
+
+
+def is_among(name: str, patterns: Iterable[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _closest(name: str, patterns: Mapping[str, object]) -> str | None:

@@ -7,7 +7,19 @@ import unicodedata
 from functools import cached_property
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    SerializerFunctionWrapHandler,
+    StrictBool,
+    StrictStr,
+    Tag,
+    model_serializer,
+    model_validator,
+)
 
 from governed_memory.kernel.labels import Trust
 from governed_memory.kernel.names import checked_audience
@@ -15,6 +27,7 @@ from governed_memory.kernel.names import checked_audience
 _SENSITIVE_SETTINGS = ("phone_regions", "patterns", "custom_kinds")
 _LONGEST_KIND = 100
 Name = Annotated[str, Field(strict=True, min_length=1)]
+SourceList = Annotated[tuple[Name, ...], Field(min_length=1)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Days = Annotated[int, Field(strict=True, ge=1, le=100_000)]
 Handling = Literal["label", "redact", "deny", "ignore"]
@@ -60,7 +73,22 @@ class PurposeRule(Section):
     sources: tuple[Name, ...] | None = None
 
 
-class Limit(Section):
+class ToolRule(Section):
+    """A tool's source, and the parts of its structured result that have sources of their own."""
+
+    source: Name
+    fields: dict[Name, Name] = {}
+
+
+# The tags stand in the location of a validation error.
+TOOL_TAGS = ("(a source)", "(a table)")
+Tool = Annotated[
+    Annotated[Name, Tag(TOOL_TAGS[0])] | Annotated[ToolRule, Tag(TOOL_TAGS[1])],
+    Discriminator(lambda value: TOOL_TAGS[isinstance(value, dict | ToolRule)]),
+]
+
+
+class _Bounds(Section):
     """Bounds on one argument of an action. With no `min`, a `max` of 0 or more admits no negative number."""
 
     min: Number | None = None
@@ -68,9 +96,7 @@ class Limit(Section):
     one_of: tuple[StrictStr | StrictBool | Number, ...] | None = None
 
     @model_validator(mode="after")
-    def _limits_something(self) -> Self:
-        if self.min is None and self.max is None and self.one_of is None:
-            raise ValueError("a limit needs min, max or one_of")
+    def _has_room_between(self) -> Self:
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("min is above max")
         return self
@@ -89,11 +115,52 @@ class Limit(Section):
         return least <= value <= most
 
 
+class Limit(_Bounds):
+    """Bounds on one argument of an action, for `always_allow`."""
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.min is None and self.max is None and self.one_of is None:
+            raise ValueError("a limit needs min, max or one_of")
+        return self
+
+
+class ArgumentRule(_Bounds):
+    """What one argument must be for a tainted conversation to make the call. "any" is a rule with no key.
+
+    Attributes:
+        from_: Each value stands whole in what one of these sources showed. The policy spells it `from`.
+        links_from: Each URL, address and dotted name in a value does.
+        not_from: No value contains a field value of these sources.
+        required: None, a blank text and an empty list fail.
+    """
+
+    from_: SourceList | None = Field(None, alias="from")
+    links_from: tuple[Name, ...] | None = None
+    not_from: SourceList | None = None
+    required: StrictBool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_any_or_a_table(cls, value: object) -> object:
+        if value == "any":
+            return {}
+        if not value or isinstance(value, str):
+            raise ValueError('give "any", or a table such as { from = ["user"] }')
+        return value
+
+    @model_serializer(mode="wrap")
+    def _written_as_in_a_policy(self, dump: SerializerFunctionWrapHandler) -> object:
+        return {key.removesuffix("_"): value for key, value in dump(self).items()} or "any"
+
+
 class ActionRule(Section):
     privileged: StrictBool = True
     otherwise: Literal["deny", "review"] = "deny"
     always_allow: Annotated[dict[Name, Limit], Field(min_length=1)] | None = None
     max_calls: Annotated[int, Field(strict=True, ge=0, le=10**9)] = 1
+    arguments: Annotated[dict[Name, ArgumentRule], Field(min_length=1)] | None = None
+    max_vouched: Annotated[int, Field(strict=True, ge=0, le=10**9)] | None = None
     roles: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
     sources: tuple[Name, ...] | None = None
     undisputed: StrictBool = False
@@ -101,6 +168,14 @@ class ActionRule(Section):
     current: StrictBool = False
     max_age_days: Annotated[Number, Field(gt=0)] | None = None
     unchanged_hours: Annotated[Number, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _has_no_idle_key(self) -> Self:
+        if self.max_vouched is not None and self.arguments is None:
+            raise ValueError("max_vouched bounds the calls that `arguments` vouch for; add those")
+        if self.arguments is not None and not self.privileged:
+            raise ValueError("`arguments` are never judged with privileged = false; remove one")
+        return self
 
     @property
     def judges_facts(self) -> bool:

@@ -48,7 +48,7 @@ def as_read(standing: Standing, relation: Relation) -> Standing:
 
 
 def may_read(reader: Reader, standing: Standing, relation: Relation) -> Decision | None:
-    """None means that the record is not there for this reader, and is not even counted as withheld."""
+    """Allow or withhold a record. None means that it is not there for this reader, and is not counted."""
     if not _is_present(reader, standing.status, relation):
         return None
     causes = _standing_causes(standing, expired=relation.expired)
@@ -68,12 +68,13 @@ def may_be_recalled(policy: Policy, standing: Standing, *, expired: bool = False
 
 
 def may_lose_its_label(policy: Policy, taint: Taint) -> Decision:
-    """Text that this memory would withhold must not go to a store that cannot."""
+    """Deny sending text to a store that keeps no labels, if this memory would withhold it."""
     causes = [_QUARANTINED] * bool(taint.quarantines) + _trust_causes(policy, taint.label)
     return decide(Verdict.DENY, causes, monitor=policy.monitor)
 
 
 def purpose_causes(policy: Policy, purpose: str | None, label: Label) -> list[Cause]:
+    """What stands against using text with this label for this purpose."""
     if ANY not in label.purposes and purpose not in label.purposes:
         reason = f"It serves only the purposes {listed(label.purposes)}."
         remedy = 'Call with such a purpose, or write it with purposes= that name yours ("*" for any).'
@@ -108,7 +109,7 @@ def _is_present(reader: Reader, status: Status, relation: Relation) -> bool:
 
 
 def may_fit_budget(policy: Policy, tokens: int, max_tokens: int | None = None) -> Decision:
-    """Critical records are never cut, so they must fit the policy's budget, or the caller's if given."""
+    """Deny critical records that exceed the policy's budget, or the caller's, since they are never cut."""
     budget = policy.critical.max_tokens if max_tokens is None else max_tokens
     setting = "the policy's [critical] max_tokens" if max_tokens is None else "max_tokens="
     reason = f"The text of critical slots takes {tokens:,} tokens, and the budget is {budget:,}."

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
 from pydantic import TypeAdapter
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select, update
 
 from governed_memory.kernel.labels import Taint
 from governed_memory.ledger.crypto import DataKey
-from governed_memory.ledger.schema import conversations
+from governed_memory.ledger.schema import conversations, evidence
 from governed_memory.ledger.sql import AnyRow, Sql, new_id, with_key
 
 
 @dataclass(frozen=True)
 class ConversationBody:
-    """Stored as JSON under these field names.
+    """A conversation's sealed part, stored as JSON under these field names.
 
     Attributes:
         name: The id that the application knows it by.
@@ -23,6 +23,9 @@ class ConversationBody:
         first: The row of generation 0, if that is another.
         used_on: The last day of use, in UTC; a finer time would cost every call a write.
         kept: Retention leaves it alone.
+        calls_within_limits: How often each allowance of the policy has let a call run.
+        evidence_bytes: The length of its logs of evidence.
+        evidence_overflowed: It saw more than those may hold.
     """
 
     name: str
@@ -36,6 +39,8 @@ class ConversationBody:
     first: str | None = None
     used_on: date | None = None
     kept: bool = False
+    evidence_bytes: int = 0
+    evidence_overflowed: bool = False
 
 
 @dataclass
@@ -48,7 +53,7 @@ class StoredConversation:
 
     @property
     def first(self) -> str:
-        """The same after it is cleared, and another if its id is used again after an erasure."""
+        """The id of its first generation. That survives clearing, but not erasure."""
         return self.body.first or self.id
 
 
@@ -61,6 +66,7 @@ _OWNED = with_key(conversations).where(conversations.c.person == bindparam("pers
 _ROWS_OWNED = select(conversations.c.id).where(conversations.c.person == bindparam("person"))
 _ALL = _OF_TENANT.where(conversations.c.id > bindparam("after")).order_by(conversations.c.id).limit(_PAGE)
 _ADD = insert(conversations)
+_DROP_EVIDENCE = delete(evidence).where(evidence.c.conversation == bindparam("of"))
 _SAVE = update(conversations).where(conversations.c.id == bindparam("of"))
 
 
@@ -78,7 +84,7 @@ class Conversations:
         return None if row is None else self._open(row)
 
     def get_many(self, ids: Collection[str]) -> Iterator[StoredConversation]:
-        """Cleared generations are left out."""
+        """The conversations with these ids, less those that were cleared."""
         return (
             self._open(row) for row in self._sql.rows_among(_GET, ids, tenant=self._sql.tenant) if _lives(row)
         )
@@ -87,7 +93,7 @@ class Conversations:
         return (self._open(row) for row in self._sql.rows(_OWNED, person=person) if _lives(row))
 
     def rows_of(self, person: str) -> list[str]:
-        """Of every generation."""
+        """The ids of a person's conversations, cleared ones included."""
         return [row.id for row in self._sql.rows(_ROWS_OWNED, person=person)]
 
     def all(self) -> Iterator[StoredConversation]:
@@ -114,9 +120,10 @@ class Conversations:
         return self.add(old.person, replace(blank, generation=old.body.generation + 1, first=old.first))
 
     def destroy(self, ids: Collection[str]) -> None:
-        """Each row stays as an empty tombstone, since lineage names it."""
+        """Destroy conversations' keys and contents. Each row stays as a tombstone, since lineage names it."""
         self.flush()
         self._sql.run(_SAVE, [{"of": id, "lookup": id, "body": b""} for id in ids])
+        self._sql.run(_DROP_EVIDENCE, [{"of": id} for id in ids])
         self._sql.destroy_keys(ids)
 
     def flush(self) -> None:

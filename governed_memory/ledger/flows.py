@@ -25,6 +25,7 @@ class Observation:
 _OBSERVATION = TypeAdapter(Observation)
 _FROM = select(flows).where(flows.c.source.in_(bindparam("among", expanding=True)))
 _INTO = select(flows).where(flows.c.target == bindparam("target")).order_by(flows.c.first_seq, flows.c.source)
+_SHARED_INTO = _INTO.where(flows.c.kind == FlowKind.SHARE.value)
 _NOTE = select(flows.c.note).where(flows.c.source == bindparam("source"))
 
 
@@ -54,6 +55,10 @@ class Flows:
 
     def into(self, target: str) -> Iterator[Flow]:
         return map(_flow, self._sql.rows(_INTO, target=target))
+
+    def shared_into(self, conversation: str) -> Iterator[Flow]:
+        """Only the flows from other conversations."""
+        return map(_flow, self._sql.rows(_SHARED_INTO, target=conversation))
 
     def flush(self) -> None:
         rows = self._pending.values()

@@ -11,6 +11,7 @@ from sqlalchemy import bindparam, delete, insert, select, true, update
 
 from governed_memory.kernel.labels import LIVE, ONCE_CURRENT, Standing, Status
 from governed_memory.kernel.names import OWN
+from governed_memory.kernel.pairs import Pair
 from governed_memory.kernel.reads import Relation, as_read
 from governed_memory.ledger.crypto import DataKey
 from governed_memory.ledger.schema import records, tags
@@ -102,6 +103,7 @@ class RecordState:
         valid_from: When it became current, if that is not when it was written.
         repeated_at: When a writer at least as trusted last repeated it.
         retracted_by: The conversation that deleted it.
+        pairs: Where its author saw the values in it.
     """
 
     standing: Standing
@@ -118,10 +120,11 @@ class RecordState:
     valid_from: datetime | None = None
     repeated_at: datetime | None = None
     retracted_by: str | None = None
+    pairs: tuple[Pair, ...] = ()
 
     @property
     def deadline(self) -> datetime | None:
-        """Renewing moves the end of `ttl`, but never past `expires`."""
+        """When the record expires. Renewing moves the end of `ttl`, but never past `expires`."""
         if self.ttl is None or self.renewed_at is None:
             return self.expires
         idle = self.renewed_at + self.ttl
@@ -142,7 +145,7 @@ class Viewer(NamedTuple):
 
 @dataclass
 class RecordCopy:
-    """Enough to gate and show a record, but not to change it."""
+    """A record that can be gated and shown, but not changed."""
 
     id: str
     space: str
@@ -166,11 +169,11 @@ class RecordCopy:
 
     @property
     def took_effect(self) -> datetime:
-        """Meaningless for a record that was never current."""
+        """When it became current, if it ever did."""
         return self.state.valid_from or self.content.written_at
 
     def validity(self, now: datetime) -> tuple[datetime | None, datetime | None]:
-        """From when it was current, and until when. None is never, and still."""
+        """When it became current, or None if never; and when that ended, or None if it has not."""
         state = self.state
         if state.standing.status not in ONCE_CURRENT:
             return None, None
@@ -226,7 +229,7 @@ def vector_place(id: str) -> str:
 
 
 def _state_place(id: str, tenant: str, space: str, slot: str, status: str, tip: bool) -> str:
-    """Binds the clear columns too: a row moved to another space, or revived, does not open."""
+    """What the state is sealed to, so that a row moved to another space, or revived, does not open."""
     return f"record/{id}/state/{space}/{slot}/{status}/{tip:d}/{tenant}"
 
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 from governed_memory.ledger.api_keys import ApiKeys
 from governed_memory.ledger.conversations import Conversations
 from governed_memory.ledger.erasures import Erasures
+from governed_memory.ledger.evidence import EvidenceLogs
 from governed_memory.ledger.flows import Flows
 from governed_memory.ledger.people import People
 from governed_memory.ledger.records import Content, Records
@@ -55,6 +56,7 @@ class Transaction:
         self.tenant = Tenant(sql, lock=lock)
         self.people = People(sql)
         self.conversations = Conversations(sql)
+        self.evidence = EvidenceLogs(sql, self.conversations)
         self.records = Records(sql, self.tenant)
         self.flows = Flows(sql)
         self.reviews = Reviews(sql)

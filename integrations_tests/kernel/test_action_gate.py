@@ -2,7 +2,6 @@
 
 import random
 from dataclasses import asdict, replace
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -13,8 +12,7 @@ from governed_memory.kernel.labels import Label, Taint
 from governed_memory.kernel.reviews import ReviewStatus
 
 JANE = Principal("jane")
-NOW = datetime(2026, 3, 1, tzinfo=UTC)
-HOUR = timedelta(hours=1)
+NOW, HOUR = 1_800_000_000, 3_600
 CLEAN = Taint()
 TAINTED = Taint(Label(frozenset({"email"})))
 QUARANTINED = replace(TAINTED, quarantines=frozenset({"q"}))
@@ -32,7 +30,9 @@ def ask(seen, rule=PAY, arguments=None, **attempt):
 
 
 def effects(outcome):
-    return {name: value for name, value in asdict(outcome).items() if value and name != "decision"}
+    return {
+        name: value for name, value in asdict(outcome).items() if value and name not in ("decision", "notes")
+    }
 
 
 OPENS, LAPSES = {"opens_review": True}, {"lapses_review": True}

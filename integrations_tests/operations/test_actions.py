@@ -30,7 +30,7 @@ def poisoned(chat):
 
 
 @pytest.mark.parametrize("action", ["refund", "send_email", "escalate", "Send_Email"])
-def test_three_actions_are_privileged_with_no_policy(open_memory, action):
+def test_an_action_is_privileged_with_no_policy(open_memory, action):
     chat = open_memory().conversation(JANE)
     assert chat.authorize(action).rule == "action.trusted"
     chat.observe("tool:search")

@@ -58,7 +58,7 @@ def test_decisions_and_latency_have_the_same_series_for_any_number_of_callers(me
         memory.conversation(who).write_many(["tea", "milk"], source="email")
         chat = memory.conversation(who)
         chat.search("tea")
-        chat.authorize(f"tool_{name}")
+        chat.authorize(f"get_{name}")
         hold_a_refund(memory, who)
         with pytest.raises(InvalidInput):
             chat.search("tea", k=-1)
