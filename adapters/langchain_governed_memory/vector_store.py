@@ -28,7 +28,7 @@ class GovernedVectorStore(VectorStore):
     """Writes go to one space, and searches cover all that the caller may read. Scores rise from 0 to 1.
 
     Args:
-        source: What the documents count as. Without it they are the agent's, or `unguarded`.
+        source: What the documents count as. Without it they are `unguarded`, and so unverified.
         audience: The space to write to. The default is the caller's own.
         purposes: What the documents may be used for. The default is the caller's purpose.
         principal: Who calls when neither `with chat:` nor the run's config says.
@@ -115,12 +115,9 @@ class GovernedVectorStore(VectorStore):
             {"text": text, "key": key, "metadata": metadata, "ref": ref or ref_of(metadata, self._ref_field)}
             for text, key, metadata in zip(texts, keys, metadatas or [{}] * len(texts), strict=True)
         ]
-        options: dict[str, Any] = {
-            "source": self._source,
-            "purposes": self._purposes,
-            **self._place,
-            **kwargs,
-        }
+        # A document is not the agent's own words, so it does not get a conversation's default source.
+        source = kwargs.get("source") or self._source or "unguarded"
+        options: dict[str, Any] = {"purposes": self._purposes, **self._place, **kwargs, "source": source}
         self._conversation().write_many(items, **options)
         return keys
 

@@ -9,7 +9,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from langgraph_governed_memory.checkpointer import GovernedCheckpointer
-from langgraph_governed_memory.governing import govern
+from langgraph_governed_memory.graphs import govern
 from langgraph_governed_memory.importing.savers import import_checkpoints
 from langgraph_governed_memory.importing.stores import import_store
 from langgraph_governed_memory.store import GovernedStore

@@ -71,7 +71,17 @@ class GovernedStore(BaseStore):
         self._purposes = purposes if purposes is None or isinstance(purposes, str) else tuple(purposes)
         self._fields = indexed_fields(index, memory)
         self._min_score = min_score
-        self._showed_record_id = False
+        # With these, `govern` makes a store that differs only in the options that it is given.
+        self.settings: dict[str, Any] = {
+            "audience": audience,
+            "principal": principal,
+            "source": source,
+            "purposes": self._purposes,
+            "index": index,
+            "ttl": ttl,
+            "unfiled_under": unfiled_under,
+            "min_score": min_score,
+        }
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Reads see the state before the batch, and the last change to each key wins."""
@@ -110,17 +120,13 @@ class GovernedStore(BaseStore):
                 results.append(reads.namespaces(op))
             else:
                 results.append(next(items) if isinstance(op, GetOp) else None)
-        if reads.showed_record_id:
-            self._showed_record_id = True
         return results
 
     def _write(self, chat: Conversation, puts: Mapping[Address, PutOp]) -> None:
         if not puts:
             return
-        # A put under a record's id replaces that record. LangMem's keys all look like ids, so a store that
-        # has never shown one saves itself the look-up.
-        doubtful = [each for each in puts if self._showed_record_id or self._layout.shows_unfiled(each[0])]
-        earlier = Reads(chat, self._layout).by_record_id(doubtful)
+        # A put under a record's id replaces that record.
+        earlier = Reads(chat, self._layout).by_record_id(puts)
         items = [self._as_write(op) for op in puts.values()]
         written = chat.write_many(items, source=self._source, purposes=self._purposes)
         replaced = [

@@ -197,6 +197,8 @@ class TestMatrix:
         with memory.conversation(JANE) as chat:
             chat.observe(source)
             writer(memory, JANE).write(FACT)
+        # A document with no source is not the agent's own words, so it backs no action.
+        may_act = may_act and not (recalled and writer is LangChain)
         for reader in ADAPTERS:
             with memory.conversation(JANE) as later:
                 assert reader(memory, JANE).recall("tea") == [FACT] * recalled, reader

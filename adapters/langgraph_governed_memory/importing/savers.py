@@ -15,6 +15,7 @@ from governed_memory.importing import (
     import_items,
     owner_of,
 )
+from langgraph_governed_memory.importing.marks import import_and_mark
 from langgraph_governed_memory.importing.sealed import sealed
 from langgraph_governed_memory.importing.tables import dialect, paged, require_other_thread, select
 from langgraph_governed_memory.importing.threads import TaskPaths, ThreadCopy, read_outline
@@ -48,7 +49,10 @@ def import_checkpoints(
     require_other_thread(old)
     reader = sealed(old)
     ids = _thread_ids(reader) if thread_ids is None else thread_ids
-    return import_items((_incoming(reader, id, owner) for id in ids), memory, **options)
+    threads = (_incoming(reader, id, owner) for id in ids)
+    if thread_ids is not None:
+        return import_items(threads, memory, **options)
+    return import_and_mark(old, threads, memory, options)
 
 
 def _thread_ids(old: Saver) -> Iterator[str]:

@@ -13,17 +13,15 @@ from governed_memory.importing import (
     ImportResult,
     IncomingRecord,
     Problem,
-    import_items,
     owner_of,
     read_time,
 )
+from langgraph_governed_memory.importing.marks import all_items, import_and_mark
 from langgraph_governed_memory.importing.tables import Row, dialect, paged, require_other_thread
 from langgraph_governed_memory.items.layout import Audiences, Layout
 from langgraph_governed_memory.items.namespaces import Namespace, checked_key, writable_namespace
 from langgraph_governed_memory.items.options import indexed_fields, lifetime
 from langgraph_governed_memory.items.values import as_write, checked_value
-
-_PAGE = 1_000
 
 
 def import_store(
@@ -71,9 +69,8 @@ def import_store(
             renewed_at=end - ttl if end and ttl is not None else None,
         )
 
-    return import_items(
-        map(incoming, _from_table(old) if dialect(old) else _searched(old)), memory, **options
-    )
+    rows = _from_table(old) if dialect(old) else _searched(old)
+    return import_and_mark(old, map(incoming, rows), memory, options)
 
 
 def _from_table(old: BaseStore) -> Iterator[Row]:
@@ -84,11 +81,7 @@ def _from_table(old: BaseStore) -> Iterator[Row]:
 
 def _searched(old: BaseStore) -> Iterator[Row]:
     minutes = (old.ttl_config or {}).get("default_ttl")
-    offset = 0
-    # Until a page is empty, since a store may give fewer than it was asked for.
-    while items := old.search((), limit=_PAGE, offset=offset, refresh_ttl=False):
-        yield from ({**item.dict(), "ttl_minutes": minutes} for item in items)
-        offset += len(items)
+    return ({**item.dict(), "ttl_minutes": minutes} for item in all_items(old))
 
 
 def _value(stored: object) -> dict[str, Any]:

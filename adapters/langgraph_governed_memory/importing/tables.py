@@ -25,13 +25,23 @@ def dialect(old: object) -> str | None:
     return next(found, None)
 
 
-def require_other_thread(old: object) -> None:
-    """An async store answers on its event loop, which a wait on that same loop would stop for good."""
+def is_on_running_loop(old: object) -> bool:
+    """Whether `old` answers on this thread's event loop, where waiting for it would deadlock."""
     try:
         running = asyncio.get_running_loop()
     except RuntimeError:
-        return
-    if running is getattr(old, "loop", None):
+        return False
+    return running in (getattr(old, "loop", None), getattr(old, "_loop", None))
+
+
+def has_table(old: Any, name: str) -> bool:
+    if dialect(old) == "postgres":
+        return select(old, "SELECT to_regclass(?) AS found", [name])[0]["found"] is not None
+    return bool(select(old, "SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
+
+
+def require_other_thread(old: object) -> None:
+    if is_on_running_loop(old):
         raise InvalidInput("Import from an async store or saver in a thread: await asyncio.to_thread(...).")
 
 

@@ -5,7 +5,6 @@ So the manager's methods are wrapped to keep the config within the store's reach
 """
 
 import inspect
-import logging
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -14,13 +13,12 @@ from importlib import import_module
 from typing import Any
 from weakref import WeakValueDictionary
 
+from governed_memory import InvalidInput
 from langchain_governed_memory.runs import as_one_run
-
-logger = logging.getLogger("governed_memory")
 
 _METHODS = ("invoke", "get", "search", "put", "delete")
 
-# By id, the stores that `govern` took out of a graph, until a manager is seen on one.
+# By id, the stores that `govern` took out of a graph.
 _replaced: WeakValueDictionary[int, object] = WeakValueDictionary()
 
 
@@ -59,10 +57,9 @@ def _passing_config(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _calling(arguments: Mapping[str, Any]) -> AbstractContextManager[None]:
     store = getattr(arguments["self"], "_store", None)
-    if _replaced.pop(id(store), None) is not None:
-        logger.warning(
-            "A LangMem manager still uses the %s that govern replaced, so the governed agent will not find "
-            "what it saves. Give it store=agent.store.",
-            type(store).__name__,
+    if id(store) in _replaced:
+        raise InvalidInput(
+            f"This LangMem manager still uses the {type(store).__name__} that govern replaced, so the "
+            "governed agent would not find what it saves. Give it store=agent.store."
         )
     return as_one_run(arguments.get("config"))

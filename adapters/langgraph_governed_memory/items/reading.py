@@ -21,7 +21,6 @@ class Reads:
         self._chat = chat
         self._layout = layout
         self._min_score = min_score
-        self.showed_record_id = False
 
     def get(self, ops: Sequence[GetOp]) -> list[Item | None]:
         found: dict[Address, Record] = {}
@@ -124,7 +123,6 @@ class Reads:
 
     def _fields(self, record: Record, address: Address) -> dict[str, Any]:
         namespace, key = address
-        self.showed_record_id |= key == record.id
         return {
             "namespace": namespace,
             "key": key,

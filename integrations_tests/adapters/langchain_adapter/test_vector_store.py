@@ -104,12 +104,12 @@ def test_an_untrusted_store_cannot_replace_or_delete_trusted_documents(memory, s
     assert contents(store.get_by_ids(["1"])) == ["Real"]
 
 
-def test_a_write_with_no_source_and_no_guard_is_unguarded(memory, chat):
+def test_a_write_with_no_source_is_unguarded(memory, chat):
     store = GovernedVectorStore(memory, principal=JANE)
     store.add_texts(["Outside"])
     with chat:
         store.add_texts(["Inside"])
-    assert [record.source for record in chat.list()] == ["unguarded", "agent"]
+    assert [record.source for record in chat.list()] == ["unguarded", "unguarded"]
 
 
 def test_from_documents_opens_a_memory_or_checks_the_embedder(memory):

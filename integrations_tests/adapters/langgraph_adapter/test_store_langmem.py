@@ -19,7 +19,7 @@ from langmem import (
 )
 from pydantic import BaseModel
 
-from governed_memory import IdentityError, Trust
+from governed_memory import IdentityError, InvalidInput, Trust
 from integrations_tests.scripted import ScriptedModel, calls
 from integrations_tests.support import BOB, JANE, texts
 from langchain_governed_memory import principal_from
@@ -75,7 +75,8 @@ async def test_the_tools_create_search_update_and_delete(memory, chat, is_async)
     assert texts(chat.list()) == ["Likes coffee"]
 
 
-def test_the_tools_find_and_correct_a_fact_from_another_adapter(memory, chat):
+@pytest.mark.parametrize("is_guarded", [True, False])
+def test_the_tools_find_and_correct_a_fact_from_another_adapter(memory, chat, admin, is_guarded):
     chat.write("Likes tea", source="user")
     store = GovernedStore(memory, unfiled_under="memories")
     state = agent_calling(store, "search_memory", query="tea").invoke(said("go"), config_of(JANE))
@@ -83,7 +84,12 @@ def test_the_tools_find_and_correct_a_fact_from_another_adapter(memory, chat):
     assert found["value"] == {"content": "Likes tea"}
 
     correction = {"action": "update", "id": found["key"], "content": "Likes coffee"}
-    agent_calling(store, "manage_memory", **correction).invoke(said("go"), config_of(JANE))
+    agent = agent_calling(store, "manage_memory", **correction)
+    (govern(agent, memory) if is_guarded else agent).invoke(said("go"), config_of(JANE))
+    if not is_guarded:
+        # Nobody watched this agent, so a reviewer decides whether the user's own record goes.
+        (review,) = admin.reviews()
+        admin.approve(review.id)
     assert texts(chat.list()) == ["Likes coffee"]
 
 
@@ -202,14 +208,14 @@ async def test_the_model_is_told_when_a_change_is_held(memory, chat, admin, seen
     assert key in reply
 
 
-@pytest.mark.parametrize("is_left_behind", [True, False])
-def test_a_manager_left_on_the_store_that_govern_replaced_is_reported_once(memory, caplog, is_left_behind):
+def test_a_manager_left_on_the_store_that_govern_replaced_is_refused(memory, chat):
     stock = InMemoryStore()
     agent = govern(agent_calling(stock, "search_memory"), memory)
-    manager = drinks_manager(stock if is_left_behind else agent.store)
     for _ in range(2):
-        manager.invoke(said("I drink tea"), config_of(JANE))
-    assert caplog.text.count("store=agent.store") == len(caplog.messages) == is_left_behind
+        with pytest.raises(InvalidInput, match=r"store=agent\.store"):
+            drinks_manager(stock).invoke(said("I drink tea"), config_of(JANE))
+    drinks_manager(agent.store).invoke(said("I drink tea"), config_of(JANE))
+    assert (stock.search(()), len(chat.list())) == ([], 1)
 
 
 @pytest.mark.slow

@@ -1,0 +1,163 @@
+"""`govern`: attach the store, the checkpointer and the guard to a graph that is already compiled."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
+
+from governed_memory import GovernedMemory, InvalidInput
+from governed_memory.adapting import PrincipalSource, checked_memory
+from langgraph_governed_memory.cache import SeparateCache
+from langgraph_governed_memory.checkpointer import GovernedCheckpointer
+from langgraph_governed_memory.checkpoints.state_types import AnyGraph
+from langgraph_governed_memory.importing.marks import Stock, holds_unimported_data
+from langgraph_governed_memory.importing.tables import dialect, is_on_running_loop
+from langgraph_governed_memory.items.langmem_managers import note_replaced
+from langgraph_governed_memory.store import GovernedStore
+from langgraph_governed_memory.tool_nodes import with_guard
+
+Graph = TypeVar("Graph", bound=AnyGraph)
+
+
+def govern(
+    graph: Graph, memory: GovernedMemory, *, principal: PrincipalSource | None = None, **store_options: Any
+) -> Graph:
+    """Return a copy of `graph` on `memory`. A store or saver that it replaces passes on its settings.
+
+    Args:
+        principal: Who calls when neither `with chat:` nor the run's config says.
+        store_options: For `GovernedStore`, such as `audience=`.
+
+    Raises:
+        InvalidInput: The graph's store or saver holds data that has not been imported.
+    """
+    if not isinstance(graph, Pregel):
+        raise InvalidInput(
+            f"govern needs a compiled graph, not {type(graph).__name__}. Call .compile() first."
+        )
+    checked_memory(memory)
+    stores, savers = _parts_in_use(graph, "store"), _parts_in_use(graph, "checkpointer")
+    replaced = [part for part in (*stores, *savers) if not _is_on(memory, part)]
+    later = [_OnFirstRun(partial(_require_imported, p, memory)) for p in replaced if is_on_running_loop(p)]
+    for part in replaced:
+        if not is_on_running_loop(part):
+            _require_imported(part, memory)
+    store = _governed_store(next(iter(stores), None), memory, principal, store_options)
+    # True and False are a subgraph's choice about its parent's checkpointer.
+    is_choice = isinstance(graph.checkpointer, bool)
+    saver = graph.checkpointer if is_choice else _governed_saver(next(iter(savers), None), memory, principal)
+    governed = with_guard(_with_separate_caches(graph), memory, principal)
+    governed = governed.copy({"store": store, "checkpointer": saver})
+    if graph.checkpointer is None:
+        governed.__class__ = _thread_optional(type(graph))
+    for part in stores:
+        if not _is_on(memory, part):
+            note_replaced(part)
+    return governed.with_config(callbacks=later) if later else governed
+
+
+def _is_on(memory: GovernedMemory, part: object) -> bool:
+    return isinstance(part, GovernedStore | GovernedCheckpointer) and part.memory is memory
+
+
+def _parts_in_use(graph: AnyGraph, name: str) -> list[Any]:
+    """The graph's store or checkpointer. If it has none, its subgraphs use their own."""
+    part = getattr(graph, name)
+    if part is not None:
+        return [] if isinstance(part, bool) else [part]
+    subgraphs = (each for node in graph.nodes.values() for each in node.subgraphs if isinstance(each, Pregel))
+    return [part for subgraph in subgraphs for part in _parts_in_use(subgraph, name)]
+
+
+def _governed_store(
+    old: BaseStore | None, memory: GovernedMemory, principal: PrincipalSource | None, options: dict[str, Any]
+) -> GovernedStore:
+    if isinstance(old, GovernedStore):
+        if old.memory is memory and not options:
+            return old
+        return GovernedStore(
+            memory, **old.settings | {"principal": principal or old.settings["principal"]} | options
+        )
+    settings: dict[str, Any] = {"principal": principal}
+    if old is not None and old.ttl_config:
+        # An expired item is never returned here, whatever the old store did until its next sweep.
+        settings["ttl"] = {name: value for name, value in old.ttl_config.items() if name != "omit_expired"}
+    index = getattr(old, "index_config", None) or {}
+    # The SQLite store calls them text_fields.
+    if fields := index.get("fields") or index.get("text_fields"):
+        settings["index"] = {"fields": [fields] if isinstance(fields, str) else fields}
+    return GovernedStore(memory, **settings | options)
+
+
+def _governed_saver(
+    old: BaseCheckpointSaver[Any] | None, memory: GovernedMemory, principal: PrincipalSource | None
+) -> GovernedCheckpointer:
+    if isinstance(old, GovernedCheckpointer) and old.memory is memory:
+        return old
+    serde = None if old is None else old.serde
+    # The memory encrypts every thread itself, after compressing it.
+    serde = serde.serde if isinstance(serde, EncryptedSerializer) else serde
+    return GovernedCheckpointer(memory, principal=principal, serde=serde)
+
+
+def _require_imported(old: Stock, memory: GovernedMemory) -> None:
+    is_store = isinstance(old, BaseStore)
+    kind, argument = ("store", "store=") if is_store else ("checkpoints", "checkpointer=")
+    remedy = f"Copy it in with import_{kind}()"
+    if dialect(old):
+        remedy += f" or `governed-memory import --from langgraph-{kind}`"
+    remedy += f", or compile the graph without {argument} to start empty."
+    try:
+        has_data = holds_unimported_data(old, memory)
+    except Exception as error:
+        raise InvalidInput(
+            f"govern replaces the graph's {type(old).__name__}, and could not see whether it holds data "
+            f"({type(error).__name__}). {remedy}"
+        ) from error
+    if has_data:
+        raise InvalidInput(
+            f"govern replaces the graph's {type(old).__name__}, which holds data that the governed graph "
+            f"would not find. {remedy}"
+        )
+
+
+class _OnFirstRun(BaseCallbackHandler):
+    """Runs `check` in a worker thread before each run, until it has passed once.
+
+    An async store or saver cannot answer a sync call that is made on its own event loop, as `govern` may be.
+    """
+
+    raise_error = True
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = cache(check)
+
+    def on_chain_start(self, *args: Any, **kwargs: Any) -> None:
+        self._check()
+
+
+@cache
+def _thread_optional(kind: type[AnyGraph]) -> Any:
+    """A graph that had no checkpointer was run without a thread, and must still be."""
+
+    def resolve(graph: AnyGraph, config: RunnableConfig) -> Any:
+        has_thread = config.get("configurable", {}).get("thread_id") is not None
+        return kind._resolve_checkpointer(graph, config) if has_thread else None
+
+    return type(kind.__name__, (kind,), {"_resolve_checkpointer": resolve})
+
+
+def _with_separate_caches(graph: Graph) -> Graph:
+    nodes = {
+        name: node.copy({"bound": _with_separate_caches(node.bound), "subgraphs": None})
+        for name, node in graph.nodes.items()
+        if isinstance(node.bound, Pregel)
+    }
+    cache = None if graph.cache is None else SeparateCache(graph.cache)
+    return graph.copy({"nodes": graph.nodes | nodes, "cache": cache})
