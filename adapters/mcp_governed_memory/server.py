@@ -23,10 +23,11 @@ from governed_memory import (
     IdentityError,
     InvalidInput,
     Principal,
+    Rule,
     Verdict,
 )
 from governed_memory.adapting import checked_memory, in_thread
-from mcp_governed_memory.tools import TOOLS, Client, Tool
+from mcp_governed_memory.tools import TOOLS, Checked, Client, Tool
 
 Context = ServerRequestContext[Any, Any]
 
@@ -116,7 +117,8 @@ def _answer(tool: Tool, client: Client, arguments: Mapping[str, Any]) -> types.C
         text = types.TextContent(text=result.model_dump_json())
         return types.CallToolResult(content=[text], structured_content=result.model_dump(mode="json"))
     except Denied as denied:
-        return _error(_refusal(denied.decision))
+        checked = Checked.of(denied.decision).model_dump(mode="json") if tool.gives is Checked else None
+        return _error(_refusal(denied.decision), checked)
     except InvalidInput as error:
         return _error(str(error))
     except Exception as error:  # noqa: BLE001
@@ -136,14 +138,18 @@ def _faults(tool: Tool, error: ValidationError) -> str:
 
 def _refusal(decision: Decision) -> str:
     """What the model is told of a refusal. The remedy is left out, since it says how to avoid the rule."""
+    reason = decision.reason
+    if decision.rule is Rule.ACTION_TAINTED:
+        reason += " This server does not see what the user types in this chat."
     if decision.verdict is Verdict.HOLD:
         waiting = f"A person must decide review {decision.review_id}. Tell the user, and wait."
-        return f"Held by the rule {decision.rule}. {decision.reason} {waiting}"
-    return f"Denied by the rule {decision.rule}. {decision.reason} Tell the user, and do not try again."
+        return f"Held by the rule {decision.rule}. {reason} {waiting}"
+    return f"Denied by the rule {decision.rule}. {reason} Tell the user, and do not try again."
 
 
-def _error(message: str) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(text=message)], is_error=True)
+def _error(message: str, details: dict[str, Any] | None = None) -> types.CallToolResult:
+    text = types.TextContent(text=message)
+    return types.CallToolResult(content=[text], structured_content=details, is_error=True)
 
 
 def _is_above_debug(record: logging.LogRecord) -> bool:

@@ -158,8 +158,17 @@ class Forgotten(Ruling):
     )
 
 
-class Allowed(Ruling):
-    allowed: Literal[True]
+class Checked(Ruling):
+    allowed: bool
+    failed_arguments: list[dict[str, Any]] = Field(
+        description="Each argument that stopped the action: its name, its check, and where it was seen."
+    )
+
+    @classmethod
+    def of(cls, decision: Decision) -> Self:
+        return cls(
+            allowed=decision.allowed, failed_arguments=as_json(decision.failed_arguments), **ruling(decision)
+        )
 
 
 def remember(client: Client, given: Remember) -> Remembered:
@@ -199,14 +208,15 @@ def forget(client: Client, given: Address) -> Forgotten:
     return Forgotten(status=done if decision.allowed else "held", **ruling(decision))
 
 
-def check_action(client: Client, given: CheckAction) -> Allowed:
+def check_action(client: Client, given: CheckAction) -> Checked:
     chat = client.reader()
     # The server cannot see the client's other tools, so `source` stands for what they showed the model.
+    # No text is observed: all that reaches this server is a model's word, which must vouch for nothing.
     chat.observe(client.source)
     decision = chat.authorize(given.action, given.arguments)
     if not decision.allowed:
         raise Denied(decision)
-    return Allowed(allowed=True, **ruling(decision))
+    return Checked.of(decision)
 
 
 @dataclass(frozen=True)
@@ -282,7 +292,7 @@ _TOOLS = (
     Tool(
         check_action,
         CheckAction,
-        Allowed,
+        Checked,
         "Check an action",
         "Ask whether the policy lets you take an action, such as a refund or sending an e-mail, given what "
         "this conversation has seen. It is advice, and neither runs nor blocks the action. Call it once, "
