@@ -10,5 +10,6 @@ except ModuleNotFoundError as error:
 from llama_index_governed_memory.chat_memory import GovernedChatMemory
 from llama_index_governed_memory.retrievers import GovernedRetriever, guard_retriever
 from llama_index_governed_memory.tools import guard_tools
+from llama_index_governed_memory.vector_store import GovernedVectorStore
 
-__all__ = ["GovernedChatMemory", "GovernedRetriever", "guard_retriever", "guard_tools"]
+__all__ = ["GovernedChatMemory", "GovernedRetriever", "GovernedVectorStore", "guard_retriever", "guard_tools"]

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
+from llama_index.core.agent.workflow import ToolCall
 from llama_index.core.llms import ChatMessage, MessageRole
 from llama_index.core.memory import BaseMemory, BaseMemoryBlock, StaticMemoryBlock
 from llama_index.core.utils import get_tokenizer
 from pydantic import Field, PrivateAttr
 
 from governed_memory import Conversation, Denied, GovernedMemory, InvalidInput, NotFound, Rule
-from governed_memory.adapting import MAX_K, PrincipalSource, in_thread
+from governed_memory.adapting import MAX_K, PrincipalSource, ToolGuard, in_thread
 from governed_memory.facts import extract_facts, remember
 from llama_index_governed_memory.history import (
     History,
@@ -23,6 +24,7 @@ from llama_index_governed_memory.history import (
     tokens_in,
     without_recall,
 )
+from llama_index_governed_memory.retrievers import watch_retrievers
 from llama_index_governed_memory.runs import UNGUARDED, Session, catch_up, connect, current_frame
 from llama_index_governed_memory.tool_messages import (
     call_id,
@@ -98,6 +100,7 @@ class GovernedChatMemory(BaseMemory):
         self._handle = secrets.token_urlsafe()
         _by_handle[self._handle] = self
         connect(memory)
+        watch_retrievers()
         if chat_history:
             self.set(list(chat_history))
         return self
@@ -138,15 +141,17 @@ class GovernedChatMemory(BaseMemory):
         history = History(chat.state)
         in_own_turn = frame is not None and frame.turn.session == self._session
         observed = [result.tool_id for result in frame.turn.results] if frame and in_own_turn else []
+        # A ReAct agent's own reasoning quotes only results that its turn has observed.
+        is_own_reasoning = frame is not None and in_own_turn and not isinstance(frame.event, ToolCall)
         for position, message in enumerate(messages):
-            if is_tool_result(message) and call_id(message) not in observed:
+            is_new_result = is_tool_result(message) and call_id(message) not in observed
+            if is_new_result or (react_tools(message) and not is_own_reasoning):
                 observe_result(chat, messages, position, (stored for _, stored in history.latest()[1]))
         _observe_attachments(chat, messages)
         said = (message.content for message in messages if message.role == MessageRole.USER)
         if texts := [text for text in said if text and text.strip()]:
-            (_store_as_facts if self._reconciles else _store_as_records)(
-                self._session, chat, texts, self._extract
-            )
+            store = _store_as_facts if self._reconciles else _store_as_records
+            store(self._session, chat, texts, self._extract)
         history.append(messages)
 
     def set(self, messages: list[ChatMessage]) -> None:
@@ -204,6 +209,10 @@ class GovernedChatMemory(BaseMemory):
         chat, frame = self._session.conversation(), current_frame()
         if frame and frame.turn.session == self._session:
             frame.turn.observe_unguarded_results(self._session.memory, chat)
+        # Also outside a turn, since an engine that streams stores its answer after its call has returned.
+        for id, text in list(self._session.retrieved.items()):
+            ToolGuard(chat).on_unguarded_result("retriever", text)
+            self._session.retrieved.pop(id, None)
         return chat
 
     def _storable(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
@@ -231,7 +240,7 @@ def _observe_attachments(chat: Conversation, messages: Iterable[ChatMessage]) ->
     """Whoever sent a file need not have written it, so it counts as the output of a tool, "attachment"."""
     blocks = [block for message in messages if message.role == MessageRole.USER for block in message.blocks]
     if attached := [block for block in blocks if block.block_type in _ATTACHMENT_BLOCKS]:
-        chat.observe(tool="attachment", text=text_in(attached))
+        ToolGuard(chat).on_unguarded_result("attachment", text_in(attached))
 
 
 def _static_messages(blocks: Sequence[BaseMemoryBlock[Any]]) -> list[ChatMessage]:

@@ -46,11 +46,16 @@ _AGENT_EVENTS = (AgentWorkflowStartEvent, AgentInput, AgentSetup, AgentOutput, T
 
 @dataclass(frozen=True)
 class Session:
-    """What a `GovernedChatMemory` stands for."""
+    """What a `GovernedChatMemory` stands for.
+
+    Attributes:
+        retrieved: By node id, what its chat engine got from ungoverned retrievers and is not yet observed.
+    """
 
     memory: GovernedMemory
     id: str
     principal: PrincipalSource | None
+    retrieved: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def conversation(self) -> Conversation:
         frame = current_frame()
@@ -81,6 +86,7 @@ class Turn:
         said: What the user typed to start the turn.
         results: What this turn's tools have returned so far, guarded or not.
         other_results: (tool, text) from providers' tools, and from nested agents' unwrapped tools.
+        gated_nodes: The ids of the nodes that governed or guarded retrievers returned.
     """
 
     session: Session | None = None
@@ -92,6 +98,7 @@ class Turn:
     said: str = ""
     results: Sequence[ToolCallResult] = ()
     other_results: list[tuple[str, str]] = field(default_factory=list)
+    gated_nodes: set[str] = field(default_factory=set)
     _observed: dict[GovernedMemory, tuple[int, int]] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
