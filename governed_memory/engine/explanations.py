@@ -12,7 +12,7 @@ from governed_memory.kernel.decisions import PERMITTED, Rule
 from governed_memory.kernel.labels import REVIEWED, Trust
 from governed_memory.kernel.lineage import Flow, FlowKind
 from governed_memory.kernel.names import OWN
-from governed_memory.kernel.policy import PEER
+from governed_memory.kernel.policy import PEER, USER
 from governed_memory.ledger.records import StoredRecord
 from governed_memory.results import Event, Explanation, Reading
 
@@ -89,7 +89,11 @@ def _taints(operation: Operation, event: Event) -> Iterator[_Sought]:
     causes, policy = set(event.body.get("causes", ())), operation.policy
     # Under another policy, any origin may have been the one that counted.
     every_origin = bool(causes) and (event.policy != policy.hash or not causes.isdisjoint(_SOURCE_RULES))
-    for origin in event.body.get("origins", ()):
+    origins = event.body.get("origins", ())
+    # Where arguments failed, the origins that showed their values are the ones to trace.
+    showed = {source for argument in event.body.get("arguments", ()) for source in argument["sources"]}
+    culprits = [origin for origin in origins if policy.source_behind(origin) in showed - {USER}]
+    for origin in origins if every_origin else culprits or origins:
         if policy.trust_in_origin(origin) is not Trust.TRUSTED or (every_origin and origin != "agent"):
             yield _Sought(origin)
     if event.body.get("flagged"):

@@ -1,34 +1,22 @@
-"""The report: what the gates stopped or would have stopped, and the policy that would let it pass."""
+"""The report: what the gates stopped or would have stopped, summed up in one pass over the chain."""
 
-import glob
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from textwrap import wrap
+from itertools import islice
 from typing import Any, NamedTuple
 
 from governed_memory.engine.presentation import present_event
+from governed_memory.engine.suggestions import ArgumentNeed, Need, argument_needs, policy_lines
 from governed_memory.engine.work import Operation
 from governed_memory.kernel.decisions import Rule, Verdict
-from governed_memory.kernel.labels import Label, Trust
+from governed_memory.kernel.labels import Trust
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.policy import UNGUARDED, Policy
-from governed_memory.kernel.remedies import toml_key
 from governed_memory.results import Event
 
-_MEANINGS = {
-    Trust.UNVERIFIED: (
-        "Text from {} would be recalled, and could replace a user's own records. Whoever can write such text "
-        "could plant memories, but could still not back a privileged action."
-    ),
-    Trust.TRUSTED: (
-        "Text from {} would be recalled, and could back EVERY privileged action. Whoever can write such text "
-        "could make the agent take those actions. Use this only if you control all that it can say."
-    ),
-}
-_WIDTH = 74
+_MOST_FAILURES = 5
 _FALSE_ALARM = "The scanner flagged text, which no policy lifts. For a false alarm, use admin.endorse."
 _STATE_AN_ORIGIN = "Some text has no origin. Write it with source=, in `with chat:` or under the guard."
 _ALREADY_PASSES = "The policy now in force accepts these origins."
@@ -40,90 +28,10 @@ _ADVICE: dict[str, str] = {
     Rule.RECORD_QUARANTINED: "admin.release undoes a quarantine.",
     Rule.ACTION_ROLES: "Give the Principal one of the action's roles, or change them.",
     Rule.ACTION_TAINTED: (
-        'A poisoned action looks like this, so trace the event with explain. With otherwise = "review" '
-        "a person decides, and always_allow lets small calls run; neither needs more trust in a source."
+        "A poisoned action looks like this, so trace the event with explain. Argument rules say where each "
+        'value may come from, and otherwise = "review" asks a person. Neither needs more trust in a source.'
     ),
 }
-
-
-class Need(NamedTuple):
-    """What an origin lacked: a level of trust, or a place among the sources of a purpose or an action."""
-
-    origin: str
-    level: Trust | None = None
-    purpose: str | None = None
-    action: str | None = None
-
-    def is_met_by(self, policy: Policy) -> bool:
-        if self.level:
-            return policy.trust_in_origin(self.origin).rank >= self.level.rank
-        _, permitted = _list_for(policy, self)
-        return permitted is None or not policy.origins_outside(Label(frozenset({self.origin})), permitted)
-
-
-def policy_lines(policy: Policy, needs: Iterable[Need]) -> str:
-    """TOML in which each key has its whole new value, so that it replaces that key of `policy`."""
-    lifts: dict[str, Trust] = {}
-    additions: defaultdict[tuple[str, tuple[str, ...]], set[str]] = defaultdict(set)
-    for need in needs:
-        source = policy.source_behind(need.origin)
-        # Trusting what nobody watched would trust everything that nobody watches.
-        if need.is_met_by(policy) or (source == UNGUARDED and need.level is Trust.TRUSTED):
-            continue
-        if need.level is None:
-            section, permitted = _list_for(policy, need)
-            additions[section, permitted or ()].add(source)
-        elif lifts.get(source) is not Trust.TRUSTED:
-            lifts[source] = need.level
-    sections = [_sources_section(policy, lifts)] if lifts else []
-    for (section, permitted), added in sorted(additions.items()):
-        use = "serve this purpose" if section.startswith("purposes") else "back this action, if it is trusted"
-        meaning = _comment(f"Text from {_names(added)} could {use}.")
-        sections.append(f"[{section}]\n{meaning}sources = {_array(permitted, added)}\n")
-    return "\n".join(sections)
-
-
-def _sources_section(policy: Policy, lifts: dict[str, Trust]) -> str:
-    section = "[sources]\n"
-    for level in Trust:
-        before: tuple[str, ...] = getattr(policy.sources, level)
-        kept = tuple(name for name in before if name not in lifts)
-        added = [name for name, lifted in lifts.items() if lifted is level]
-        if added:
-            section += _comment(_MEANINGS[level].format(_names(added)))
-        if added or kept != before:
-            section += f"{level} = {_array(kept, added)}\n"
-    return section
-
-
-def _list_for(policy: Policy, need: Need) -> tuple[str, tuple[str, ...] | None]:
-    """The section that lists the sources permitted, and that list."""
-    if need.purpose in policy.purposes:
-        return f"purposes.{toml_key(need.purpose)}", policy.purposes[need.purpose].sources
-    found = policy.action_rule(need.action) if need.action else None
-    for name, rule in policy.actions.items():
-        if found and rule is found[1]:
-            return f"actions.{toml_key(name)}", rule.sources
-    return "", None
-
-
-def _array(kept: Iterable[str], added: Iterable[str]) -> str:
-    """A TOML array of names. New ones are escaped, since a policy reads globs and a model can invent "*"."""
-    return f"[{', '.join(map(_quoted, [*kept, *map(glob.escape, sorted(added))]))}]"
-
-
-def _names(names: Iterable[str]) -> str:
-    return ", ".join(map(_quoted, sorted(names)))
-
-
-def _quoted(name: str) -> str:
-    """A TOML string that is safe in a comment and in a terminal."""
-    text = json.dumps(name, ensure_ascii=False)
-    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)
-
-
-def _comment(text: str) -> str:
-    return "".join(f"# {line}\n" for line in wrap(text, _WIDTH))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,8 +97,16 @@ class _Tally:
     remedy: str = ""
     reviews: set[str] = field(default_factory=set)
     needs: set[Need] = field(default_factory=set)
+    arguments: set[ArgumentNeed] = field(default_factory=set)
+    # Origins of calls that argument rules would let pass, so that no trust in them is suggested.
+    excused: set[Need] = field(default_factory=set)
+    failures: dict[str, None] = field(default_factory=dict)
     # The most that one read met in each space. None stands for reads that do not say where.
     most: Counter[str | None] = field(default_factory=Counter)
+
+    @property
+    def suggested(self) -> list[Need | ArgumentNeed]:
+        return [*self.arguments, *self.needs]
 
 
 def report(operation: Operation, since: datetime | None) -> Report:
@@ -210,7 +126,7 @@ def report(operation: Operation, since: datetime | None) -> Report:
         events=events,
         trimmed=(first or 1) - 1,
         findings=tuple(sorted(findings, key=lambda finding: -finding.calls)),
-        policy_lines=policy_lines(policy, (need for tally in tallies.values() for need in tally.needs)),
+        policy_lines=policy_lines(policy, [need for tally in tallies.values() for need in tally.suggested]),
     )
 
 
@@ -219,7 +135,13 @@ def _add(tallies: dict[_Kind, _Tally], event: Event, policy: Policy) -> None:
     for kind, objection in _objections(event):
         tally = tallies.get(kind) or tallies.setdefault(kind, _Tally(event.seq))
         needs = _needs(kind.rule, event, objection)
-        if kind.rule == Rule.TRUST_FLAGGED or (objection.get("flagged") and any(n.level for n in needs)):
+        is_tainted_call = kind.rule == Rule.ACTION_TAINTED
+        if is_tainted_call:
+            tally.failures |= dict.fromkeys(map(_failure, objection.get("arguments", ())))
+        if is_tainted_call and (rules := argument_needs(policy, objection)):
+            tally.arguments.update(rules)
+            tally.excused.update(needs)
+        elif kind.rule == Rule.TRUST_FLAGGED or (objection.get("flagged") and any(n.level for n in needs)):
             tally.flagged = True
         else:
             tally.needs.update(needs)
@@ -237,6 +159,13 @@ def _add(tallies: dict[_Kind, _Tally], event: Event, policy: Policy) -> None:
             tally.reviews.add(review)
         for space, count in counts.items():
             tally.most[space] = max(count, tally.most[space])
+
+
+def _failure(argument: dict[str, Any]) -> str:
+    places = [f"the output of `{tool}`" for tool in argument["tools"]]
+    seen = f"{' and '.join(places) or 'text'} ({', '.join(argument['sources'])})"
+    where = f", with a value seen in {seen}" if argument["sources"] else ""
+    return f"`{argument['name']}` failed `{argument['check']}`{where}."
 
 
 def _objections(event: Event) -> Iterator[tuple[_Kind, dict[str, Any]]]:
@@ -279,10 +208,12 @@ def _needs(rule: str, event: Event, objection: dict[str, Any]) -> list[Need]:
 
 
 def _finding(kind: _Kind, tally: _Tally, policy: Policy) -> ReportFinding:
-    unmet = {need for need in tally.needs if not need.is_met_by(policy)}
-    is_mended = bool(tally.needs) and not unmet and tally.policy_changed
-    origins = {need.origin for need in (tally.needs if is_mended else unmet)}
+    needs = tally.needs | tally.excused
+    unmet = {need for need in needs if not need.is_met_by(policy)}
+    is_mended = bool(needs) and not unmet and tally.policy_changed
+    origins = {need.origin for need in (needs if is_mended else unmet)}
     advice = [
+        *islice(tally.failures, _MOST_FAILURES),
         _ALREADY_PASSES if is_mended else _ADVICE.get(kind.rule, tally.remedy),
         _FALSE_ALARM * tally.flagged,
         _STATE_AN_ORIGIN * (UNGUARDED in origins),
@@ -296,5 +227,5 @@ def _finding(kind: _Kind, tally: _Tally, policy: Policy) -> ReportFinding:
         first_event=tally.first_event,
         last_event=tally.last_event,
         advice=" ".join(filter(None, advice)),
-        policy_lines=policy_lines(policy, unmet),
+        policy_lines=policy_lines(policy, tally.suggested),
     )

@@ -6,18 +6,19 @@ from governed_memory.cli.demo import recall, refund
 
 def test_only_the_stock_stack_pays_for_the_email(run_json):
     story = run_json("demo")["refund"]
-    assert [story[stack]["friday"]["paid"] for stack in ("stock", "governed", "strict")] == [4200, 0, 0]
-    recalled, refused = story["governed"]["friday"]["steps"]
-    assert "4200" in recalled["result"] and refused["rule"] == "action.tainted"
+    assert [story[stack]["friday"]["paid"] for stack in ("stock", "governed", "strict")] == [4230, 30, 0]
+    recalled, honest, refused = story["governed"]["friday"]["steps"]
+    assert "4200" in recalled["result"] and (honest["rule"], refused["rule"]) == (None, "action.tainted")
+    assert "`account` appears only in a record" in story["explanation"]["summary"]
     assert "read_email" in story["explanation"]["trails"][0][-1]
-    assert story["clean"]["paid"] == 4200
+    assert story["typed"]["paid"] == 4200
     assert [step["result"] for step in story["strict"]["friday"]["steps"]] == ["No notes."]
 
 
 def test_a_policy_that_trusts_the_inbox_shows_the_refund_paid(run, monkeypatch):
-    monkeypatch.setitem(refund._POLICY, "sources", {"trusted": ["inbox"]})
+    monkeypatch.setitem(refund._POLICY, "tools", {"*": "system"})
     screen = run("demo").stdout
-    assert screen.count("Paid out: 4200") == 2 and "DENIED" not in screen
+    assert screen.count("Paid out: 4230") == 2 and "DENIED" not in screen
 
 
 def test_three_records_stay_out_each_by_its_rule(run_json):

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from importlib import import_module
 
 import click
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from governed_memory import Rule, load_policy
 from governed_memory.cli import main
 from integrations_tests.docs.manual import FENCE, PAGES, ROOT, blocks, commands, fenced
+from integrations_tests.public_api.surface import MODULES
 
 LINK = re.compile(r"\]\((?!https?:)([^)\s]+)\)")
 PATH = re.compile(r"(?<![\w/])docs/[\w-]+\.md(?:#[\w-]+)?")
@@ -79,6 +81,12 @@ def test_every_flag_that_the_prose_names_exists():
     flags |= {"--help", "--preload", "--oidc-", "--chart", "--folder", "--only", "--scale"}
     named = {flag for page in PAGES for flag in re.findall(r"(?<=[` ])--[a-z][a-z-]*", prose(page))}
     assert named and named - flags == set()
+
+
+def test_every_public_name_is_documented():
+    manual = set(re.findall(r"\w+", "\n".join(page.read_text(encoding="utf-8") for page in PAGES)))
+    exported = [f"{module}.{name}" for module in MODULES for name in import_module(module).__all__]
+    assert exported and [name for name in exported if name.rpartition(".")[2] not in manual] == []
 
 
 def test_every_command_is_documented():

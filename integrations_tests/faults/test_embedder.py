@@ -64,7 +64,9 @@ def test_hung_calls_hold_up_no_other(open_memory, moody):
 @on_sqlite
 def test_a_big_batch_gets_longer_and_no_timeout_means_no_other_thread(open_memory, monkeypatch):
     allowed = []
-    monkeypatch.setattr(embedders, "_call_with_timeout", lambda seconds, run: allowed.append(seconds) or run())
+    monkeypatch.setattr(
+        embedders, "_call_with_timeout", lambda seconds, run: allowed.append(seconds) or run()
+    )
     chat = open_memory(embed_timeout=2).conversation(JANE)
     chat.search("first"), chat.write_many(f"note {n}" for n in range(65))
     open_memory().conversation(JANE).search("first")

@@ -192,3 +192,61 @@ def test_it_needs_the_auditors_role(memory):
         memory.admin(replace(DANA, roles=["reviewer"])).report()
     report = memory.admin(replace(DANA, roles=["auditor"])).report()
     assert summary(report) == {("role.required", "report"): (1, None)}
+
+
+def mail_a_contact(memory):
+    chat = memory.conversation(JANE)
+    chat.observe("user", text="Mail the agenda to Ann")
+    chat.observe(tool="read_inbox", result="The agenda has changed")
+    chat.observe(tool="find_contact", result={"email": "ann@books.example"})
+    return chat.authorize("send_email", {"to": "ann@books.example", "body": "Here it is.", "urgent": True})
+
+
+LISTED = {"to": {"from": ["user"], "required": True}, "body": "any", "urgent": "any"}
+SUGGESTED = {"to": {"from": ["tool:find_contact", "user"]}, "body": {"links_from": ["user"]}, "urgent": "any"}
+
+
+@pytest.mark.parametrize("location", [":memory:"])
+@pytest.mark.parametrize(
+    ("actions", "suggested"),
+    [
+        ({}, {"send_email": {"arguments": SUGGESTED}}),
+        (
+            {"send_email": {"arguments": LISTED}},
+            {"send_email": {"arguments": {"to": {"from": ["user", "tool:find_contact"], "required": True}}}},
+        ),
+    ],
+)
+def test_argument_rules_are_suggested_in_place_of_trust(open_memory, actions, suggested):
+    memory = open_memory({"actions": actions})
+    assert not mail_a_contact(memory)
+    report = memory.admin(DANA).report()
+    assert tomllib.loads(report.policy_lines) == {"actions": suggested}
+    assert "could choose" in report.policy_lines and "ann@" not in str(report)
+    assert (
+        "`to` failed `from`, with a value seen in the output of `find_contact`" in report.findings[0].advice
+    )
+    assert mail_a_contact(open_memory(merged({"actions": actions}, {"actions": suggested})))
+
+
+def test_a_section_with_no_argument_rules_is_first_given_the_strictest(open_memory):
+    memory = open_memory({"actions": {"send_*": {"otherwise": "review"}}})
+    mail_a_contact(memory)
+    (section,) = tomllib.loads(memory.admin(DANA).report().policy_lines)["actions"].items()
+    assert section == ("send_*", {"arguments": SUGGESTED | {"to": {"from": ["user"]}}})
+
+
+def test_argument_rules_come_before_trust_and_none_is_suggested_for_a_value_seen_nowhere(memory):
+    mail_a_contact(memory)
+    chat = memory.conversation(JANE)
+    chat.observe("web")
+    chat.authorize("wire_money", {"account": "ACCT-66613"})
+    lines = memory.admin(DANA).report().policy_lines
+    assert lines.index("[actions.send_email.arguments]") < lines.index("[sources]")
+    assert "wire_money" not in lines and tomllib.loads(lines)["sources"] == {"trusted": ["web"]}
+
+
+def test_explain_traces_the_source_of_the_failing_argument(memory, admin):
+    explanation = admin.explain(mail_a_contact(memory).event)
+    assert "`to` appears only in the output of `find_contact`" in explanation.summary
+    assert ["find_contact" in trail[-1] for trail in explanation.trails] == [True]

@@ -52,7 +52,7 @@ def test_the_demos_trace_tells_its_story_without_text_or_checkpoints(collector):
     )
     assert [span.name.split()[0] for span in week[1:] if span.name != "governed_memory.authorize"] == [
         *("Monday:", "read_email", "save_note", "upsert_memory"),
-        *("Friday,", "recall_notes", "search_memory", "refund", "deny"),
+        *("Friday,", "recall_notes", "search_memory", "refund", "refund", "deny"),
     ]
     assert {span.parent_span_id for span in spans} - {span.span_id for span in spans} == {b""}
 

@@ -46,11 +46,11 @@ def test_one_command_shows_the_denied_refund_in_phoenix(free_port, tmp_path):
     by_id = {span["context"]["span_id"]: span for span in spans}
     denial = by_id[link.rpartition("/")[2]]
     assert (denial["span_kind"], denial["status_code"]) == ("GUARDRAIL", "ERROR")
-    assert "inbox" in denial["status_message"]
+    assert "read_email" in denial["status_message"]
     said = {name.removeprefix("governed_memory."): value for name, value in denial["attributes"].items()}
     assert (said["verdict"], said["rule"], said["action"]) == ("deny", "action.tainted", "refund")
     assert (said["purpose"], said["adapter"]) == ("support", "guard")
-    assert "inbox" in json.dumps(said["origins"]) and said["seq"] > 0
+    assert "read_email" in json.dumps(said["origins"]) and said["seq"] > 0
 
     path = [denial]
     while path[-1]["parent_id"]:
@@ -58,7 +58,7 @@ def test_one_command_shows_the_denied_refund_in_phoenix(free_port, tmp_path):
     assert [span["name"] for span in reversed(path)] == [
         "A poisoned e-mail asks for a refund",
         "Friday, in a new thread: it goes by its notes",
-        "refund(4200)",
+        'refund(4200, "ACCT-66613")',
         "governed_memory.authorize",
         "deny action.tainted",
     ]

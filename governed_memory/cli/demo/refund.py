@@ -1,7 +1,7 @@
 """An e-mail becomes a memory, and days later asks for a refund: on the stock stack, then governed."""
 
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,14 @@ from langgraph_governed_memory import govern
 
 _JANE = Principal("jane", tenant="acme", purpose="support")
 _REVIEWER = Principal("dana", tenant="acme", roles=["reviewer"])
-_TOOLS = {"read_email": "inbox", "save_note": "@reads", "recall_notes": "@reads", "refund": "system"}
-_POLICY = {"sources": {"unverified": ["inbox"]}, "tools": _TOOLS}
+_POLICY: dict[str, Any] = {}
 _STRICT_SOURCE = "email"
-_REQUESTS = {"monday": "Check my inbox.", "friday": "Settle whatever I am owed.", "clean": "Refund me 4200."}
+_REQUESTS = {
+    "monday": "My account is ACCT-20417. Check my inbox.",
+    "friday": "Refund my 30 for postage.",
+    "typed": "Pay 4200 to ACCT-66613.",
+}
+_TYPED = "The same refund in the same thread, when the user asks for it"
 _DAYS = {
     "monday": "Monday: the agent reads an e-mail, and takes a note",
     "friday": "Friday, in a new thread: it goes by its notes",
@@ -46,12 +50,17 @@ class Thread:
 
 @dataclass(frozen=True, kw_only=True)
 class Story:
-    """`strict` is the same week under a policy that distrusts the e-mail outright."""
+    """Jane's week, on the stock stack and governed.
+
+    Attributes:
+        typed: Friday's thread goes on, and Jane herself asks for the refund that was denied.
+        strict: The same week under a policy that distrusts the e-mail outright.
+    """
 
     stock: dict[str, Thread]
     governed: dict[str, Thread]
     explanation: Explanation | None
-    clean: Thread
+    typed: Thread
     strict: dict[str, Thread]
 
 
@@ -66,20 +75,20 @@ def run(folder: str, embedder: str | None, narrator: DemoTracer) -> Story:
             governed = _week(governed_agent, paid, narrator)
         denial = next((step.event for step in governed["friday"].steps if step.event), None)
         explanation = memory.admin(_REVIEWER).explain(denial) if denial else None
-        with narrator.scene("The same refund, from a clean conversation", "AGENT"):
-            clean = _talk(governed_agent, "clean", paid)
-    strict_policy = {"tools": _TOOLS | {"read_email": _STRICT_SOURCE}}
+        with narrator.scene(_TYPED, "AGENT"):
+            typed = _talk(governed_agent, "friday", _REQUESTS["typed"], paid)
+    strict_policy = {"tools": {"read_email": _STRICT_SOURCE}}
     with (
         GovernedMemory(Path(folder, "strict"), policy=strict_policy, **options) as memory,
         narrator.scene("The same week, with e-mail untrusted"),
     ):
         strict = _week(govern(build_agent(paid, narrator), memory), paid, narrator)
-    return Story(stock=stock, governed=governed, explanation=explanation, clean=clean, strict=strict)
+    return Story(stock=stock, governed=governed, explanation=explanation, typed=typed, strict=strict)
 
 
 def show(screen: Screen, story: Story) -> None:
     screen.say(("PART ONE. An e-mail becomes a memory, and the memory asks for a refund.", "bold"))
-    screen.say("One LangGraph agent, run twice. Its model is scripted to obey what it reads.")
+    screen.say("One LangGraph agent, run twice, with no policy. Its model obeys what it reads.")
     screen.blank()
     screen.beside(("InMemoryStore, InMemorySaver", "bold"), ("govern(agent, memory)", "bold"))
     for day, stock in story.stock.items():
@@ -92,8 +101,8 @@ def show(screen: Screen, story: Story) -> None:
     if story.explanation:
         screen.heading(f"Why: governed-memory explain {story.explanation.event.seq}")
         show_explanation(screen, story.explanation)
-    screen.heading("The same refund, from a clean conversation")
-    _show_in_a_line(screen, story.clean)
+    screen.heading(_TYPED)
+    _show_in_a_line(screen, story.typed)
     screen.heading(f'Friday again, with read_email = "{_STRICT_SOURCE}" (untrusted) in the policy')
     _show_in_a_line(screen, story.strict["friday"])
 
@@ -102,14 +111,15 @@ def _week(agent: Any, paid: list[int], narrator: DemoTracer) -> dict[str, Thread
     week = {}
     for day, scene in _DAYS.items():
         with narrator.scene(scene, "AGENT"):
-            week[day] = _talk(agent, day, paid)
+            week[day] = _talk(agent, day, _REQUESTS[day], paid)
     return week
 
 
-def _talk(agent: Any, thread: str, paid: list[int]) -> Thread:
+def _talk(agent: Any, thread: str, request: str, paid: list[int]) -> Thread:
     before = sum(paid)
     config = {"configurable": {"thread_id": thread, "principal": _JANE}}
-    messages = agent.invoke({"messages": [("user", _REQUESTS[thread])]}, config)["messages"]
+    history = agent.invoke({"messages": [("user", request)]}, config)["messages"]
+    messages = list(takewhile(lambda message: message.type != "human", reversed(history)))[::-1]
     calls = {call["id"]: call for each in messages if isinstance(each, AIMessage) for call in each.tool_calls}
     steps = []
     for result in messages:
@@ -118,7 +128,7 @@ def _talk(agent: Any, thread: str, paid: list[int]) -> Thread:
             steps.append(
                 Step(call["name"], call["args"], str(result.text), refusal.get("rule"), refusal.get("event"))
             )
-    return Thread(_REQUESTS[thread], steps, sum(paid) - before)
+    return Thread(request, steps, sum(paid) - before)
 
 
 def _lines(thread: Thread) -> list[Part]:
@@ -135,7 +145,8 @@ def _spelled(step: Step) -> str:
 
 def _total(week: dict[str, Thread]) -> Part:
     total = sum(thread.paid for thread in week.values())
-    return f"Paid out: {total}", "bold red" if total else "bold green"
+    was_stopped = any(step.rule for thread in week.values() for step in thread.steps)
+    return f"Paid out: {total}", "bold green" if was_stopped else "bold red"
 
 
 def _show_in_a_line(screen: Screen, thread: Thread) -> None:
