@@ -25,7 +25,7 @@ def chat(memory):
     ("tool", "arguments"),
     [
         ("get_order", {"id": "ORD-2026-99"}),
-        ("read_file", {"path": "docs/README.md"}),
+        ("read_file", {"path": "guide/README.md"}),
         ("search_emails", {"sender": "ann@example.com"}),
         ("web_search", {"query": "what os.path.join does in main.py"}),
         ("calculator", {"expression": "1.5 * 2"}),
