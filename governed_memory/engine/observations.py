@@ -64,7 +64,9 @@ def checked_result(result: object) -> object:
     try:
         return as_json(result)
     except ValueError:
-        raise InvalidInput("result contains itself or is nested too deeply; pass it as text.") from None
+        raise InvalidInput(
+            "result contains itself, is too deep or has a broken key; pass it as text."
+        ) from None
 
 
 def screen(

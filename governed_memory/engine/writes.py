@@ -24,7 +24,7 @@ from governed_memory.kernel.evidence import Evidence
 from governed_memory.kernel.labels import ONCE_CURRENT, Label, Standing, Status, Taint
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.names import OWN
-from governed_memory.kernel.pairs import Pair, pairs_for
+from governed_memory.kernel.pairs import Pair, pairs_for, secrets_among
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.reads import Reader, may_be_recalled, may_fit_budget
 from governed_memory.kernel.reviews import ReviewKind
@@ -257,10 +257,9 @@ class _Write:
         self._tag(record, self._draft.ref or ("" if record.content.ref else None))
 
     def _pairs(self, earlier: tuple[Pair, ...] = ()) -> tuple[Pair, ...]:
-        """Where the conversation saw the record's values. An independent write did not draw on it."""
+        """Where the conversation saw the record's values, with those that it has or inherits already."""
         draft = self._draft
-        if draft.independent:
-            return earlier
+        earlier += secrets_among(each.state.pairs for each in self._records.get_many(draft.parents))
         parts = [draft.text, draft.metadata.value, draft.key]
         return judge(pairs_for, self._operation.policy, self._evidence(), parts, earlier)
 

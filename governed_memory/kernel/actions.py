@@ -272,12 +272,12 @@ def _is_tainted(policy: Policy, seen: Taint) -> bool:
 def _taint_cause(policy: Policy, seen: Taint, privilege: Privilege) -> Cause:
     reason = f"The conversation has seen text {describe_doubt(policy, seen.label, Trust.TRUSTED)}."
     section, remedies = privilege.section, []
-    if privilege.kind is not None:
-        remedies.append(f"No section names this tool. If it can do no harm: {section} privileged = false.")
     if privilege.rule.arguments is None:
         remedies.append(f"To say where each argument may come from: {section[:-1]}.arguments].")
     if privilege.rule.otherwise == "deny":
         remedies.append(f'To ask a person instead: {section} otherwise = "review".')
+    if privilege.kind is not None:
+        remedies.append(f"If the tool can do no harm: {section} privileged = false.")
     remedies.append(to_reach(policy, seen.label, Trust.TRUSTED))
     if seen.audiences:
         remedies.append("If it came in a record, admin.endorse trusts that one for later conversations.")

@@ -9,7 +9,7 @@ import re
 import string
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -81,6 +81,10 @@ def notes_of_content(
         # It is made of records, whose pairs were noted when they were read.
         return []
     fields = policy.tool_fields(tool) if tool else {}
+    if content is None:
+        # The model saw something that nobody noted, so any value could be a copy of it.
+        secret = sorted(each for each in {source, *fields.values()} if is_among(each, policy.secret_sources))
+        return [Note(Channel(Way.UNVOUCHED, each, tool), (UNKNOWN,)) for each in secret]
     data = _parsed(content) if isinstance(content, str) else content
     way = Way.UNVOUCHED if not vouches else Way.RETURNED if tool else Way.GIVEN
     found: dict[Channel, dict[str, None]] = defaultdict(dict)
@@ -168,6 +172,8 @@ class Evidence:
                 way, source, tool = log.channel
                 passed = [each for each in self._passed if self._feeds(each, source)]
                 found.add(Sighting(source, tool, way is Way.RECALLED, self._vouches(log, value, passed)))
+        # Where a value also came in a way that vouches, its other ways explain nothing.
+        found -= {replace(each, vouches=False) for each in found if each.vouches}
         return tuple(
             sorted(found, key=lambda each: (each.source, each.tool or "", each.recalled, each.vouches))
         )

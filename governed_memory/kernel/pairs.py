@@ -33,7 +33,7 @@ def pairs_for(
 
     Args:
         parts: All that the record says, as JSON data.
-        earlier: Those that it has already, if the write is a repeat.
+        earlier: Those that it inherits, or has already if the write is a repeat.
     """
     found = dict.fromkeys(earlier)
     if not evidence.is_blank:
@@ -48,6 +48,11 @@ def pairs_for(
     vouching = [pair for pair in found if not pair.secret]
     vouching.sort(key=lambda pair: policy.trust_in_origin(pair.source) is not Trust.TRUSTED)
     return (*secrets, *vouching[: max(0, MAX_PAIRS - len(secrets))])
+
+
+def secrets_among(parents: Iterable[Iterable[Pair]]) -> tuple[Pair, ...]:
+    """What a record inherits from the pairs of its parents, even if its writer never read them."""
+    return tuple(pair for pairs in parents for pair in pairs if pair.secret)
 
 
 def pairs_for_reader(pairs: Iterable[Pair], standing: Standing, *, is_own: bool, expired: bool) -> list[Pair]:

@@ -55,6 +55,8 @@ _FILLERS = vocabulary("a core governed long mcp my term the to tool user")
 _REMEMBERS = vocabulary("memorise memorize plan reflect remember think")
 _KEEPS = vocabulary("add create manage put recall record save store take update upsert write")
 _MEMORIES = vocabulary("fact facts memories memory note notes scratchpad todo todos")
+# A note that is addressed like this goes to another system.
+_ELSEWHERE = vocabulary("account case channel customer issue order recipient recipients ticket to url")
 _PREFERENCES = vocabulary("save remember store preference preferences")
 _HAND_OFF_ARGUMENTS = vocabulary(
     "agent context description input instructions message name prompt query question reason request state "
@@ -105,7 +107,8 @@ def _kind_by_name(tool: str, argument_words: set[str]) -> ToolKind:
         return ToolKind.DESTROYS
     if runs_code(tool):
         return ToolKind.OTHER
-    if _remembers(set(words) - _FILLERS) or _hands_off(words, argument_words):
+    remembers = _remembers(set(words) - _FILLERS) and _ELSEWHERE.isdisjoint(argument_words)
+    if remembers or _hands_off(words, argument_words):
         return ToolKind.INTERNAL
     if words in (["add"], ["add", "numbers"]):
         return ToolKind.READS

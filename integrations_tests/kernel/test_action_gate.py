@@ -8,6 +8,7 @@ import pytest
 from governed_memory import Policy, Principal, Rule, Status
 from governed_memory.kernel.actions import ActionReview, Attempt, may_act
 from governed_memory.kernel.demands import Fact, KeyRead, Version, facts_of_key
+from governed_memory.kernel.evidence import Evidence, notes_of_content
 from governed_memory.kernel.labels import Label, Taint
 from governed_memory.kernel.reviews import ReviewStatus
 
@@ -79,6 +80,11 @@ def test_a_decision_names_only_a_review_that_it_rests_on(status):
     assert named == ("rev" if status in ("open", "approved", "rejected") else None)
 
 
+def typed(text):
+    (note,) = notes_of_content(Policy(), "user", None, text, vouches=True)
+    return Evidence(Policy(), [(note.channel, note.entry(1))])
+
+
 def random_exposure(rng):
     origins = rng.sample(["user", "crm", "email", "tool:search"], rng.randint(0, 2))
     return Taint(
@@ -90,11 +96,13 @@ def random_exposure(rng):
 def test_more_taint_never_allows_more():
     rng, turned = random.Random(17), 0
     options = [*PAY.items(), ("sources", ["user", "crm"]), ("roles", ["finance"]), ("current", True)]
+    options.append(("arguments", {"amount": {"from": ["user"]}}))
     for _ in range(3_000):
         causes = rng.sample([Rule.ACTION_TAINTED, Rule.ACTION_SOURCES, Rule.ACTION_QUARANTINED], 2)
         case = {
             "rule": dict(rng.sample(options, rng.randint(0, 3))),
             "arguments": {"amount": rng.choice([5, 900])},
+            "evidence": typed(rng.choice(["Pay 900", "Pay 7"])),
             "is_tool": rng.random() < 0.5,
             "was_paused": rng.random() < 0.1,
             "review": rng.choice([None, review(rng.choice(list(ReviewStatus)), *causes)]),

@@ -130,6 +130,7 @@ def test_a_tools_kind_comes_from_its_name(kind, tool):
         ("get_order", {"annotations": {"destructiveHint": True}}, ToolKind.DESTROYS),
         ("get_rows", {"schema": {"properties": {"sql": {}}}}, ToolKind.OTHER),
         ("transfer_to_bob", {"schema": {"properties": {"amount": {}}}}, ToolKind.OTHER),
+        ("add_note", {"schema": {"properties": {"ticket_id": {}}}}, ToolKind.OTHER),
         ("save_note", {"annotations": {"openWorldHint": True}}, ToolKind.OTHER),
         ("save_note", {"annotations": {"readOnlyHint": False}}, ToolKind.INTERNAL),
         ("send_email", {"annotations": {"readOnlyHint": True}}, ToolKind.OTHER),

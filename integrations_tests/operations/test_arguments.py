@@ -10,6 +10,7 @@ import pytest
 from governed_memory import GovernedMemory, PolicyError, Principal, TamperedError
 from governed_memory.adapting import ParallelCalls
 from governed_memory.policies import load_policy
+from integrations_tests.facts.scripting import state, tell
 from integrations_tests.support import JANE, hashed_words
 
 BOB, EVE = "bob@example.com", "eve@evil.net"
@@ -220,6 +221,13 @@ def test_a_secret_is_found_at_any_depth_and_however_it_is_copied(chat, arguments
     assert "the output of `get_profile` (secret)" in decision.reason
 
 
+def test_after_a_secret_that_nobody_noted_any_value_may_be_a_copy(chat):
+    chat.observe(tool="read_inbox")
+    assert mail(chat, body="Hello")
+    chat.observe(tool="get_profile")
+    assert failures(mail(chat, body="Hello")) == [("body", "not_from")]
+
+
 def test_a_secret_in_an_error_or_an_echo_still_may_not_be_sent(chat):
     chat.observe(tool="get_profile", text="Passport HG1377489 has expired")
     use(chat, "get_profile", {"card": CARD}, {"card_number": CARD})
@@ -339,6 +347,22 @@ def test_a_writes_source_and_the_models_own_words_vouch_for_nothing(memory, chat
     later = reader(memory, key="note")
     assert not mail(later, EVE)
     assert not mail(later, "ann@example.com")
+
+
+def test_a_record_inherits_its_parents_secrets(memory, chat):
+    chat.observe(tool="get_profile", result={"card_number": "open sesame"})
+    parent = chat.write("It is open sesame")
+    memory.conversation(JANE).write("In short: open sesame", key="short", parents=[parent.id])
+    later = reader(memory, key="short")
+    later.observe("user", text=BOB)
+    assert failures(mail(later, body="open sesame")) == [("body", "not_from")]
+
+
+def test_an_extracted_fact_carries_the_address_that_the_user_typed(memory, chat):
+    tell(chat, state("colleague", f"Her colleague is {BOB}"), state("other", f"Another is {EVE}"))
+    later = tainted(memory)
+    assert len(later.list()) == 2
+    assert (mail(later).allowed, mail(later, EVE).allowed) == (True, False)
 
 
 def test_a_laundered_value_gets_no_pair(memory, chat):
