@@ -92,3 +92,11 @@ def test_every_public_name_is_documented():
 def test_every_command_is_documented():
     spans = re.findall(r"`([^`]+)`", prose(ROOT / "docs/cli.md"))
     assert set(main.list_commands(click.Context(main))) - {span.split()[0] for span in spans} == set()
+
+
+def test_the_architecture_names_real_files_and_functions():
+    page = prose(ROOT / "docs/architecture.md").partition("## What holds everywhere")[0]
+    places = re.findall(r"`([\w/]+\.py)`, `(\w+)`", page)
+    places += [place[::-1] for place in re.findall(r"`(\w+)` in `([\w/]+\.py)`", page)]
+    sources = {file: (ROOT / "governed_memory" / file).read_text(encoding="utf-8") for file, _ in places}
+    assert len(places) > 15 and [each for each in places if f"def {each[1]}(" not in sources[each[0]]] == []
