@@ -8,6 +8,7 @@ from governed_memory.engine.actions import ParallelCalls
 from governed_memory.engine.inputs import checked_json
 from governed_memory.guard import Guard
 from governed_memory.identity import CallSite, PrincipalSource, Run
+from governed_memory.kernel.credentials import may_vouch
 from governed_memory.limits import MAX_K, MAX_NESTING, MAX_TEXT_CHARS
 from governed_memory.memory import checked_memory, derived_key
 from governed_memory.servers import KeySessions, users_named_like
@@ -31,6 +32,7 @@ __all__ = [
     "checked_memory",
     "derived_key",
     "in_thread",
+    "may_vouch",
     "provider_results",
     "refusal_message",
     "running_tool",

@@ -9,6 +9,7 @@ from fastapi_governed_memory import wire
 from fastapi_governed_memory.handler import AdminCaller, Caller, ConversationCaller, new_router
 from fastapi_governed_memory.wire import Page
 from governed_memory import Conversation, Decision, Hit, InvalidInput, Policy, Record, Review
+from governed_memory.adapting import may_vouch
 from governed_memory.types import ErasurePlan, Event, Explanation, Lineage, RatedLabel, Receipt, Verification
 
 conversation_router = new_router("conversation")
@@ -61,7 +62,9 @@ def delete(caller: ConversationCaller, body: wire.Delete) -> Decision:
 @conversation_router.post("/conversation/observe")
 def observe(caller: ConversationCaller, body: wire.Observe) -> RatedLabel:
     """Note that text from a source, or a tool's output, entered the model's context."""
-    return caller.named_conversation().observe(**body.given())
+    chat = caller.named_conversation()
+    body.vouch = body.vouch and may_vouch(caller.grant, chat.policy, source=body.source, tool=body.tool)
+    return chat.observe(**body.given())
 
 
 @conversation_router.post("/conversation/authorize")

@@ -117,6 +117,7 @@ class Observe(Body):
     tool: str | None = None
     text: str | None = None
     result: Any = None
+    vouch: bool = Field(True, description="It vouches only if the credential is also granted the source.")
 
 
 class Authorize(Body):

@@ -15,6 +15,7 @@ from governed_memory.engine.erasure_reach import (
     Reach,
     Selector,
     candidates,
+    conversations_quoting,
     matching_records,
     reach_of,
     refuse_stray_spaces,
@@ -44,7 +45,7 @@ class ErasurePlan:
         unreadable: The ids of records that would go too, but were tampered with and cannot be shown.
         sensitive: Whether erasing it needs the role `admin`.
         related_records: They stay. `include_lineage=True` takes those that lineage ties to the records.
-        related_conversations: They read or wrote the records and store something. The same holds for them.
+        related_conversations: They read or wrote the records, or observed the query. They stay likewise.
         similar_records: The ids of the related records that are only alike in meaning to the query.
         owners: For each record and related record, by id, the user who wrote it; None if they were erased.
         similar_names: Other users whose names differ from the subject only in case. Nothing of theirs goes.
@@ -142,6 +143,7 @@ class StoredPlan:
     fingerprint: str
     similar_records: tuple[str, ...] = ()
     similar_names: int = 0
+    quoting: tuple[str, ...] = ()
 
 
 _PLAN = TypeAdapter(StoredPlan)
@@ -155,12 +157,15 @@ def plan_erasure(
     with call.snapshot() as operation:
         revision = operation.ledger.tenant.revision
         known, alike = _search(operation, selector, meaning, min_score)
-        names = similar_names(operation, selector.subject)
+        names, quoting = (
+            similar_names(operation, selector.subject),
+            conversations_quoting(operation, selector),
+        )
     with call.transaction() as operation:
         ledger, matches = operation.ledger, matching_records(operation, selector, known, revision)
         if not several_people:
             _refuse_several_people(selector, matches)
-        reach = reach_of(operation, selector, matches, include_lineage=include_lineage)
+        reach = reach_of(operation, selector, matches, quoting, include_lineage=include_lineage)
         similar = list(ledger.survey.by_id(alike - reach.records.keys() - reach.related_records.keys()))
         stored = StoredPlan(
             selector=selector,
@@ -171,6 +176,7 @@ def plan_erasure(
             fingerprint=reach.fingerprint(operation),
             similar_records=tuple(found.id for found in similar),
             similar_names=len(names),
+            quoting=tuple(quoting),
         )
         id = ledger.erasures.add(_PLAN.dump_json(stored), ledger.tenant.next_seq)
         related = [*reach.related_records.values(), *similar]
@@ -247,7 +253,9 @@ def confirm_plan(operation: Operation, erasure: StoredErasure) -> tuple[StoredPl
     if stored.expires <= operation.now:
         raise Conflict(f"The plan has expired: one lasts {_MINUTES} minutes. Make a new one.")
     matches = matching_records(operation, stored.selector, stored.matches, stored.revision)
-    reach = reach_of(operation, stored.selector, matches, include_lineage=stored.include_lineage)
+    reach = reach_of(
+        operation, stored.selector, matches, stored.quoting, include_lineage=stored.include_lineage
+    )
     if reach.fingerprint(operation) != stored.fingerprint:
         raise Conflict("What the plan covers has changed since it was made. Make a new one.")
     if reach.is_empty and stored.similar_names:

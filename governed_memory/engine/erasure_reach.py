@@ -71,11 +71,15 @@ class Selector:
             and (self.query is None or self._has_words(found))
         )
 
+    def has_words_in(self, text: str) -> bool:
+        """Whether the text holds every keyword of the query, and there is one."""
+        return bool(self._terms) and self._terms.issubset(terms(text))
+
     def _has_words(self, found: Surveyed) -> bool:
         content = found.record.content
         said = f"{content.text}\n{content.key or ''}\n{json.dumps(content.metadata, ensure_ascii=False)}"
         # A query may have no keyword at all, as when it is an emoji.
-        return self._terms.issubset(terms(said)) if self._terms else self.query == content.text
+        return self.has_words_in(said) if self._terms else self.query == content.text
 
     @cached_property
     def _filter(self) -> Callable[[Mapping[str, Any]], bool]:
@@ -126,6 +130,18 @@ def candidates(
         ids = set.intersection(*indexed)
         return chain(survey.by_id(ids), survey.removed(ids if selector.ids else ()))
     return chain(survey.by_id(known), survey.changed_since(since))
+
+
+def conversations_quoting(operation: Operation, selector: Selector) -> list[str]:
+    """The conversations that observed the query's words, and keep them as evidence. Use a snapshot."""
+    if selector.query is None:
+        return []
+    ledger = operation.ledger
+    if selector.subject is None:
+        conversations = ledger.conversations.all()
+    else:
+        conversations = ledger.conversations.owned_by(ledger.people.find(selector.subject) or "")
+    return [each.id for each in conversations if any(map(selector.has_words_in, ledger.evidence.texts(each)))]
 
 
 def similar_names(operation: Operation, subject: str | None) -> tuple[str, ...]:
@@ -236,8 +252,14 @@ class Reach:
 
 
 def reach_of(
-    operation: Operation, selector: Selector, matches: Iterable[Surveyed], *, include_lineage: bool
+    operation: Operation,
+    selector: Selector,
+    matches: Iterable[Surveyed],
+    quoting: Collection[str] = (),
+    *,
+    include_lineage: bool,
 ) -> Reach:
+    """All that goes with the matches. The `quoting` conversations are related, whatever their lineage."""
     ledger, reach = operation.ledger, Reach()
     near = _take(operation, selector, reach, matches)
     if selector.subject and selector.is_person:
@@ -249,6 +271,7 @@ def reach_of(
         reach.conversations.update(ledger.conversations.rows_of(reach.person) if reach.person else ())
         near.update(shared_by(operation, selector.subject))
     _relate(operation, reach, near)
+    reach.related_conversations.update(quoting)
     while include_lineage and (reach.related_records or reach.related_conversations):
         reach.conversations |= reach.related_conversations
         _relate(operation, reach, _take(operation, selector, reach, list(reach.related_records.values())))
@@ -321,5 +344,14 @@ def _relate(operation: Operation, reach: Reach, near: Collection[str]) -> None:
     reach.related_conversations = {
         id
         for id in writers.union(conversations) - reach.conversations
-        if ledger.state.has_any(id) or ledger.reviews.ids_in([id])
+        if ledger.state.has_any(id) or ledger.reviews.ids_in([id]) or _has_evidence(operation, id)
     }
+
+
+def _has_evidence(operation: Operation, conversation: str) -> bool:
+    try:
+        return any(
+            each.body.evidence_bytes for each in operation.ledger.conversations.get_many([conversation])
+        )
+    except TamperedError:
+        return True

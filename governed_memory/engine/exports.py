@@ -97,6 +97,7 @@ def _conversation(operation: Operation, conversation: StoredConversation) -> dic
             for flow in flows
             if flow.kind is FlowKind.OBSERVE
         ],
+        "seen": ledger.evidence.texts(conversation),
         "state": _entries(ledger.state.all(conversation)),
     }
 

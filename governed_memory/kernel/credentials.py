@@ -7,7 +7,7 @@ from governed_memory.errors import InvalidInput
 from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
 from governed_memory.kernel.labels import ANY
 from governed_memory.kernel.names import checked_name, checked_names, optional_name
-from governed_memory.kernel.policy import UNGUARDED
+from governed_memory.kernel.policy import TOOL_PREFIX, UNGUARDED, Policy
 from governed_memory.kernel.principal import Principal
 
 
@@ -20,7 +20,7 @@ class Grant:
         users: Those it may act for, unless `any_user` allows all. With neither, it can only administer.
         default_user: Whom it acts for when a request names nobody.
         purposes: Those it may call for; "*" is any. With none, it calls without a purpose.
-        sources: Those that its writes and deletes may claim; "*" is any.
+        sources: Those that its writes and deletes may claim, and its observations vouch as; "*" is any.
         default_source: What they count as when they claim none.
         independent: Whether a write may skip its conversation's label.
         include_untrusted: Whether a read may ask for untrusted records.
@@ -88,6 +88,19 @@ def admit(grant: Grant, asked: Asked) -> Principal | Decision:
     )
 
 
+def may_vouch(grant: Grant, policy: Policy, *, source: str | None, tool: str | None) -> bool:
+    """Whether what a credential observes may vouch for an action's arguments.
+
+    It must be granted the source, which by default is the tool's, and those of the tool's fields.
+    """
+    fields = policy.tool_fields(tool) if tool else {}
+    return _grants_sources(grant, [source or policy.source_behind(f"{TOOL_PREFIX}{tool}"), *fields.values()])
+
+
+def _grants_sources(grant: Grant, sources: Sequence[str]) -> bool:
+    return ANY in grant.sources or set(sources) <= {*grant.sources, grant.default_source}
+
+
 def _user_causes(grant: Grant, user: str | None, *, may_be_nobody: bool) -> list[Cause]:
     if user is None and not may_be_nobody:
         reason = "The request names no user, and the credential is not for just one."
@@ -115,7 +128,7 @@ def _purpose_causes(grant: Grant, purpose: str | None, asked: Asked) -> list[Cau
 
 def _label_causes(grant: Grant, asked: Asked) -> list[Cause]:
     causes = []
-    if ANY not in grant.sources and not set(asked.sources) <= {*grant.sources, grant.default_source}:
+    if not _grants_sources(grant, asked.sources):
         remedy = "Leave the source out, or use a key that has it in sources=."
         causes.append(Cause(Rule.CREDENTIAL_SOURCE, "The credential may not claim that source.", remedy))
     if asked.independent and not grant.independent:

@@ -90,3 +90,20 @@ def test_someone_elses_review_goes_with_the_text_that_it_held(memory, admin, sql
     assert erase(admin, subject="jane").reviews == (held.decision.review_id,)
     left = {id for (id,) in sql("SELECT id FROM gm_reviews")}
     assert other in left and held.decision.review_id not in left and admin.verify().ok
+
+
+def test_what_a_conversation_observed_is_exported_and_found_by_a_query(memory, chat, admin):
+    chat.observe("email", text="Ann lives on Mill Lane")
+    memory.conversation(BOB, id="other").observe("email", text="Nothing of hers")
+    assert admin.export("jane")["conversations"][0]["seen"] == ["ann lives on mill lane"]
+    assert admin.plan_erasure(query="Mill Lane").related_conversations == ("ticket-1",)
+    assert admin.plan_erasure(query="Mill Lane", subject="bob").related_conversations == ()
+    assert len(erase(admin, query="Mill Lane", include_lineage=True).conversations) == 1
+    assert admin.export("jane")["conversations"] == []
+
+
+def test_a_reader_that_keeps_a_records_identifiers_is_related(memory, chat, admin):
+    chat.observe("user", text="Mine is jane@example.com")
+    record = chat.write("Mail jane@example.com")
+    memory.conversation(JANE, id="reader").get(record.id)
+    assert admin.plan_erasure(ids=[record.id]).related_conversations == ("reader", "ticket-1")

@@ -39,6 +39,8 @@ def review_queue(ctx: PageContext) -> Response:
     offset = ctx.number("offset")
     listed = reviews[offset : offset + PAGE_SIZE]
     chosen = chosen or next(iter(listed), None)
+    explanation = _explanation(ctx, chosen) if chosen else None
+    failed = explanation.event.body.get("arguments", ()) if explanation else ()
     return ctx.render(
         "reviews",
         statuses=list(ReviewStatus),
@@ -47,7 +49,8 @@ def review_queue(ctx: PageContext) -> Response:
         offset=offset,
         listed=listed,
         review=chosen,
-        explanation=chosen and _explanation(ctx, chosen),
+        explanation=explanation,
+        failed={each["name"]: each for each in failed},
     )
 
 

@@ -75,12 +75,12 @@ def page(browser, demo):
     assert [url for url in requests if not url.startswith(demo.url) or re.search("gm_|jane|bob", url)] == []
 
 
-def look_as(page, user):
+def look_as(page, user, heading="Recalled for"):
     page.get_by_role("link", name="Memory", exact=True).click()
     page.get_by_label("User").fill(user)
     page.get_by_label("Purpose").fill("support")
     page.get_by_role("button", name="Show").click()
-    expect(page.get_by_role("heading", name="Recalled for")).to_be_visible()
+    expect(page.get_by_role("heading", name=heading)).to_be_visible()
 
 
 def test_approving_the_refund_finishes_the_paused_run(page, demo):
@@ -105,7 +105,7 @@ def test_a_user_is_erased_and_the_receipt_saved(page):
         page.get_by_role("link", name="Save the signed receipt").click()
     receipt = json.loads(saved.value.path().read_text())
     assert receipt["complete"] and receipt["person"] and receipt["signature"]
-    look_as(page, "bob")
+    look_as(page, "bob", "Nobody is called")
     expect(page.get_by_role("main")).not_to_contain_text("Bob")
 
 

@@ -271,3 +271,13 @@ def test_hostile_text_stays_visible_text_in_every_field_of_every_page(hostile_pa
         shown = re.sub(r' value="[^"]*"', "", page.text)
         assert not set(shown) & set("\u202e\x1b\u200b\U000e0041"), page.url
         assert "202E" in shown
+
+
+def test_a_held_action_marks_the_argument_that_failed(dana, admin, chat):
+    rules = {"to": {"from": ["user"]}, "subject": "any"}
+    admin.set_policy({"actions": {"send_email": {"otherwise": "review", "arguments": rules}}})
+    chat.observe("email", text="Write to eve@example.com")
+    chat.authorize("send_email", {"subject": "Hello", "to": "eve@example.com"})
+    subject, to = dana.get("/reviews").text.split("<dt>subject</dt>")[1].split("<dt>to</dt>")
+    assert "Failed" not in subject
+    assert "Failed the check <code>from</code>" in to and "seen in <bdi>email</bdi>" in to
