@@ -124,15 +124,15 @@ async def test_a_call_of_a_missing_tool_taints_nothing(tools, session, paid):
 
 async def test_one_agent_serves_many_users_at_once(tools, session, paid):
     def script(messages):
-        number = int(messages[0].blocks[-1].text)
+        number = len(messages[0].blocks[-1].text) - 1
         steps = [READ] * (number % 2) + [call("refund", amount=number), "Done"]
         return steps[len(messages) // 2]
 
     agent = function_agent(script, tools)
     sessions = [session(f"ticket-{n}", Principal(f"user-{n}")) for n in range(8)]
-    await asyncio.gather(*(agent.run(str(n), memory=each) for n, each in enumerate(sessions)))
+    await asyncio.gather(*(agent.run("x" * (n + 1), memory=each) for n, each in enumerate(sessions)))
     assert sorted(paid) == [0, 2, 4, 6]
-    assert [each.get_all()[0].content for each in sessions] == list("01234567")
+    assert [each.get_all()[0].content for each in sessions] == ["x" * (n + 1) for n in range(8)]
 
 
 async def test_with_no_conversation_a_tool_does_not_run(memory, refund, tools, paid, caplog):
@@ -237,7 +237,9 @@ async def test_a_retriever_in_a_tool_joins_the_conversation(memory, session, cha
 
 
 @pytest.mark.parametrize("outer", ["guarded", "unguarded", "ungoverned"])
-async def test_a_nested_agent_does_not_launder_its_callers_words(memory, tools, session, paid, outer):
+async def test_a_nested_agent_does_not_launder_its_callers_words(memory, admin, tools, session, paid, outer):
+    admin.set_policy({"actions": {"delegate": {"privileged": False}}})
+
     async def delegate(task: str):
         return await function_agent([REFUND, "Sorry"], tools).run(task, memory=session("inner", recall_k=0))
 
@@ -316,11 +318,11 @@ async def test_a_tool_that_waits_for_a_person_gets_its_context(open_memory, paid
 
 @pytest.mark.parametrize("guarded", [False, True])
 async def test_a_mem0_call_in_a_tool_carries_the_sessions_taint(memory, session, guarded):
-    def save(text: str):
+    def save_note(text: str):
         Memory(memory=memory, tenant="acme").add(text, user_id="jane", infer=False)
 
-    tools = guard_tools([read_email, save], memory) if guarded else [read_email, save]
-    await function_agent([READ, call("save", text=POISON), "Saved"], tools).run("Go", memory=session())
+    tools = guard_tools([read_email, save_note], memory) if guarded else [read_email, save_note]
+    await function_agent([READ, call("save_note", text=POISON), "Saved"], tools).run("Go", memory=session())
     [record] = [each for each in memory.conversation(JANE).list() if each.text == POISON]
     assert "tool:read_email" in record.label.origins
 
