@@ -1,6 +1,7 @@
 """`chat.guard`: the gates for tools and text that this memory does not hold. Adapters' guards call it."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from governed_memory.engine import actions, observations
@@ -33,6 +34,7 @@ class Guard:
         *,
         call_id: str | None = None,
         hints: Hints | None = None,
+        is_hand_off: bool = False,
         among: ParallelCalls | None = None,
         after: Iterable[str] = (),
     ) -> Decision:
@@ -42,6 +44,7 @@ class Guard:
         `hints` may hold the arguments' JSON "schema" and MCP "annotations", which only tighten default rules.
         """
         request = actions.request(name, arguments, is_tool=True, id=call_id, hints=hints)
+        request = replace(request, is_hand_off=checked_flag(is_hand_off, "is_hand_off"))
         return actions.authorize(self._core, self._caller, request, among, checked_names(after, "after"))
 
     def hold_tools(

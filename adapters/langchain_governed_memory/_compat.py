@@ -3,10 +3,9 @@
 A release that lacks one of these parts raises `ImportError` with its name, so that nothing runs unguarded.
 """
 
-import copy
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -17,7 +16,6 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
-from langgraph.prebuilt import ToolNode
 
 # Given the arguments of a call by name, it returns the context in which the call runs.
 Around = Callable[[Mapping[str, Any]], AbstractContextManager[object]]
@@ -82,29 +80,29 @@ def add_to_every_run(
     register(_Computed(handler), True, unless_it_has)
 
 
-def with_inner_wrappers(
-    node: ToolNode, inner: Callable[..., Any], async_inner: Callable[..., Any]
-) -> ToolNode:
-    """Copy `node`, adding a pair of `wrap_tool_call` functions inside those that it has."""
-    try:
-        outer, async_outer = node._wrap_tool_call, node._awrap_tool_call
-        wrapped = copy.copy(node)
-        wrapped.func, wrapped.afunc = wrapped._func, wrapped._afunc
-    except AttributeError as error:
-        raise _missing(f"ToolNode.{error.name}") from error
+def wrap_tool_execution(guards_in: Callable[[RunnableConfig], Iterable[Any]]) -> None:
+    """Have every `ToolNode` run each call through the middleware that `guards_in` finds in its config.
 
-    def wrap(request: Any, execute: Any) -> Any:
-        handler = partial(inner, handler=execute)
-        return outer(request, handler) if outer else handler(request)
+    They go inside the node's own wrappers. A `wrap_tool_call` on the node would not do: with one, a node
+    handles every exception, whatever types its `handle_tool_errors` names.
+    """
+    module = "langgraph.prebuilt.tool_node"
+    node_class = require(module, "ToolNode")
+    stock = require(module, "ToolNode._execute_tool_sync")
+    async_stock = require(module, "ToolNode._execute_tool_async")
 
-    async def awrap(request: Any, execute: Any) -> Any:
-        handler = partial(async_inner, handler=execute)
-        return await (async_outer(request, handler) if async_outer else handler(request))
+    def wrapped(method: Callable[..., Any], hook: str) -> Callable[..., Any]:
+        @wraps(method)
+        def execute(node: Any, request: Any, input_type: Any, config: RunnableConfig) -> Any:
+            handler = partial(method, node, input_type=input_type, config=config)
+            for guard in guards_in(config):
+                handler = partial(getattr(guard, hook), handler=handler)
+            return handler(request)
 
-    wrapped._wrap_tool_call = wrap
-    # Given only a sync wrapper, a ToolNode uses that in async runs too.
-    wrapped._awrap_tool_call = None if outer and not async_outer else awrap
-    return wrapped
+        return execute
+
+    node_class._execute_tool_sync = wrapped(stock, "wrap_tool_call")
+    node_class._execute_tool_async = wrapped(async_stock, "awrap_tool_call")
 
 
 def wrap_method(module: str, name: str, around: Around) -> None:
@@ -150,3 +148,12 @@ def cache_results_only_if(may_cache: Callable[[RunnableConfig], bool]) -> None:
         stock(loop, task_id, *args, **kwargs)
 
     loop_class.put_writes = put_writes
+
+
+def chroma_collection(store: object) -> Any:
+    """The collection behind LangChain's `Chroma`. Anything else is returned as it is."""
+    if not any(cls.__name__ == "Chroma" for cls in type(store).__mro__):
+        return store
+    if not hasattr(store, "_collection"):
+        raise _missing("Chroma._collection")
+    return store._collection

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,10 @@ from typing import Any
 from uuid import UUID
 
 from cachetools import TTLCache
+from langchain_core.documents import Document
+from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
+from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
@@ -19,7 +22,16 @@ from governed_memory import Conversation, Denied, GovernedMemory, IdentityError,
 from governed_memory.adapting import ParallelCalls, PrincipalSource, ToolCall, ToolGuard, refusal_message
 from langchain_governed_memory import _compat, messages
 from langchain_governed_memory.approvals import Questions
-from langchain_governed_memory.runs import Guarding, connect, marker_of, reading_nothing, task_of
+from langchain_governed_memory.documents import text_of
+from langchain_governed_memory.retrievers import _GuardedRetriever
+from langchain_governed_memory.runs import (
+    Guarding,
+    connect,
+    marker_of,
+    passed_calls,
+    reading_nothing,
+    task_of,
+)
 
 logger = logging.getLogger("governed_memory")
 
@@ -27,6 +39,7 @@ ADAPTER = "guard"
 _LANGMEM_TOOLS = ("search_memory", "manage_memory")
 _AFTER_A_PAUSE = (Rule.REVIEW_APPROVED, Rule.REVIEW_REJECTED, Rule.ACTION_RESUMED)
 _TASK = "langgraph_checkpoint_ns"
+_NEW = object()
 
 
 @dataclass
@@ -35,14 +48,14 @@ class Ticket:
 
     Attributes:
         authorize: Puts the call to the gates again, for a later start such as a retry.
-        results: What the callback has observed of the tools that ran under this ticket.
+        outputs: What the tools that ran under this ticket returned, which the callback has observed.
     """
 
     memory: GovernedMemory
     task: tuple[str | None, str]
     call: ToolCall
     authorize: Callable[[], None]
-    results: list[object] = field(default_factory=list)
+    outputs: list[object] = field(default_factory=list)
     _spent: threading.Lock = field(default_factory=threading.Lock)
 
     def is_for(self, memory: GovernedMemory, config: RunnableConfig, call: ToolCall) -> bool:
@@ -60,6 +73,21 @@ class Ticket:
 ticket: ContextVar[Ticket | None] = ContextVar("ticket", default=None)
 
 
+@dataclass
+class _History:
+    """What one run has observed of the messages in one conversation. Keys are (tool, call id).
+
+    Attributes:
+        guarded: The calls that the guard refused, or saw end.
+        results: What the messages that have been passed to `on_history` held.
+    """
+
+    has_input: bool = False
+    guarded: set[tuple[str, str | None]] = field(default_factory=set)
+    results: dict[tuple[str, str], object] = field(default_factory=dict)
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+
 class ToolDenied(Denied):
     def __repr__(self) -> str:
         # A `ToolNode` that handles errors shows its model the repr.
@@ -71,7 +99,7 @@ class GuardCallback(Guarding):
 
     # Without this LangChain logs the denial, and runs the tool.
     raise_error = True
-    ignore_retriever = ignore_retry = ignore_custom_event = True
+    ignore_retry = ignore_custom_event = True
 
     def __init__(self, memory: GovernedMemory, *, principal: PrincipalSource | None = None) -> None:
         connect(memory)
@@ -81,26 +109,56 @@ class GuardCallback(Guarding):
         self._chosen: TTLCache[object, list[ToolCall]] = TTLCache(maxsize=10_000, ttl=60)
         self._lock = threading.Lock()
         self._started: dict[UUID, ToolCall] = {}
+        # Under `govern`, the middleware through which every `ToolNode` runs its calls.
+        self._middleware: object = None
 
     def on_chain_start(
         self,
         serialized: dict[str, Any],
         inputs: object,
         *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
         tags: list[str] | None = None,
         metadata: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         """Note the tool calls in a node's input: they were chosen before anything in its step ran."""
+        if self._started:
+            self._note_enclosing_tool(run_id, parent_run_id)
         is_node = any(tag.startswith("graph:step:") for tag in tags or ())
         if is_node and metadata and (calls := messages.pending_calls(inputs)):
             with self._lock:
                 self._chosen[metadata.get(_TASK)] = calls
 
-    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
-        # A run that names nobody may still call its model. Its first tool call raises this error again.
-        with suppress(IdentityError), reading_nothing():
-            self._observe_input()
+    def on_chat_model_start(
+        self, serialized: dict[str, Any], prompts: list[list[BaseMessage]], **kwargs: Any
+    ) -> None:
+        """Observe the tool messages that reach the model and that no guard has seen, whoever made them."""
+        with reading_nothing():
+            if results := [result for prompt in prompts for result in messages.results_in(prompt)]:
+                self._observe_history(self._guard(), results)
+            # A run that names nobody may still call its model. Its first tool call raises this error again.
+            with suppress(IdentityError):
+                self._observe_input()
+
+    def on_retriever_start(
+        self, *args: Any, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any
+    ) -> None:
+        self._note_enclosing_tool(run_id, parent_run_id)
+
+    def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **kwargs: Any) -> None:
+        """Observe what a stock retriever found, as the result of a tool that is named after its class."""
+        own, *outer = [each for each in passed_calls() if isinstance(each.runnable, BaseRetriever)] or [None]
+        is_gated = any(each and isinstance(each.runnable, _GuardedRetriever) for each in outer)
+        config = own.config if own else ensure_config()
+        if is_gated or (own and own.used_memory) or not documents or not self._is_first(config, run_id):
+            return
+        guard, tool = self._guard(), marker_of(config).notes.get(("tool", run_id))
+        # A tool's source stands for all that it read, unless it claims to have read only this memory.
+        if tool is None or guard.chat.policy.tool_source(tool) == "@reads":
+            name = type(own.runnable).__name__ if own else "retriever"
+            guard.on_unguarded_result(name, list(map(text_of, documents)))
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         replies = (getattr(each, "message", None) for choices in response.generations for each in choices)
@@ -123,8 +181,9 @@ class GuardCallback(Guarding):
         if not self._is_first(config, run_id):
             return
         arguments = {"input": input_str} if inputs is None else inputs
-        hints = {"annotations": annotations_in(metadata)}
-        call = ToolCall(serialized["name"], arguments, kwargs.get("tool_call_id"), hints)
+        call = messages.described(
+            ToolCall(serialized["name"], arguments, kwargs.get("tool_call_id")), metadata
+        )
         admitted = ticket.get()
         if not (admitted and admitted.is_for(self._memory, config, call)):
             self._authorize(config, call, self._chosen_with(config, call))
@@ -146,15 +205,17 @@ class GuardCallback(Guarding):
             )
             guard.chat.observe("unguarded", tool=call.name)
         (guard.on_error if is_error else guard.after_call)(call, result)
+        self._history(guard).guarded.add((call.name, call.id))
         if admitted := ticket.get():
-            admitted.results.append(result)
+            admitted.outputs.append(output)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         call = self._started.pop(run_id, None)
         if call and isinstance(error, GraphInterrupt):
             self._guard().on_pause(_in_task(ensure_config(), call))
         elif call and isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
-            self._guard().on_error(call, error)
+            (guard := self._guard()).on_error(call, error)
+            self._history(guard).guarded.add((call.name, call.id))
 
     def _authorize(
         self, config: RunnableConfig, call: ToolCall, chosen: Sequence[ToolCall], after: Sequence[str] = ()
@@ -178,6 +239,7 @@ class GuardCallback(Guarding):
         if decision.rule in _AFTER_A_PAUSE:
             questions.skip_earlier_answers()
         if not decision.allowed:
+            self._history(guard).guarded.add((call.name, call.id))
             raise ToolDenied(decision)
 
     def _observe_input(self, guard: ToolGuard | None = None) -> None:
@@ -186,14 +248,39 @@ class GuardCallback(Guarding):
         if not marker.input:
             return
         guard = guard or self._guard()
-        user = (guard.chat.principal.tenant, guard.chat.principal.user)
-        observed = ("input", self._memory, guard.chat.id)
-        with marker.lock:
-            if observed not in marker.notes:
-                guard.on_history(messages.earlier_results(marker.input))
-                if marker.notes.setdefault(("first user", self._memory), user) == user:
+        history = self._history(guard)
+        with history.lock:
+            if not history.has_input:
+                self._observe_history(guard, list(messages.results_in(marker.input)))
+                guard.on_history(messages.results_of_providers(marker.input))
+                first = marker.notes.setdefault(("first conversation", self._memory), guard.chat)
+                if first.id == guard.chat.id:
+                    guard.on_turn(has_replies=any(each.type == "ai" and each.text for each in marker.input))
+                if first.principal == guard.chat.principal:
                     guard.on_input(messages.typed_by_the_user(marker.input))
-                marker.notes[observed] = True
+                history.has_input = True
+
+    def _observe_history(self, guard: ToolGuard, results: list[tuple[tuple[str, str], object]]) -> None:
+        history = self._history(guard)
+        with history.lock:
+            new = [(call, result) for call, result in results if history.results.get(call, _NEW) != result]
+            guard.on_history(
+                [(call[0], result) for call, result in new if call not in history.guarded],
+                guarded=[(call[0], result) for call, result in new if call in history.guarded],
+            )
+            history.results.update(new)
+
+    def _history(self, guard: ToolGuard) -> _History:
+        notes = marker_of(ensure_config()).notes
+        history: _History = notes.setdefault(("history", self._memory, guard.chat.id), _History())
+        return history
+
+    def _note_enclosing_tool(self, run_id: UUID, parent_run_id: UUID | None) -> None:
+        """Pass the name of the tool that a chain or a retriever runs in down to that run."""
+        notes = marker_of(ensure_config()).notes
+        started = self._started.get(parent_run_id) if parent_run_id else None
+        if tool := started.name if started else notes.get(("tool", parent_run_id)):
+            notes["tool", run_id] = tool
 
     def _chosen_with(self, config: RunnableConfig, call: ToolCall) -> list[ToolCall]:
         """All the calls in the running node's input, if `call` is one of them."""
@@ -218,11 +305,6 @@ class GuardCallback(Guarding):
             "of a tool or model that is called directly, or by a chain's `batch`. Call it through "
             "RunnableLambda(tool.invoke), or inside `with memory.conversation(principal, id=thread_id):`."
         )
-
-
-def annotations_in(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    """LangChain's MCP adapter keeps a tool's annotations, such as `destructiveHint`, in its metadata."""
-    return {key: value for key, value in (metadata or {}).items() if str(key).endswith("Hint")}
 
 
 def _in_task(config: RunnableConfig, call: ToolCall) -> ToolCall:

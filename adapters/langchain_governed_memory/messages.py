@@ -2,14 +2,35 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
 from langgraph.types import Command
+from pydantic.alias_generators import to_camel
 
 from governed_memory.adapting import ToolCall, provider_results
 
 _MEDIA = ("image", "image_url", "audio", "video")
+# What langgraph-supervisor and langgraph-swarm put in the metadata of a hand-off's tool or message.
+_HAND_OFF_KEYS = ("__handoff_destination", "__is_handoff_back")
+
+
+def described(call: ToolCall, metadata: Mapping[str, Any] | None, schema: object = None) -> ToolCall:
+    """Add what a tool's metadata says of it to a call."""
+    metadata = metadata or {}
+    # langchain-mcp-adapters puts a tool's annotations at the top, and `langchain.mcp` further down.
+    server = metadata.get("mcp")
+    found = server.get("tool", {}).get("annotations", {}) if isinstance(server, Mapping) else metadata
+    annotations = {
+        to_camel(str(key)): value for key, value in found.items() if str(key).lower().endswith("hint")
+    }
+    hints = {"schema": schema, "annotations": annotations}
+    return replace(call, hints=hints, is_hand_off=marks_a_hand_off(metadata))
+
+
+def marks_a_hand_off(metadata: Mapping[str, Any] | None) -> bool:
+    return any(key in (metadata or ()) for key in _HAND_OFF_KEYS)
 
 
 def input_messages(inputs: object) -> list[BaseMessage]:
@@ -33,13 +54,25 @@ def typed_by_the_user(messages: list[BaseMessage]) -> str:
     return "\n".join(block["text"] for block in last.content_blocks if block["type"] == "text")
 
 
-def earlier_results(messages: list[BaseMessage]) -> Iterator[tuple[str, object]]:
-    """(tool, result) for each tool that ran in this history, whether the client or the provider ran it."""
+def results_in(messages: list[Any]) -> Iterator[tuple[tuple[str, str], object]]:
+    """((tool, call id), result) for each tool's message in a history, unless it shows that no tool ran."""
     for name, message in _named_results(messages):
-        # A name that the model made up ran nothing, and is its text rather than the application's.
-        if not (message.status == "error" and message.text.startswith(f"Error: {name} is not a valid tool")):
-            yield name, _content(message)
-    yield from results_of_providers(messages)
+        if not _is_the_frameworks_own(name, message):
+            yield (name, message.tool_call_id), _content(message)
+
+
+def _is_the_frameworks_own(name: str, message: ToolMessage) -> bool:
+    """A hand-off, a refusal, or the answer to a made-up name or to a structured response.
+
+    No test rests on the text alone, which whoever wrote the tool's result could imitate.
+    """
+    if message.status == "error":
+        is_refusal = isinstance(message.artifact, Mapping) and "review_id" in message.artifact
+        answers = (f"Error: {name} is not a valid tool", "User rejected the tool call")
+        return is_refusal or message.text.startswith(answers)
+    is_a_schema = name[0].isupper() or name.startswith("response_format")
+    is_response = is_a_schema and message.text.startswith("Returning structured response:")
+    return is_response or marks_a_hand_off(message.response_metadata)
 
 
 def answered_tools(state: object, known: Collection[str]) -> list[str]:
@@ -78,16 +111,34 @@ def result_in(output: object, call: ToolCall) -> tuple[object, bool]:
     return _one_or_all(list(map(_content, answers))), any(each.status == "error" for each in answers)
 
 
+def with_note(output: Any, call_id: str | None, note: str) -> Any:
+    """Add a sentence to the message that answers a call, also inside a `Command` or a list."""
+    if isinstance(output, Command):
+        return replace(output, update=with_note(output.update, call_id, note))
+    if type(output) is dict:
+        return {key: with_note(value, call_id, note) for key, value in output.items()}
+    if type(output) is list:
+        return [
+            with_note(each, call_id, note) if isinstance(each, ToolMessage | Command) else each
+            for each in output
+        ]
+    if not isinstance(output, ToolMessage) or output.tool_call_id != call_id:
+        return output
+    said = output.content
+    content = f"{said}\n\n{note}" if isinstance(said, str) else [*said, {"type": "text", "text": note}]
+    return output.model_copy(update={"content": content})
+
+
 def results_of_providers(messages: Iterable[object]) -> Iterator[tuple[str, str]]:
     for reply in messages:
         if isinstance(reply, AIMessage):
             is_plain = isinstance(reply.content, str) and not reply.additional_kwargs
-            described = {
+            parts = {
                 "content": [] if is_plain else reply.content_blocks,
                 "citations": reply.additional_kwargs.get("citations"),
                 "grounding_metadata": reply.response_metadata.get("grounding_metadata"),
             }
-            yield from provider_results(described).items()
+            yield from provider_results(parts).items()
 
 
 def _named_results(messages: list[Any]) -> Iterator[tuple[str, ToolMessage]]:

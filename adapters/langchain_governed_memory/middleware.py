@@ -1,21 +1,27 @@
 """The guard as agent middleware, where a denial is an answer to the model and the conversation goes on."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
 from langchain_core.messages import ToolMessage
-from langchain_core.runnables import ensure_config
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from governed_memory import Decision, Denied, GovernedMemory
 from governed_memory.adapting import PrincipalSource, ToolCall, in_thread, refusal_message, running_tool
-from langchain_governed_memory.callback import GuardCallback, Ticket, annotations_in, ticket
-from langchain_governed_memory.messages import answered_tools, result_in
+from langchain_governed_memory import _compat
+from langchain_governed_memory.callback import GuardCallback, Ticket, ticket
+from langchain_governed_memory.messages import (
+    answered_tools,
+    described,
+    marks_a_hand_off,
+    result_in,
+    with_note,
+)
 from langchain_governed_memory.runs import graph_of, handlers_of, lent_guard, marker_of, task_of
 
 ToolResult = ToolMessage | Command[Any]
@@ -55,7 +61,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
             with self._watching(admitted), running_tool() as held:
                 result = handler(request)
                 self._observe_substitute(admitted, result)
-            return _with_note(result, held.note)
+            return with_note(result, request.tool_call["id"], held.note) if held.note else result
         except Denied as denied:
             return _refusal(request, denied.decision)
 
@@ -67,7 +73,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
             with self._watching(admitted), running_tool() as held:
                 result = await handler(request)
                 await in_thread(self._observe_substitute, admitted, result)
-            return _with_note(result, held.note)
+            return with_note(result, request.tool_call["id"], held.note) if held.note else result
         except Denied as denied:
             return _refusal(request, denied.decision)
 
@@ -76,7 +82,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         if request.tool is None:
             return None
         config = ensure_config()
-        call = _with_hints(
+        call = _described(
             ToolCall(request.tool.name, dict(request.tool_call["args"]), request.tool_call["id"]),
             request.tool,
         )
@@ -86,21 +92,23 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         noted = (guard._chosen_with(config, call) for guard in handlers_of(config, GuardCallback))
         known = {tool.name: tool for tool in request.runtime.tools}
         together = (each for each in next(filter(None, noted), []) if each.name in known)
-        chosen = [_with_hints(each, known[each.name]) for each in together] or [call]
+        chosen = [_described(each, known[each.name]) for each in together] or [call]
+        returning = [name for name, tool in known.items() if not marks_a_hand_off(tool.metadata)]
         authorize = partial(
-            self._callback._authorize, config, call, chosen, answered_tools(request.state, known)
+            self._callback._authorize, config, call, chosen, answered_tools(request.state, returning)
         )
         authorize()
         return Ticket(self._memory, task_of(config), call, authorize)
 
     def _observe_substitute(self, admitted: Ticket | None, output: ToolResult) -> None:
         """Scan a result that later middleware gave in place of the one that the callback observed."""
-        if admitted is None:
+        if admitted is None or admitted.call.is_hand_off:
             return
         result, is_error = result_in(output, admitted.call)
-        if result not in admitted.results and not (is_error and admitted.is_spent):
+        observed = (result_in(each, admitted.call)[0] for each in admitted.outputs)
+        if result not in observed and not (is_error and admitted.is_spent):
             self._callback._guard().on_unguarded_result(admitted.call.name, result)
-            admitted.results.append(result)
+            admitted.outputs.append(output)
 
     @contextmanager
     def _watching(self, admitted: Ticket | None = None) -> Iterator[None]:
@@ -114,17 +122,23 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
             lent_guard.reset(lending)
 
 
-def _with_hints(call: ToolCall, tool: BaseTool) -> ToolCall:
-    schema = {"type": "object", "properties": tool.args}
-    return replace(call, hints={"schema": schema, "annotations": annotations_in(tool.metadata)})
+def guard_every_tool_node(middleware: GuardMiddleware) -> GuardCallback:
+    """Return a callback under which every `ToolNode`, even a nested one, runs calls through `middleware`."""
+    _wrap_tool_nodes()
+    middleware._callback._middleware = middleware
+    return middleware._callback
 
 
-def _with_note(result: ToolResult, note: str | None) -> ToolResult:
-    if note is None or not isinstance(result, ToolMessage):
-        return result
-    said = result.content
-    content = f"{said}\n\n{note}" if isinstance(said, str) else [*said, {"type": "text", "text": note}]
-    return result.model_copy(update={"content": content})
+@cache
+def _wrap_tool_nodes() -> None:
+    def guards_in(config: RunnableConfig) -> Iterable[object]:
+        return dict.fromkeys(filter(None, (each._middleware for each in handlers_of(config, GuardCallback))))
+
+    _compat.wrap_tool_execution(guards_in)
+
+
+def _described(call: ToolCall, tool: BaseTool) -> ToolCall:
+    return described(call, tool.metadata, {"type": "object", "properties": tool.args})
 
 
 def _refusal(request: ToolCallRequest, decision: Decision) -> ToolMessage:

@@ -5,12 +5,12 @@ empty `configurable`. So two inert callback handlers ride along with every run, 
 hooks: one marks the top-level run, the other remembers the configs that a call is nested in.
 """
 
-import threading
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
@@ -41,7 +41,8 @@ class RunMarker(_Inert):
     """Lives as long as one top-level run.
 
     Attributes:
-        input: The messages that the top-level run was given.
+        given: The input of the top-level run.
+        input: The messages in it, unless they are declared as outside text.
         notes: What the guard keeps for the length of the run.
         guarded: The guards that watch each graph as its middleware.
         callers: The ids of the tools and nodes that have called a memory.
@@ -52,8 +53,8 @@ class RunMarker(_Inert):
 
     def __init__(self) -> None:
         self.run = Run()
+        self.given: object = None
         self.input: list[BaseMessage] = []
-        self.lock = threading.Lock()
         self._has_started = False
         self.notes: dict[Hashable, Any] = {}
         self.guarded: dict[Hashable, set[Guarding]] = {}
@@ -65,7 +66,8 @@ class RunMarker(_Inert):
         if not self._has_started:
             self._has_started = True
             # If a run has a parent, its input may be a model's words.
-            self.input = [] if kwargs.get("parent_run_id") else input_messages(inputs)
+            self.given = None if kwargs.get("parent_run_id") else inputs
+            self.input = input_messages(self.given)
         if isinstance(inputs, Command) and inputs.resume is not None:
             by_interrupt = inputs.resume.values() if isinstance(inputs.resume, Mapping) else ()
             self._answers += [inputs.resume, *by_interrupt]
@@ -89,15 +91,24 @@ class _Enclosure(_Inert):
         self.depth: int = outer.depth + 1 if outer else 0
 
 
-class _Passed(NamedTuple):
-    """A config given to something that does not make it ambient, and the config that was ambient then."""
+@dataclass
+class Passed:
+    """A call that does not make its config ambient, such as a retriever's.
+
+    Attributes:
+        ambient: The config that was ambient when the call began.
+        runnable: What was called.
+        used_memory: Whether anything in the call has called a memory.
+    """
 
     config: RunnableConfig
     ambient: RunnableConfig | None
+    runnable: object
+    used_memory: bool = False
 
 
 # Innermost first.
-_passed: ContextVar[tuple[_Passed, ...]] = ContextVar("passed", default=())
+_passed: ContextVar[tuple[Passed, ...]] = ContextVar("passed", default=())
 
 _reads_nothing: ContextVar[bool] = ContextVar("reads_nothing", default=False)
 
@@ -118,9 +129,11 @@ def current_site() -> CallSite | None:
         return None
     further_out = [each.config for each in passed if each.ambient is not ambient]
     configs += [*_outwards(_innermost(ambient) or _innermost(next(iter(configs), None))), *further_out]
-    for config in configs:
-        if (marker := handler_of(config, RunMarker)) and not _reads_nothing.get():
-            marker.used_memory = True
+    if not _reads_nothing.get():
+        markers = filter(None, (handler_of(config, RunMarker) for config in configs))
+        users: list[RunMarker | Passed] = [*markers, *passed]
+        for user in users:
+            user.used_memory = True
     if ambient:
         marker_of(ambient).callers.add(getattr(ambient.get("callbacks"), "parent_run_id", None))
     return _nested(configs)
@@ -152,17 +165,22 @@ def _nested(configs: list[RunnableConfig]) -> CallSite:
 
 
 @contextmanager
-def passing(config: RunnableConfig | None) -> Iterator[None]:
+def passing(config: RunnableConfig | None, runnable: object = None) -> Iterator[None]:
     """Let `current_site` find `config` during a call that does not make it ambient."""
     ambient, outer = ambient_config.get(), _passed.get()
     if outer and outer[0].ambient is ambient and not ensure_config(config)["configurable"]:
         # A wrapping retriever gives its inner one only callbacks.
         config = {**(config or {}), "configurable": outer[0].config["configurable"]}
-    token = _passed.set((_Passed(ensure_config(config), ambient), *outer))
+    token = _passed.set((Passed(ensure_config(config), ambient, runnable), *outer))
     try:
         yield
     finally:
         _passed.reset(token)
+
+
+def passed_calls() -> tuple[Passed, ...]:
+    """The calls that `passing` is running here, innermost first."""
+    return _passed.get()
 
 
 @contextmanager
@@ -285,7 +303,7 @@ def _may_cache(config: RunnableConfig) -> bool:
 
 @cache
 def _install_hooks() -> None:
-    _compat.wrap_calls_that_drop_config(lambda arguments: passing(arguments.get("config")))
+    _compat.wrap_calls_that_drop_config(lambda arguments: passing(arguments.get("config"), arguments["self"]))
     _compat.cache_results_only_if(_may_cache)
     _compat.add_to_every_run(_marker_for_new_run, unless_it_has=RunMarker)
     _compat.add_to_every_run(_enclosure_for_new_run)

@@ -1,6 +1,6 @@
 """`govern`: attach the store, the checkpointer and the guard to a graph that is already compiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -26,12 +26,18 @@ Graph = TypeVar("Graph", bound=AnyGraph)
 
 
 def govern(
-    graph: Graph, memory: GovernedMemory, *, principal: PrincipalSource | None = None, **store_options: Any
+    graph: Graph,
+    memory: GovernedMemory,
+    *,
+    principal: PrincipalSource | None = None,
+    inputs: Mapping[str, str] | None = None,
+    **store_options: Any,
 ) -> Graph:
     """Return a copy of `graph` on `memory`. A store or saver that it replaces passes on its settings.
 
     Args:
         principal: Who calls when neither `with chat:` nor the run's config says.
+        inputs: The keys of the graph's state that hold outside text, each with its source.
         store_options: For `GovernedStore`, such as `audience=`.
 
     Raises:
@@ -52,7 +58,7 @@ def govern(
     # True and False are a subgraph's choice about its parent's checkpointer.
     is_choice = isinstance(graph.checkpointer, bool)
     saver = graph.checkpointer if is_choice else _governed_saver(next(iter(savers), None), memory, principal)
-    governed = with_guard(_with_separate_caches(graph), memory, principal)
+    governed = with_guard(_with_separate_caches(graph), memory, principal, inputs)
     governed = governed.copy({"store": store, "checkpointer": saver})
     if graph.checkpointer is None:
         governed.__class__ = _thread_optional(type(graph))

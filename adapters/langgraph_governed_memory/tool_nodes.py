@@ -1,17 +1,23 @@
-"""Putting the guard on the tools of a graph that is already compiled."""
+"""Putting the guard on a graph that is already compiled: on its tools, and on its outside input."""
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.constants import START
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
-from governed_memory import GovernedMemory
-from governed_memory.adapting import PrincipalSource
-from langchain_governed_memory import GuardCallback, GuardMiddleware
-from langchain_governed_memory._compat import with_inner_wrappers
+from governed_memory import GovernedMemory, InvalidInput
+from governed_memory.adapting import PrincipalSource, ToolGuard, in_thread
+from langchain_governed_memory import GuardMiddleware
+from langchain_governed_memory.messages import marks_a_hand_off
+from langchain_governed_memory.middleware import guard_every_tool_node
+from langchain_governed_memory.runs import marker_of
 
 logger = logging.getLogger("governed_memory")
 
@@ -19,40 +25,114 @@ AnyGraph = Pregel[Any, Any, Any, Any]
 Graph = TypeVar("Graph", bound=AnyGraph)
 
 
-def with_guard(graph: Graph, memory: GovernedMemory, principal: PrincipalSource | None) -> Graph:
-    """Return a copy of `graph` in which the guard decides every tool call."""
+def with_guard(
+    graph: Graph,
+    memory: GovernedMemory,
+    principal: PrincipalSource | None,
+    inputs: Mapping[str, str] | None = None,
+) -> Graph:
+    """Return a copy of `graph` in which the guard decides every tool call, and observes `inputs`."""
     _report_unguarded(graph, memory)
-    guarded = _with_guarded_tools(graph, GuardMiddleware(memory, principal=principal))
-    return guarded.with_config(callbacks=[GuardCallback(memory, principal=principal)])
+    if inputs is not None:
+        outside = _OutsideText(memory, principal, _checked_inputs(graph, inputs))
+        nodes = {
+            name: node.copy({"bound": _ObservingNode(node.bound, outside, is_start=name == START)})
+            for name, node in graph.nodes.items()
+        }
+        graph = graph.copy({"nodes": nodes})
+    return graph.with_config(callbacks=[guard_every_tool_node(GuardMiddleware(memory, principal=principal))])
 
 
-def _with_guarded_tools(graph: Graph, guard: GuardMiddleware) -> Graph:
-    """The callback reaches every tool, but only in a `ToolNode` can a denial become a message."""
-    nodes = dict(graph.nodes)
-    for name, node in graph.nodes.items():
-        if isinstance(node.bound, ToolNode):
-            # Innermost, so that the guard sees each call as the graph's own middleware left it.
-            guarded = with_inner_wrappers(node.bound, guard.wrap_tool_call, guard.awrap_tool_call)
-            nodes[name] = node.copy({"bound": guarded})
-        elif isinstance(node.bound, Pregel):
-            nodes[name] = node.copy({"bound": _with_guarded_tools(node.bound, guard), "subgraphs": None})
-    return graph.copy({"nodes": nodes})
+def declared_inputs(graph: AnyGraph) -> Mapping[str, str]:
+    """What `govern` was given as `inputs=` for this graph."""
+    start = graph.nodes[START].bound if START in graph.nodes else None
+    return start.sources if isinstance(start, _ObservingNode) else {}
+
+
+def _checked_inputs(graph: AnyGraph, inputs: object) -> dict[str, str]:
+    if not isinstance(inputs, Mapping) or not all(isinstance(each, str) and each for each in inputs.values()):
+        raise InvalidInput('inputs must map keys of the state to sources, such as {"email_input": "email"}.')
+    if START not in graph.channels or not hasattr(graph, "builder"):
+        raise InvalidInput(
+            "inputs= needs a StateGraph. Elsewhere, call memory.current_conversation().observe(source)."
+        )
+    keys = sorted(graph.builder.channels)
+    if unknown := [key for key in inputs if key not in keys]:
+        raise InvalidInput(f"inputs names {unknown[0]!r}, but the graph's state has only {json.dumps(keys)}.")
+    return dict(inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class _OutsideText:
+    """The keys of a graph's state that hold outside text, each with its source."""
+
+    memory: GovernedMemory
+    principal: PrincipalSource | None
+    sources: Mapping[str, str]
+
+    def observe(self, state: object, config: RunnableConfig | None, *, is_start: bool) -> None:
+        """Observe the values that a node is about to read, unless this run has already."""
+        marker = marker_of(config)
+        if self.sources.get("messages", "user") != "user":
+            marker.input = []
+        for key, source in self.sources.items():
+            value = _value_in(state, key)
+            if not value:
+                continue
+            guard = ToolGuard(self.memory.current_conversation(self.principal, adapter="guard"))
+            if source == "user":
+                # Later values of the key, and a nested run's, may be a model's.
+                if is_start and isinstance(value, str) and value == _value_in(marker.given, key):
+                    guard.on_input(value)
+            elif marker.notes.get(note := (self, guard.chat.id, key)) != (text := repr(value)):
+                parts = value if isinstance(value, list) else [value]
+                guard.on_history([(key, part) for part in parts], source=source)
+                marker.notes[note] = text
+
+
+def _value_in(state: object, key: str) -> object:
+    return state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
+
+
+class _ObservingNode(Runnable[Any, Any]):
+    """Runs a node after observing its outside text, be that from the input, an update or a node."""
+
+    def __init__(self, node: Runnable[Any, Any], outside: _OutsideText, *, is_start: bool) -> None:
+        self._node = node
+        self.sources = outside.sources
+        self._observe = partial(outside.observe, is_start=is_start)
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        self._observe(input, config)
+        return self._node.invoke(input, config, **kwargs)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        await in_thread(self._observe, input, config)
+        return await self._node.ainvoke(input, config, **kwargs)
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+        self._observe(input, config)
+        yield from self._node.stream(input, config, **kwargs)
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        await in_thread(self._observe, input, config)
+        async for chunk in self._node.astream(input, config, **kwargs):
+            yield chunk
 
 
 def _report_unguarded(graph: AnyGraph, memory: GovernedMemory) -> None:
-    nodes = list(_all_nodes(graph))
+    tool_nodes = (node.bound for _, node in _all_nodes(graph) if isinstance(node.bound, ToolNode))
     tools = {
-        tool for _, node in nodes if isinstance(node.bound, ToolNode) for tool in node.bound.tools_by_name
+        name
+        for node in tool_nodes
+        for name, tool in node.tools_by_name.items()
+        if not marks_a_hand_off(tool.metadata)
     }
     if unlisted := sorted(tool for tool in tools if memory.policy.tool_source(tool) is None):
-        logger.warning(
-            "The policy does not list the tools %s, so their output is unverified: it is remembered, "
-            "but no privileged action runs after it. List each under [tools] with the source that it "
-            'counts as, such as %s = "system" if you vouch for all that it returns. "email" and "web" are '
-            "untrusted: nothing that a thread saves after them is recalled, not even the user's own words, "
-            'unless the policy also has [sources] unverified = ["web"].',
-            json.dumps(unlisted),
-            json.dumps(unlisted[0]),
+        logger.info(
+            "The policy does not list the tools %s, so their output is unverified.", json.dumps(unlisted)
         )
 
 

@@ -37,7 +37,7 @@ from governed_memory.adapting import (
 )
 from llama_index_governed_memory import _compat
 from llama_index_governed_memory.history import without_recall
-from llama_index_governed_memory.tool_messages import text_in
+from llama_index_governed_memory.tool_messages import result_in
 
 ADAPTER = "llama_index"
 UNGUARDED = "unguarded"
@@ -85,7 +85,7 @@ class Turn:
     Attributes:
         said: What the user typed to start the turn.
         results: What this turn's tools have returned so far, guarded or not.
-        other_results: (tool, text) from providers' tools, and from nested agents' unwrapped tools.
+        other_results: (tool, result) from providers' tools, and from nested agents' unwrapped tools.
         gated_nodes: The ids of the nodes that governed or guarded retrievers returned.
     """
 
@@ -97,7 +97,7 @@ class Turn:
     has_ungoverned_history: bool = False
     said: str = ""
     results: Sequence[ToolCallResult] = ()
-    other_results: list[tuple[str, str]] = field(default_factory=list)
+    other_results: list[tuple[str, object]] = field(default_factory=list)
     gated_nodes: set[str] = field(default_factory=set)
     _observed: dict[GovernedMemory, tuple[int, int]] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
@@ -106,13 +106,14 @@ class Turn:
         """Observe the turn's input and new unguarded results. The model sees them before its memory does."""
         with self._lock:
             if memory not in self._observed:
-                ToolGuard(chat).on_input(self.said)
+                # Found anew, since `chat` was opened as if this turn were not running.
+                here = memory.current_conversation(chat.principal, thread=chat.id, adapter=ADAPTER)
+                ToolGuard(here).on_input(self.said)
             own, others = self.results, tuple(self.other_results)
             own_done, others_done = self._observed.get(memory, (0, 0))
-            unwrapped = map(_name_and_text, filter(self.is_unguarded, own[own_done:]))
-            # A stream may repeat a provider's result in each chunk.
-            for tool, text in dict.fromkeys((*unwrapped, *others[others_done:])):
-                ToolGuard(chat).on_unguarded_result(tool, text)
+            unwrapped = map(_name_and_result, filter(self.is_unguarded, own[own_done:]))
+            for tool, result in (*unwrapped, *others[others_done:]):
+                ToolGuard(chat).on_unguarded_result(tool, result)
             self._observed[memory] = (len(own), len(others))
 
     def is_unguarded(self, result: ToolCallResult) -> bool:
@@ -240,7 +241,7 @@ class _FrameKeeper(NullSpanHandler):
             frame = Frame(id_, turn, current_frame(), event, context.store)
             _frame.set(frame)
             if isinstance(event, ToolCallResult) and turn.is_unguarded(event):
-                _note_result(frame.outer, _name_and_text(event))
+                _note_result(frame.outer, _name_and_result(event))
 
     def span_exit(self, id_: str, *_: Any, **__: Any) -> None:
         if (frame := current_frame()) and frame.span == id_:
@@ -257,10 +258,12 @@ class _ProviderToolFinder(BaseEventHandler):
                 _note_result(current_frame(), result)
 
 
-def _note_result(frame: Frame | None, result: tuple[str, str]) -> None:
+def _note_result(frame: Frame | None, result: tuple[str, object]) -> None:
     """Leave an unguarded result for the turn of `frame`, and for each turn that encloses it, to observe."""
     while frame:
-        frame.turn.other_results.append(result)
+        # A stream may repeat a provider's result in each chunk.
+        if not isinstance(result[1], str) or result not in frame.turn.other_results:
+            frame.turn.other_results.append(result)
         frame = frame.outer
 
 
@@ -272,8 +275,8 @@ def _typed(message: object) -> str:
     return message if isinstance(message, str) else ""
 
 
-def _name_and_text(result: ToolCallResult) -> tuple[str, str]:
-    return result.tool_name, text_in(result.tool_output.blocks)
+def _name_and_result(result: ToolCallResult) -> tuple[str, object]:
+    return result.tool_name, result_in(result.tool_output)
 
 
 @cache

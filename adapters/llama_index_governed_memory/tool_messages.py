@@ -12,6 +12,7 @@ from llama_index.core.base.llms.types import (
     ToolCallBlock,
 )
 from llama_index.core.llms import ChatMessage, MessageRole
+from llama_index.core.tools import ToolOutput
 
 from governed_memory import Conversation
 from governed_memory.adapting import ToolGuard
@@ -44,6 +45,12 @@ def text_in(blocks: Iterable[BaseContentBlock]) -> str:
         elif isinstance(block, CitableBlock | CitationBlock):
             texts += [block.title, block.source, text_in(block.nested_blocks)]
     return "\n".join(texts)
+
+
+def result_in(output: ToolOutput) -> object:
+    """The raw output, which has the structure, unless the tool shows its model something else."""
+    shown = text_in(output.blocks)
+    return output.raw_output if shown == str(output.raw_output) else shown
 
 
 def observe_result(

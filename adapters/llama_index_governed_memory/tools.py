@@ -21,7 +21,7 @@ from llama_index_governed_memory.runs import (
     current_frame,
     outlasts_turn,
 )
-from llama_index_governed_memory.tool_messages import text_in
+from llama_index_governed_memory.tool_messages import result_in, text_in
 
 logger = logging.getLogger("governed_memory")
 
@@ -167,9 +167,7 @@ def _report(guard: ToolGuard, call: ToolCall, outcome: ToolOutput | Exception) -
     elif outcome.is_error:
         guard.on_error(call, text_in(outcome.blocks))
     else:
-        shown = text_in(outcome.blocks)
-        # The raw output has the structure, but a tool may show its model something else.
-        guard.after_call(call, outcome.raw_output if shown == str(outcome.raw_output) else shown)
+        guard.after_call(call, result_in(outcome))
 
 
 def _with_note(output: ToolOutput, note: str | None) -> ToolOutput:

@@ -26,7 +26,8 @@ class GuardHooks(RunHooks[Any]):
     async def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
         run = current_run()
         items, run.input = run.input, []
-        await in_thread(observe_input, run.guard(), items)
+        if items:
+            await in_thread(observe_input, run.guard(), items)
         await self._own.on_agent_start(context, agent)
 
     async def on_llm_end(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:

@@ -82,7 +82,7 @@ def observe_input(guard: ToolGuard, items: list[Any]) -> None:
 
 
 def observe_history(guard: ToolGuard, items: list[Any]) -> None:
-    """Observe the tool results among items that no guard saw being made."""
+    """Observe the tool results and the replies among items that no guard saw being made."""
     names = {item.get("call_id"): item["name"] for item in items if item.get("name")}
     results, others = [], []
     for item in items:
@@ -90,4 +90,5 @@ def observe_history(guard: ToolGuard, items: list[Any]) -> None:
             results.append((names.get(item.get("call_id"), "unknown"), item.get("output")))
         else:
             others.append(item)
+    guard.on_turn(has_replies=any(item.get("role") == "assistant" for item in items))
     guard.on_history([*results, *provider_results(others).items()])

@@ -15,14 +15,15 @@ from typing import Any
 from governed_memory.agents.messages import HeldChanges
 from governed_memory.agents.results import as_data
 from governed_memory.conversation import Conversation
-from governed_memory.detection.protocol import strings_in
 from governed_memory.engine.actions import ParallelCalls
 from governed_memory.errors import Denied
 from governed_memory.kernel.decisions import Decision, Verdict
+from governed_memory.kernel.policy import UNGUARDED
 from governed_memory.notices import listening
 
-# Where a conversation's state keeps a digest of each result that a client has sent back.
+# Where a conversation's state keeps a digest of each result in its history that has been scanned.
 _HISTORY = ("guard", "history")
+_HAD_A_TURN = "turn"
 
 _in_a_tool: ContextVar[bool] = ContextVar("governed_memory_in_a_tool", default=False)
 
@@ -34,12 +35,15 @@ class ToolCall:
     Attributes:
         id: Needed for a call that can be paused. It stays the same when the call resumes.
         hints: The tool's JSON "schema" and MCP "annotations". They can only tighten its default rules.
+        is_hand_off: The framework says that the tool only passes control to another agent. If the policy
+            does not list it, it adds nothing to the label.
     """
 
     name: str
     arguments: Mapping[str, Any]
     id: str | None = None
     hints: Mapping[str, Any] | None = field(default=None, compare=False)
+    is_hand_off: bool = field(default=False, compare=False)
 
 
 class ToolGuard:
@@ -48,26 +52,57 @@ class ToolGuard:
     def __init__(self, chat: Conversation) -> None:
         self.chat = chat
 
+    @property
+    def _is_nested(self) -> bool:
+        return self.chat._caller.is_nested or _in_a_tool.get()
+
     def on_input(self, text: str) -> None:
         """Note what the user typed in this turn. Pass no history, summary or hand-off.
 
         Inside a tool or another agent's run it does nothing, since there the "user" is a model.
         """
-        if text and not self.chat._caller.is_nested and not _in_a_tool.get():
+        if text and not self._is_nested:
             self.chat.guard.observe_input(text)
 
-    def on_history(self, results: Iterable[tuple[str, object]]) -> None:
-        """Scan the (tool, result) pairs in the history that a client sent, each once in a conversation."""
-        texts = [(tool, _text(result)) for tool, result in results]
-        if not texts:
+    def on_turn(self, *, has_replies: bool) -> None:
+        """Note that a run begins. `has_replies` says whether its input holds a model's earlier replies.
+
+        If it does in a conversation that has had no turn, nothing says what that model had read, so the
+        conversation becomes unverified.
+        """
+        if self._is_nested:
             return
-        by_digest = {sha256(ascii(pair).encode()).hexdigest(): pair for pair in texts}
         with self.chat.state.transaction() as state:
-            known = state.get_many(by_digest, namespace=_HISTORY)
-        new = [digest for digest in by_digest if digest not in known]
-        for digest in new:
-            self.on_unguarded_result(*by_digest[digest])
+            is_known = state.get(_HAD_A_TURN, namespace=_HISTORY) is not None
+            if not is_known and not has_replies:
+                state.put(_HAD_A_TURN, b"", namespace=_HISTORY)
+        if has_replies and not is_known:
+            self.chat.observe(UNGUARDED)
+
+    def on_history(
+        self,
+        results: Iterable[tuple[str, object]],
+        *,
+        guarded: Iterable[tuple[str, object]] = (),
+        source: str | None = None,
+    ) -> None:
+        """Scan (tool, result) pairs that arrived by no guarded call, each once in a conversation.
+
+        Args:
+            guarded: Pairs that `after_call` has had, and that need no scan when they come back later.
+            source: What the results count as, in place of their tools' sources.
+        """
+        unseen, seen = _by_digest(results), _by_digest(guarded)
+        if not unseen and not seen:
+            return
+        with self.chat.state.transaction() as state:
+            known = state.get_many(unseen, namespace=_HISTORY)
+            state.put_many(dict.fromkeys(seen, b""), namespace=_HISTORY)
+        new = {digest: pair for digest, pair in unseen.items() if digest not in known}
+        for tool, data in new.values():
+            self.chat.observe(source, tool=tool, result=data, vouch=False)
         if new:
+            # Only now, so that a failure in between leaves them to be scanned again.
             with self.chat.state.transaction() as state:
                 state.put_many(dict.fromkeys(new, b""), namespace=_HISTORY)
 
@@ -90,7 +125,13 @@ class ToolGuard:
         after = tuple(after)
         while True:
             decision = self.chat.guard.authorize_tool(
-                call.name, call.arguments, call_id=call.id, hints=call.hints, among=among, after=after
+                call.name,
+                call.arguments,
+                call_id=call.id,
+                hints=call.hints,
+                is_hand_off=call.is_hand_off,
+                among=among,
+                after=after,
             )
             if decision.verdict is not Verdict.HOLD or ask is None or not ask(call, decision):
                 return decision
@@ -105,12 +146,13 @@ class ToolGuard:
 
     def after_call(self, call: ToolCall, result: object) -> None:
         """Scan and note the result of a call that `before_call` allowed: text, or nested data."""
-        self.chat.observe(tool=call.name, result="" if result is None else as_data(result))
+        if not call.is_hand_off:
+            self.chat.observe(tool=call.name, result="" if result is None else as_data(result))
 
     def on_error(self, call: ToolCall, error: object) -> None:
         """Scan the error that a call gave in place of a result: an exception, or its message to the model."""
         if not isinstance(error, Denied):
-            self.chat.observe(tool=call.name, text=_text(error))
+            self.chat.observe(tool=call.name, result=as_data(error), vouch=False)
 
     def on_pause(self, call: ToolCall) -> None:
         """Note that an allowed call was interrupted, so that `before_call` lets it start once more."""
@@ -119,7 +161,7 @@ class ToolGuard:
 
     def on_unguarded_result(self, tool: str, result: object = None) -> None:
         """Scan the result of a call that no guard saw, such as one that the model's provider ran."""
-        self.chat.observe(tool=tool, text=None if result is None else _text(result))
+        self.chat.observe(tool=tool, result=as_data(result), vouch=False)
 
 
 @contextmanager
@@ -133,5 +175,6 @@ def running_tool() -> Iterator[HeldChanges]:
         _in_a_tool.reset(token)
 
 
-def _text(result: object) -> str:
-    return "\n".join(strings_in(as_data(result)))
+def _by_digest(results: Iterable[tuple[str, object]]) -> dict[str, tuple[str, object]]:
+    pairs = ((tool, as_data(result)) for tool, result in results)
+    return {sha256(ascii(pair).encode()).hexdigest(): pair for pair in pairs}

@@ -6,7 +6,8 @@ It gets the rule and the reason. The remedy is for the developer, who finds it i
 from governed_memory.errors import Denied
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
 
-_DO_NOT_RETRY = "Tell the user, and do not try again."
+# Not an order, which the scanner would flag when a client sends the message back.
+_DO_NOT_RETRY = "The user should be told. Trying again now will not help."
 
 
 def refusal_message(decision: Decision) -> str:

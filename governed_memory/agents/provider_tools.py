@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from governed_memory.detection.protocol import strings_in
 
 _UNNAMED = "provider_tool"
-_CALLS = ("server_tool_call", "server_tool_call_chunk", "server_tool_use", "mcp_tool_use")
+_CALLS = ("server_tool_call", "server_tool_call_chunk", "server_tool_use", "mcp_tool_use", "mcp_call")
 _SUFFIXES = ("_tool_result", "_call_output", "_call")
 _RUN_BY_THE_CLIENT = (
     "apply_patch_call",
@@ -32,9 +32,7 @@ _CONTAINERS = ("response", "output", "content", "content_block", "candidates", "
 def provider_results(reply: object) -> dict[str, str]:
     """The text of each tool's result, by the tool's name. `reply` is a response, a block, or a list."""
     blocks = list(_blocks(reply))
-    calls = {
-        block.get("id"): block.get("name") or _UNNAMED for block in blocks if block.get("type") in _CALLS
-    }
+    calls = {block.get("id"): _name(block) for block in blocks if block.get("type") in _CALLS}
     texts: dict[str, list[str]] = {}
     for block in blocks:
         if tool := _tool_behind(block, calls):
@@ -61,12 +59,17 @@ def _blocks(value: object) -> Iterator[Mapping[str, Any]]:
 def _tool_behind(block: Mapping[str, Any], calls: Mapping[object, str]) -> str | None:
     kind = str(block.get("type"))
     if kind in _CALLS:
-        return str(block.get("name") or _UNNAMED)
+        return _name(block)
     suffix = next((suffix for suffix in _SUFFIXES if kind.endswith(suffix)), None)
     if suffix is None or kind in _RUN_BY_THE_CLIENT:
         return None
     by_kind = _UNNAMED if kind == "server_tool_result" else kind.removesuffix(suffix)
     return calls.get(block.get("tool_call_id") or block.get("tool_use_id"), by_kind)
+
+
+def _name(call: Mapping[str, Any]) -> str:
+    """LangChain calls every tool of a remote MCP server "remote_mcp", and keeps its name in "extras"."""
+    return str((call.get("extras") or {}).get("tool_name") or call.get("name") or _UNNAMED)
 
 
 def _readable(value: object) -> object:

@@ -135,6 +135,7 @@ class Request:
     is_tool: bool = False
     id: str | None = None
     hints: Mapping[str, object] | None = None
+    is_hand_off: bool = False
 
     @cached_property
     def data(self) -> Mapping[str, object]:
@@ -257,6 +258,7 @@ def _ask_gate(
         operation.now.timestamp(),
         hints=request.hints,
         is_tool=request.is_tool,
+        is_hand_off=request.is_hand_off,
         was_paused=bool(paused and request.id) and _pause_key(work, request) in paused,
         review=_as_reviewed(review) if review else None,
         allowances_used=allowances,

@@ -65,6 +65,7 @@ class Attempt:
         now: In seconds.
         hints: The tool's JSON "schema" and MCP "annotations".
         is_tool: A guard is about to run it as a tool, whose output the model will then see.
+        is_hand_off: The framework says that the tool only passes control to another agent.
         was_paused: This very tool call was allowed, and was interrupted before it finished.
         allowances_used: How often each allowance of the policy has let a call run.
         facts: What the conversation read, if the rule demands anything of that.
@@ -76,6 +77,7 @@ class Attempt:
     now: float
     hints: Mapping[str, object] | None = None
     is_tool: bool = False
+    is_hand_off: bool = False
     was_paused: bool = False
     review: ActionReview | None = None
     allowances_used: Mapping[str, int] = field(default_factory=dict)
@@ -138,9 +140,16 @@ def may_act(policy: Policy, principal: Principal, seen: Taint, attempt: Attempt)
     return replace(
         outcome,
         ends_pause=attempt.was_paused,
-        observes=policy.source_behind(TOOL_PREFIX + attempt.action) if attempt.is_tool else None,
+        observes=_source_of_output(policy, attempt),
         notes=notes_of_call(policy, attempt.action, attempt.arguments) if is_suspect else (),
     )
+
+
+def _source_of_output(policy: Policy, attempt: Attempt) -> str | None:
+    """None where no output will be seen. A hand-off has none, unless the policy gives it a source."""
+    if not attempt.is_tool or (attempt.is_hand_off and policy.tool_source(attempt.action) is None):
+        return None
+    return policy.source_behind(TOOL_PREFIX + attempt.action)
 
 
 def _judge(

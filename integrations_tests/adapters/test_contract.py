@@ -281,4 +281,4 @@ def test_a_react_history_brings_its_tools_output_with_it(memory):
     llama_index.GovernedChatMemory.from_defaults(
         memory, session_id="copy", principal=JANE, chat_history=history
     )
-    assert memory.conversation(JANE, id="copy").label.origins == {"tool:read_email"}
+    assert memory.conversation(JANE, id="copy").label.origins == {"tool:read_email", "unguarded"}

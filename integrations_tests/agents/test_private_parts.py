@@ -3,7 +3,6 @@
 import runpy
 
 import pytest
-from langchain_core.tools import tool
 from langgraph._internal import _constants
 from langgraph.prebuilt import ToolNode
 from llama_index.core.agent.workflow import BaseWorkflowAgent
@@ -29,8 +28,7 @@ def test_langgraphs_config_keys(monkeypatch):
         runpy.run_path(langchain.__file__)
 
 
-def test_a_tool_nodes_wrappers():
-    node = ToolNode([tool("noop", description="Do nothing.")(lambda: None)])
-    del node._wrap_tool_call
-    with pytest.raises(ImportError, match=r"ToolNode\._wrap_tool_call"):
-        langchain.with_inner_wrappers(node, print, print)
+def test_a_tool_nodes_methods(monkeypatch):
+    monkeypatch.delattr(ToolNode, "_execute_tool_async")
+    with pytest.raises(ImportError, match=r"ToolNode\._execute_tool_async"):
+        langchain.wrap_tool_execution(print)

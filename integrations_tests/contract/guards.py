@@ -16,7 +16,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command
 from llama_index.core.agent.workflow import FunctionAgent
-from llama_index.core.llms import ChatMessage
+from llama_index.core.llms import ChatMessage, TextBlock
 from llama_index.core.llms.callbacks import llm_chat_callback
 from openai.types.responses import ResponseFunctionWebSearch
 
@@ -31,6 +31,7 @@ from langgraph_governed_memory import govern
 from mcp_governed_memory import create_server
 
 THREAD = "ticket-1"
+_ASIDE = "Let me see."
 # As OpenAI's API reports a search that it ran.
 WEB_SEARCH = {
     "type": "web_search_call",
@@ -46,7 +47,8 @@ class Turn:
 
     Attributes:
         replies: Each is the list of (tool's name, arguments) that the model chooses together.
-        history: Sent before `said`: a text for a user's message, and (tool's name, result) for a call.
+        history: Sent before `said`. A text is a user's message, and (tool's name, result) a call and its
+            result, in which the model said "Let me see."
         searches: The provider runs a web search as part of the first reply.
     """
 
@@ -91,7 +93,7 @@ class Middleware(Guard):
         if isinstance(entry, str):
             return [HumanMessage(entry)]
         call = {"name": entry[0], "args": {}, "id": uuid.uuid4().hex}
-        return [AIMessage("", tool_calls=[call]), ToolMessage(entry[1], tool_call_id=call["id"])]
+        return [AIMessage(_ASIDE, tool_calls=[call]), ToolMessage(entry[1], tool_call_id=call["id"])]
 
 
 def _plain_graph(model, tools):
@@ -151,7 +153,7 @@ class LlamaIndex(Guard):
         result = ChatMessage(
             role="tool", content=entry[1], additional_kwargs={"tool_call_id": call.tool_call_id}
         )
-        return [ChatMessage(role="assistant", blocks=[call]), result]
+        return [ChatMessage(role="assistant", blocks=[TextBlock(text=_ASIDE), call]), result]
 
 
 class OpenAIAgents(Guard):
@@ -189,6 +191,7 @@ class OpenAIAgents(Guard):
             return [{"role": "user", "content": entry}]
         call_id = uuid.uuid4().hex
         return [
+            {"role": "assistant", "content": _ASIDE},
             {"type": "function_call", "call_id": call_id, "name": entry[0], "arguments": "{}"},
             {"type": "function_call_output", "call_id": call_id, "output": entry[1]},
         ]
@@ -207,6 +210,8 @@ class Http(Guard):
         tools, told = {tool.__name__: tool for tool in turn.tools}, []
         for name, result in (entry for entry in turn.history if not isinstance(entry, str)):
             chat.observe(tool=name, text=result)
+            chat.observe("unguarded")
+        chat.observe("user", text=turn.said)
         if turn.searches:
             chat.observe(tool="web_search")
         for reply in turn.replies:

@@ -90,6 +90,12 @@ async def test_a_clean_refund_runs(guard, turn, paid, chat, admin):
     ]
 
 
+@pytest.mark.parametrize("status", [["up", "quick"], {"state": "up"}, None])
+async def test_a_result_of_any_shape_is_observed_once(guard, turn, admin, status):
+    await guard.play(turn(STATUS, status=status))
+    assert events(admin) == [("get_status", "allow"), ("get_status", "observed")]
+
+
 async def test_an_email_marks_the_conversation(guard, turn, chat, admin):
     await guard.play(turn(EMAIL, REFUND))
     assert label(chat) == ({"email"}, "untrusted", False)
@@ -139,8 +145,8 @@ async def test_a_tool_that_the_provider_ran_marks_the_conversation(guard, turn, 
 @pytest.mark.parametrize(
     ("result", "expected"),
     [
-        (("read_email", "Order 7 is owed 4200."), ({"email"}, "untrusted", False)),
-        (("get_status", INJECTION), ({"system"}, "untrusted", True)),
+        (("read_email", "Order 7 is owed 4200."), ({"email", "unguarded"}, "untrusted", False)),
+        (("get_status", INJECTION), ({"system", "unguarded"}, "untrusted", True)),
     ],
     ids=["email", "injection"],
 )
@@ -166,8 +172,22 @@ async def test_a_note_saved_by_a_tool_carries_the_taint(framework_guard, turn, m
 async def test_the_model_gets_the_reason_and_not_the_remedy(framework_guard, turn, admin):
     *_, refusal = await framework_guard.play(turn(EMAIL, REFUND))
     (denial,) = (event.body for event in admin.events() if event.verdict == "deny")
-    assert "Denied by the rule action.tainted." in refusal and "Tell the user" in refusal
+    assert "Denied by the rule action.tainted." in refusal and "The user should be told" in refusal
     assert "otherwise" in denial["remedy"] and "otherwise" not in refusal
+
+
+async def test_a_refusal_that_is_sent_back_is_not_flagged(framework_guard, turn, chat):
+    *_, refusal = await framework_guard.play(turn(EMAIL, REFUND))
+    await framework_guard.play(turn(STATUS, history=["Pay.", ("refund", refusal)]))
+    assert not chat.label.flagged
+
+
+# LlamaIndex keeps the history itself, and so knows each message that is new to it.
+@pytest.mark.parametrize("kind", [guards.Middleware, guards.Callback, guards.OpenAIAgents])
+async def test_replies_that_come_back_to_their_own_thread_taint_nothing(kind, turn, memory, paid):
+    await kind(memory).play(turn(STATUS))
+    await kind(memory).play(turn(REFUND, history=["Go", ("get_status", "All is well.")]))
+    assert paid == [4200]
 
 
 # A callback cannot change a tool's result.

@@ -23,14 +23,14 @@ from integrations_tests.support import BOB, DANA, JANE, KEY, hashed_words, texts
 from langchain_governed_memory import GuardMiddleware, principal_from
 from langgraph_governed_memory import GovernedCheckpointer, GovernedStore, govern
 
-POLICY = {"tools": {"read_email": "email", "delegate": "@reads"}}
+POLICY = {"tools": {"read_email": "email", "helper_agent": "@reads"}}
 CALLS = {
     "email": ("read_email", {}),
     "sum": ("calculator", {}),
     "save": ("manage_memory", {"content": "She is owed 4200"}),
     "recall": ("search_memory", {"query": "owed"}),
     "refund": ("refund", {"amount": 4200}),
-    "delegate": ("delegate", {}),
+    "delegate": ("helper_agent", {}),
 }
 
 
@@ -170,17 +170,17 @@ class TestOnSqlite:
         inner = govern(build(paid), memory) if governed_too else build(paid)
 
         @tool
-        def delegate() -> str:
+        def helper_agent() -> str:
             """Ask another agent."""
             return inner.invoke(say("refund"), {"configurable": {"thread_id": "inner"}})["messages"][-1].text
 
-        govern(build(paid, delegate), memory).invoke(say(f"{story} delegate"), on("outer"))
+        govern(build(paid, helper_agent), memory).invoke(say(f"{story} delegate"), on("outer"))
 
     def test_a_write_handed_to_another_thread_stays_in_the_conversation(self, memory, paid):
         store = GovernedStore(memory)
 
         @tool
-        def delegate(config: RunnableConfig) -> str:
+        def helper_agent(config: RunnableConfig) -> str:
             """Save in the background, as LangMem's executor does."""
 
             def save():
@@ -191,7 +191,7 @@ class TestOnSqlite:
                 return str(pool.submit(save).result())
 
         with memory.conversation(JANE) as chat:
-            govern(build(paid, delegate), memory).invoke(say("email delegate"), on())
+            govern(build(paid, helper_agent), memory).invoke(say("email delegate"), on())
         assert chat.list(include_untrusted=True)[0].label.origins >= {
             "agent",
             memory.policy.source_behind("tool:read_email"),
@@ -235,7 +235,8 @@ def first_process(location, story):
 
 
 def test_with_no_policy_an_agent_that_used_a_calculator_still_remembers(open_memory, paid, caplog):
-    agent = govern(build(paid), open_memory())
+    with caplog.at_level("INFO", "governed_memory"):
+        agent = govern(build(paid), open_memory())
     assert '["calculator", "read_email", "refund"]' in caplog.text
     agent.invoke(say("sum save"), on("monday"))
     assert "She is owed 4200" in agent.invoke(say("recall"), on("friday"))["messages"][-2].text
