@@ -26,7 +26,7 @@ from governed_memory import (
     Rule,
     Verdict,
 )
-from governed_memory.adapting import checked_memory, in_thread
+from governed_memory.adapting import checked_memory, in_thread, refusal_message
 from mcp_governed_memory.tools import TOOLS, Checked, Client, Tool
 
 Context = ServerRequestContext[Any, Any]
@@ -138,13 +138,12 @@ def _faults(tool: Tool, error: ValidationError) -> str:
 
 def _refusal(decision: Decision) -> str:
     """What the model is told of a refusal. The remedy is left out, since it says how to avoid the rule."""
-    reason = decision.reason
+    parts = [refusal_message(decision)]
     if decision.rule is Rule.ACTION_TAINTED:
-        reason += " This server does not see what the user types in this chat."
+        parts.append("This server does not see what the user types in this chat.")
     if decision.verdict is Verdict.HOLD:
-        waiting = f"A person must decide review {decision.review_id}. Tell the user, and wait."
-        return f"Held by the rule {decision.rule}. {reason} {waiting}"
-    return f"Denied by the rule {decision.rule}. {reason} Tell the user, and do not try again."
+        parts.append(f"A person must decide review {decision.review_id}.")
+    return " ".join(parts)
 
 
 def _error(message: str, details: dict[str, Any] | None = None) -> types.CallToolResult:

@@ -263,3 +263,9 @@ def test_a_server_needs_a_principal_and_a_source(memory):
         create_server(memory, "jane")
     with pytest.raises(InvalidInput):
         create_server(memory, JANE, source=None)
+
+
+@pytest.mark.parametrize("policy", [{}, REVIEWED])
+async def test_a_refusal_does_not_look_like_an_injection_to_a_guarded_client(open_memory, chat, policy):
+    message = await refusal(create_server(open_memory(policy), JANE), "check_action", **REFUND)
+    assert not chat.observe(tool="check_action", text=message).flagged
