@@ -8,11 +8,10 @@ except ModuleNotFoundError as error:
     ) from error
 
 from langchain_governed_memory.callback import GuardCallback
-from langchain_governed_memory.importing import import_chroma
 from langchain_governed_memory.middleware import GuardMiddleware
 from langchain_governed_memory.principals import principal_from
 from langchain_governed_memory.retrievers import GovernedRetriever, guard_retriever
-from langchain_governed_memory.vector_store import GovernedVectorStore
+from langchain_governed_memory.vector_store import GovernedVectorStore, import_chroma
 
 __all__ = [
     "GovernedRetriever",

@@ -22,8 +22,7 @@ from governed_memory import Conversation, Denied, GovernedMemory, IdentityError,
 from governed_memory.adapting import ParallelCalls, PrincipalSource, ToolCall, ToolGuard, refusal_message
 from langchain_governed_memory import _compat, messages
 from langchain_governed_memory.approvals import Questions
-from langchain_governed_memory.documents import text_of
-from langchain_governed_memory.retrievers import _GuardedRetriever
+from langchain_governed_memory.retrievers import _GuardedRetriever, text_of
 from langchain_governed_memory.runs import (
     Guarding,
     connect,

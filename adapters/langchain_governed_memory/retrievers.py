@@ -1,6 +1,6 @@
-"""Retrievers: over the governed index, and around one whose data stays where it is."""
+"""Retrievers, over the governed index and around another retriever, and records as their documents."""
 
-import asyncio
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,13 +10,50 @@ from langchain_core.retrievers import BaseRetriever, RetrieverLike
 from langchain_core.runnables import Runnable, RunnableConfig, patch_config
 from pydantic import ConfigDict, InstanceOf
 
-from governed_memory import Conversation, GovernedMemory, InvalidInput, Principal
-from governed_memory.adapting import PrincipalSource
-from langchain_governed_memory.documents import as_document, text_of
+from governed_memory import Conversation, GovernedMemory, InvalidInput, Principal, Record
+from governed_memory.adapting import PrincipalSource, in_thread, strings_in
 from langchain_governed_memory.runs import connect, current_site
 
+LABELS_KEY = "governed_memory"
+_RECORD_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 ADAPTER = "langchain"
 _SEARCH_OPTIONS = ("k", "filter", "min_score", "namespace", "audience", "include_untrusted")
+
+
+def as_document(record: Record, id: str, *, include_labels: bool, score: float | None = None) -> Document:
+    # Stored metadata must not pass for a label.
+    metadata = {name: value for name, value in record.metadata.items() if name != LABELS_KEY}
+    if include_labels:
+        labels = {
+            "id": record.id,
+            "trust": record.label.trust.value,
+            "origins": sorted(record.label.origins),
+            "purposes": sorted(record.label.purposes),
+            "audience": record.audience,
+            "ref": record.ref,
+            "score": score,
+        }
+        metadata = {**metadata, LABELS_KEY: labels}
+    return Document(record.text, id=id, metadata=metadata)
+
+
+def may_be_record_id(id: str) -> bool:
+    """Whether `id` looks like a record's id, under which a store shows a record that has no key there."""
+    return _RECORD_ID.fullmatch(id) is not None
+
+
+def ref_of(metadata: object, field: str | None) -> str | None:
+    ref = metadata.get(field) if isinstance(metadata, dict) else None
+    return ref if isinstance(ref, str) and ref.strip() else None
+
+
+def text_of(document: object) -> str:
+    """Return all that a prompt could show of a retrieved document, for the scanner."""
+    return "\n".join(strings_in(document, _fields))
+
+
+def _fields(item: object) -> object:
+    return [item.page_content, item.metadata] if isinstance(item, Document) else item
 
 
 class _MemoryRetriever(BaseRetriever):
@@ -63,7 +100,7 @@ class GovernedRetriever(_MemoryRetriever):
     async def _aget_relevant_documents(
         self, query: str, *, run_manager: object, **kwargs: Any
     ) -> list[Document]:
-        return await asyncio.to_thread(self._get_relevant_documents, query, run_manager=run_manager, **kwargs)
+        return await in_thread(self._get_relevant_documents, query, run_manager=run_manager, **kwargs)
 
 
 class _GuardedRetriever(_MemoryRetriever):
@@ -83,7 +120,7 @@ class _GuardedRetriever(_MemoryRetriever):
     ) -> list[Document]:
         chat = self._conversation()
         documents = await self.inner.ainvoke(query, _child_config(run_manager.get_child()), **kwargs)
-        return await asyncio.to_thread(self._permitted, chat, documents)
+        return await in_thread(self._permitted, chat, documents)
 
     def _permitted(self, chat: Conversation, documents: list[Document]) -> list[Document]:
         decisions = chat.guard.screen(

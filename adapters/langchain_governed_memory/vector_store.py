@@ -1,10 +1,11 @@
-"""A LangChain vector store over the governed index."""
+"""A LangChain vector store over the governed index, and the import of a Chroma collection into it."""
 
 import logging
 import os
 import uuid
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Self, Unpack
 
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
@@ -12,9 +13,19 @@ from langchain_core.vectorstores import VectorStore, VectorStoreRetriever
 from pydantic import ConfigDict
 
 from governed_memory import Conversation, Decision, GovernedMemory, InvalidInput, Principal, Record, Rule
-from governed_memory.adapting import PrincipalSource
-from langchain_governed_memory.documents import as_document, may_be_record_id, ref_of
-from langchain_governed_memory.retrievers import ADAPTER
+from governed_memory.adapting import PrincipalSource, checked_memory
+from governed_memory.importing import (
+    ImportOptions,
+    ImportResult,
+    IncomingRecord,
+    Problem,
+    chroma_rows,
+    import_items,
+    owner_of,
+    read_time,
+)
+from langchain_governed_memory._compat import chroma_collection
+from langchain_governed_memory.retrievers import ADAPTER, as_document, may_be_record_id, ref_of
 from langchain_governed_memory.runs import connect
 
 logger = logging.getLogger("governed_memory")
@@ -75,7 +86,7 @@ class GovernedVectorStore(VectorStore):
         memory: GovernedMemory | str | os.PathLike[str] = ":memory:",
         **kwargs: Any,
     ) -> Self:
-        """`memory` is an open memory, or the location of one to open with `embedding`."""
+        """Make and fill a store. `memory` is a memory, or the location of one to open with `embedding`."""
         if not isinstance(memory, GovernedMemory):
             memory = GovernedMemory(memory, embedder=embedding)
         elif embedding is not None and embedding != memory.embedder:
@@ -94,7 +105,7 @@ class GovernedVectorStore(VectorStore):
         ids: Sequence[str | None] | None = None,
         **kwargs: Any,
     ) -> list[str]:
-        """An id that exists gets a new version. `kwargs` are a write's options, such as `ref`."""
+        """Add texts. An id that exists gets a new version. `kwargs` are a write's options, such as `ref`."""
         if isinstance(texts, str):
             raise InvalidInput("texts must be a list, not one str.")
         texts = list(texts)
@@ -133,7 +144,7 @@ class GovernedVectorStore(VectorStore):
         return all(decisions)
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
-        """A document's id is its key here or, if there is no such key, its record's id."""
+        """Get documents by their key in this store or, if there is no such key, by their record's id."""
         chat, ids = self._conversation(), _several(ids)
         by_key = dict(zip(ids, chat.get_many(map(self._address, ids)), strict=True))
         by_id = self._by_record_id(chat, [id for id, record in by_key.items() if record is None])
@@ -143,7 +154,7 @@ class GovernedVectorStore(VectorStore):
     def similarity_search_with_score(
         self, query: str | None, k: int = 4, *, score_threshold: float | None = None, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        """`kwargs` are `Conversation.search`'s, such as `filter`."""
+        """Search. `kwargs` are `Conversation.search`'s, such as `filter`."""
         options: dict[str, Any] = {"min_score": score_threshold, "namespace": self._namespace, **kwargs}
         # A retriever reads this itself, and then passes it on.
         options.pop("verbose", None)
@@ -203,7 +214,7 @@ class GovernedVectorStore(VectorStore):
         return [document for document, _ in self.similarity_search_with_score(query, k, **kwargs)]
 
     def _hint_if_out_of_reach(self, caller: Principal) -> None:
-        """Other spaces leave no trace in a search, so a corpus in the wrong one would just seem empty."""
+        """Warn once if the caller cannot read this store's space, which would otherwise just seem empty."""
         loader = self._principal
         if self._has_hinted or not isinstance(loader, Principal):
             return
@@ -255,3 +266,45 @@ def _diversity(lambda_mult: float) -> float:
     if not 0 <= lambda_mult <= 1:
         raise InvalidInput("lambda_mult must be a number from 0 to 1.")
     return 1 - lambda_mult
+
+
+def import_chroma(
+    old: object,
+    memory: GovernedMemory,
+    *,
+    owner: str | Callable[[dict[str, Any]], object] | None = None,
+    audience: str = "user",
+    namespace: str | Sequence[str] = (),
+    ref_field: str | None = "source",
+    **options: Unpack[ImportOptions],
+) -> ImportResult:
+    """Copy every document of `old`: a Chroma collection, or LangChain's `Chroma`. They are embedded anew.
+
+    Args:
+        owner: The user whose documents they are, or a function from a document's metadata to its user.
+        audience: As for `GovernedVectorStore`, like `namespace` and `ref_field`. Only "user" needs owners.
+    """
+    checked_memory(memory)
+    collection = chroma_collection(old)
+    if not all(hasattr(collection, name) for name in ("name", "get")):
+        raise InvalidInput(f"old must be a Chroma collection, not {type(old).__name__}.")
+
+    def incoming(id: str, text: str | None, metadata: dict[str, Any]) -> IncomingRecord | Problem:
+        if text is None:
+            return Problem(id, "It has a vector but no document.")
+        write: dict[str, Any] = {
+            "text": text,
+            "key": id,
+            "metadata": metadata,
+            "ref": ref_of(metadata, ref_field),
+            "audience": audience,
+            "namespace": namespace,
+        }
+        for name in ("created_at", "updated_at"):
+            # Chroma has no dates of its own. A field that is not one is still kept, as metadata.
+            with suppress(InvalidInput):
+                write[name] = read_time(metadata.get(name), name)
+        user = owner_of(owner, metadata)
+        return IncomingRecord(where=id, user=user, write=write, origin=f"chroma {collection.name}")
+
+    return import_items((incoming(*row) for row in chroma_rows(collection)), memory, **options)

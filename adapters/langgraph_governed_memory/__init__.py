@@ -10,8 +10,7 @@ except ModuleNotFoundError as error:
 
 from langgraph_governed_memory.checkpointer import GovernedCheckpointer
 from langgraph_governed_memory.graphs import govern
-from langgraph_governed_memory.importing.savers import import_checkpoints
-from langgraph_governed_memory.importing.stores import import_store
+from langgraph_governed_memory.importers import import_checkpoints, import_store
 from langgraph_governed_memory.store import GovernedStore
 
 __all__ = ["GovernedCheckpointer", "GovernedStore", "govern", "import_checkpoints", "import_store"]

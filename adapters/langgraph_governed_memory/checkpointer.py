@@ -1,12 +1,15 @@
 """`GovernedCheckpointer`: LangGraph's checkpoints, kept in each conversation's own encrypted storage."""
 
-import asyncio
 import builtins
 import secrets
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
+from enum import Enum
 from functools import cache
+from inspect import get_annotations
 from itertools import islice
-from typing import Any, Self, cast
+from typing import Annotated, Any, Literal, Self, cast, get_args, get_origin, get_type_hints
+from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -22,26 +25,34 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _TranscriptRef
-from langgraph.pregel import Pregel
+from pydantic import BaseModel, SecretBytes, SecretStr
 
 from governed_memory import GovernedMemory, InvalidInput
-from governed_memory.adapting import PrincipalSource
+from governed_memory.adapting import PrincipalSource, async_twin, in_thread
 from langchain_governed_memory.runs import connect
-from langgraph_governed_memory.checkpoints import copying, reading, removing
-from langgraph_governed_memory.checkpoints.callers import Callers, Thread
-from langgraph_governed_memory.checkpoints.checks import (
+from langgraph_governed_memory import edits, rows
+from langgraph_governed_memory._compat import (
+    AnyGraph,
+    Transcript,
+    TranscriptEntry,
+    TranscriptRef,
+    adapt_each_graphs_saver,
+)
+from langgraph_governed_memory.callers import (
+    Callers,
+    Thread,
     checked_id,
     checked_ids,
-    coordinates,
+    in_span_of_run,
+    ns_and_id,
+    remember_span,
     require_not_deleted,
 )
-from langgraph_governed_memory.checkpoints.layout import History, Place, Serialized, Write, unpack
-from langgraph_governed_memory.checkpoints.reading import Saved
-from langgraph_governed_memory.checkpoints.state_types import AnyGraph, state_types
-from langgraph_governed_memory.checkpoints.tracing import in_span_of_run, remember_span
-from langgraph_governed_memory.checkpoints.transcripts import read_transcript
-from langgraph_governed_memory.checkpoints.writing import NewCheckpoint, NewWrites
+from langgraph_governed_memory.edits import NewCheckpoint, NewWrites, read_transcript
+from langgraph_governed_memory.rows import CheckpointKey, History, Serialized, StoredCheckpoint, Write, unpack
+
+Allowlist = frozenset[tuple[str, ...]]
+_known: WeakKeyDictionary[object, Allowlist] = WeakKeyDictionary()
 
 
 class GovernedCheckpointer(BaseCheckpointSaver[str]):
@@ -67,7 +78,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         _let_graphs_list_their_types()
 
     def for_graph(self, graph: AnyGraph) -> Self:
-        """This checkpointer, allowed to rebuild the graph's state types. A graph does this for itself."""
+        """Return a copy that may rebuild the graph's state types. Each graph calls this by itself."""
         serde = self.serde.serde if isinstance(self.serde, EncryptedSerializer) else self.serde
         if not isinstance(serde, JsonPlusSerializer):
             return self
@@ -75,11 +86,11 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         remember_span(config)
-        thread, (ns, id) = self._callers.thread(config), coordinates(config)
+        thread, (ns, id) = self._callers.thread(config), ns_and_id(config)
         with thread.chat.state.transaction() as state:
-            saved = reading.read_checkpoint(state, ns, id or reading.latest_id(state, ns))
+            saved = rows.read_checkpoint(state, ns, id or rows.latest_id(state, ns))
             if saved is not None:
-                reading.load_values(state, [saved])
+                rows.load_values(state, [saved])
         return None if saved is None else self._tuple(thread, saved)
 
     def list(
@@ -90,31 +101,33 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """Newest first. With no thread, it lists all of the caller's threads for their purpose."""
+        """List checkpoints, newest first. With no thread, list all the caller's threads for their purpose."""
         wanted = (config or {}).get("configurable", {})
         ns, id = wanted.get("checkpoint_ns"), wanted.get("checkpoint_id")
-        end = coordinates(before)[1] if before else None
+        end = ns_and_id(before)[1] if before else None
         limit = None if limit is None else max(limit, 0)
 
-        def in_range(place: Place) -> bool:
-            return ns in (None, place.ns) and (not id or place.id == id) and (not end or place.id < end)
+        def in_range(at: CheckpointKey) -> bool:
+            return ns in (None, at.ns) and (not id or at.id == id) and (not end or at.id < end)
 
-        def matches(saved: Saved) -> bool:
+        def matches(saved: StoredCheckpoint) -> bool:
             metadata = self._load(saved.record.metadata) if filter else {}
             return all(metadata.get(key) == value for key, value in (filter or {}).items())
 
-        def search(thread: Thread) -> builtins.list[Saved]:
+        def search(thread: Thread) -> builtins.list[StoredCheckpoint]:
             with thread.chat.state.transaction() as state:
-                candidates = reading.read_checkpoints(state, builtins.filter(in_range, reading.places(state)))
+                candidates = rows.read_checkpoints(
+                    state, builtins.filter(in_range, rows.checkpoint_keys(state))
+                )
                 found = [*islice(builtins.filter(matches, candidates), limit)]
-                reading.load_values(state, found)
+                rows.load_values(state, found)
             return found
 
         if config and wanted.get("thread_id") is not None:
             thread = self._callers.thread(config)
             return (self._tuple(thread, saved) for saved in search(thread))
         hits = [(thread, saved) for thread in self._callers.all_threads(config) for saved in search(thread)]
-        hits = sorted(hits, key=lambda hit: hit[1].place.id, reverse=True)[:limit]
+        hits = sorted(hits, key=lambda hit: hit[1].at.id, reverse=True)[:limit]
         self._callers.note_reading([*{thread.chat.id: thread for thread, _ in hits}.values()], config)
         return (self._tuple(*hit) for hit in hits)
 
@@ -125,114 +138,88 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        thread, (ns, parent) = self._callers.thread(config), coordinates(config)
-        place = Place(ns, checked_id(checkpoint["id"], "A checkpoint's id"))
+        thread, (ns, parent) = self._callers.thread(config), ns_and_id(config)
+        at = CheckpointKey(ns, checked_id(checkpoint["id"], "A checkpoint's id"))
         # LangGraph's helper drops NUL, which only its own databases cannot store.
         metadata = get_checkpoint_metadata(config, metadata) | metadata
-        new = NewCheckpoint(self.serde, place, parent, checkpoint, metadata, new_versions)
+        new = NewCheckpoint(self.serde, at, parent, checkpoint, metadata, new_versions)
         with thread.chat.state.transaction() as state:
             require_not_deleted(state, thread, ns, parent)
             new.store(state)
-        return thread.config(place)
+        return thread.config(at)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        thread, (ns, id) = self._callers.thread(config), coordinates(config)
+        thread, (ns, id) = self._callers.thread(config), ns_and_id(config)
         if id is None:
             raise InvalidInput("Writes belong to a checkpoint, so the config needs a checkpoint_id.")
         new = NewWrites(self.serde, writes, checked_id(task_id, "task_id"), task_path)
         with in_span_of_run(config), thread.chat.state.transaction() as state:
             require_not_deleted(state, thread, ns, id)
-            new.store(state, Place(ns, id))
+            new.store(state, CheckpointKey(ns, id))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        thread, (ns, id) = self._callers.thread(config), coordinates(config)
+        thread, (ns, id) = self._callers.thread(config), ns_and_id(config)
         with thread.chat.state.transaction() as state:
-            target = reading.read_checkpoint(state, ns, id or reading.latest_id(state, ns))
-            histories = reading.read_histories(state, target, channels) if target else {}
+            target = rows.read_checkpoint(state, ns, id or rows.latest_id(state, ns))
+            histories = rows.read_histories(state, target, channels) if target else {}
         return {channel: self._history(histories.get(channel, History())) for channel in channels}
 
-    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+    def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
         with self._callers.thread(config).chat.state.transaction() as state:
-            rows, goes_on = read_transcript(state, coordinates(config)[0], ref)
+            rows, goes_on = read_transcript(state, ns_and_id(config)[0], ref)
         entries = [
-            _TranscriptEntry(seq, message_id, self._load(value))
+            TranscriptEntry(seq, message_id, self._load(value))
             for seq, (message_id, value) in enumerate(map(unpack, rows), start=1)
         ]
-        return _Transcript(ref.transcript_id, entries, goes_on)
+        return Transcript(ref.transcript_id, entries, goes_on)
 
     def delete_thread(self, thread_id: str) -> None:
-        """Destroy the thread and its key. The id starts again, having seen nothing."""
-        self._callers.apart(thread_id).state.clear()
+        """Destroy the thread and its key. A new run on the same id starts empty and untainted."""
+        self._callers.separate(thread_id).state.clear()
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete these runs' checkpoints from the caller's threads, which keep their labels."""
         if runs := {str(id) for id in checked_ids(run_ids, "run_ids")}:
             for thread in self._callers.all_threads():
                 with thread.chat.state.transaction() as state:
-                    removing.remove_runs(state, runs)
+                    edits.remove_runs(state, runs)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy every checkpoint to a thread that has none. The copy inherits the label."""
-        source = self._callers.apart(source_thread_id)
-        copying.copy_thread(self.memory, source, self._callers.apart(target_thread_id))
+        source = self._callers.separate(source_thread_id)
+        edits.copy_thread(self.memory, source, self._callers.separate(target_thread_id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """`keep_latest` leaves one checkpoint for each subgraph, and the label. `delete` leaves nothing."""
         if strategy not in ("keep_latest", "delete"):
             raise InvalidInput('strategy must be "keep_latest" or "delete".')
         # All are opened first, so that nothing is pruned if one is somebody else's.
-        for chat in [self._callers.apart(id) for id in checked_ids(thread_ids, "thread_ids")]:
+        for chat in [self._callers.separate(id) for id in checked_ids(thread_ids, "thread_ids")]:
             if strategy == "delete":
                 chat.state.clear()
             else:
                 with chat.state.transaction() as state:
-                    removing.keep_latest(state)
+                    edits.keep_latest(state)
 
     def get_next_version(self, current: str | int | float | None, channel: None = None) -> str:
-        """Values are stored by version, so the random part keeps two branches of a thread apart."""
+        """Return a higher version. Its random part keeps apart the values of two branches of a thread."""
         count = int(str(current or 0).partition(".")[0])
         return f"{count + 1:032}.{secrets.token_hex(6)}"
 
-    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await asyncio.to_thread(self.get_tuple, config)
-
-    async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        return await asyncio.to_thread(self.put, config, checkpoint, metadata, new_versions)
-
-    async def aput_writes(
-        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
-    ) -> None:
-        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
-
-    async def aget_delta_channel_history(
-        self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
-        return await asyncio.to_thread(self.get_delta_channel_history, config=config, channels=channels)
-
-    async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
-        return await asyncio.to_thread(self.get_transcript, config=config, ref=ref)
-
-    async def adelete_thread(self, thread_id: str) -> None:
-        await asyncio.to_thread(self.delete_thread, thread_id)
-
-    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        await asyncio.to_thread(self.delete_for_runs, run_ids)
-
-    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)
-
-    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
+    # Each calls the sync method of that name on this class.
+    aget_tuple = async_twin(BaseCheckpointSaver.get_tuple)
+    aput = async_twin(BaseCheckpointSaver.put)
+    aput_writes = async_twin(BaseCheckpointSaver.put_writes)
+    aget_delta_channel_history = async_twin(BaseCheckpointSaver.get_delta_channel_history)
+    aget_transcript = async_twin(BaseCheckpointSaver.get_transcript)
+    adelete_thread = async_twin(BaseCheckpointSaver.delete_thread)
+    adelete_for_runs = async_twin(BaseCheckpointSaver.delete_for_runs)
+    acopy_thread = async_twin(BaseCheckpointSaver.copy_thread)
+    aprune = async_twin(BaseCheckpointSaver.prune)
 
     async def alist(
         self,
@@ -242,8 +229,8 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        found = await asyncio.to_thread(self.list, config, filter=filter, before=before, limit=limit)
-        while each := await asyncio.to_thread(lambda: next(found, None)):
+        found = await in_thread(self.list, config, filter=filter, before=before, limit=limit)
+        while each := await in_thread(lambda: next(found, None)):
             yield each
 
     def _load(self, value: Serialized) -> Any:
@@ -253,16 +240,16 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
     def _pending(self, writes: Sequence[Write]) -> builtins.list[PendingWrite]:
         return [(write.task_id, write.channel, self._load(write.value)) for write in writes]
 
-    def _tuple(self, thread: Thread, saved: Saved) -> CheckpointTuple:
+    def _tuple(self, thread: Thread, saved: StoredCheckpoint) -> CheckpointTuple:
         record = saved.record
         serialized = record.inline | {channel: unpack(row) for channel, row in saved.value_rows.items()}
         values = {channel: self._load(value) for channel, value in serialized.items()}
-        values |= {channel: _TranscriptRef(*pointer) for channel, pointer in record.pointers.items()}
+        values |= {channel: TranscriptRef(*pointer) for channel, pointer in record.pointers.items()}
         return CheckpointTuple(
-            thread.config(saved.place),
+            thread.config(saved.at),
             self._load(record.rest) | {"channel_values": values, "channel_versions": record.versions},
             self._load(record.metadata),
-            thread.config(Place(saved.place.ns, record.parent)) if record.parent else None,
+            thread.config(CheckpointKey(saved.at.ns, record.parent)) if record.parent else None,
             self._pending(saved.writes),
         )
 
@@ -271,19 +258,68 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         if stored.seed:
             history["seed"] = self._load(stored.seed)
         elif stored.pointer:
-            history["seed"] = _TranscriptRef(*stored.pointer)
+            history["seed"] = TranscriptRef(*stored.pointer)
         return history
 
 
 @cache
 def _let_graphs_list_their_types() -> None:
-    """LangGraph gives a saver its state types only under LANGGRAPH_STRICT_MSGPACK, and never shows it the
-    graph. Without them a strict serializer turns the application's own classes into dicts, so the method
-    through which every graph and subgraph takes its saver is wrapped. Other savers pass through untouched.
+    """Have each graph allow its own state types on a `GovernedCheckpointer`.
+
+    LangGraph does that only under LANGGRAPH_STRICT_MSGPACK. Without it they would come back as dicts.
     """
-    stock = Pregel._apply_checkpointer_allowlist
+    adapt_each_graphs_saver(
+        lambda graph, saver: saver.for_graph(graph) if isinstance(saver, GovernedCheckpointer) else saver
+    )
 
-    def apply(graph: AnyGraph, saver: BaseCheckpointSaver[Any] | None) -> BaseCheckpointSaver[Any] | None:
-        return stock(graph, saver.for_graph(graph) if isinstance(saver, GovernedCheckpointer) else saver)
 
-    Pregel._apply_checkpointer_allowlist = apply  # type: ignore[method-assign,assignment]
+def state_types(graph: AnyGraph) -> Allowlist:
+    """Return the classes that a graph declares for its state, which a checkpoint may then rebuild."""
+    # `with_config` copies a graph, often for each request, and the copies share their builder.
+    builder = getattr(graph, "builder", None)
+    owner = builder or graph
+    if (found := _known.get(owner)) is None:
+        declared = [*getattr(builder, "schemas", ())]
+        for channel in graph.channels.values():
+            declared += [getattr(channel, "ValueType", None), getattr(channel, "UpdateType", None)]
+        found = _known[owner] = frozenset((each.__module__, each.__name__) for each in _classes(declared))
+    return found
+
+
+def _classes(annotations: list[Any]) -> Iterator[type]:
+    # Holding each annotation keeps its id from being reused.
+    visited: dict[int, object] = {}
+    while annotations:
+        annotation = annotations.pop()
+        if id(annotation) not in visited:
+            visited[id(annotation)] = annotation
+            annotations += _parts(annotation)
+            if isinstance(annotation, type) and _is_data(annotation):
+                yield annotation
+
+
+def _is_data(cls: type) -> bool:
+    is_named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
+    return is_named_tuple or is_dataclass(cls) or issubclass(cls, BaseModel | Enum | SecretStr | SecretBytes)
+
+
+def _parts(annotation: Any) -> Iterable[Any]:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return arguments[:1]
+    if origin is Literal:
+        return map(type, arguments)
+    if origin is not None:
+        return [origin, *arguments]
+    if not isinstance(annotation, type):
+        # What a NewType or a `type` statement stands for.
+        return [getattr(annotation, name, None) for name in ("__supertype__", "__value__")]
+    if issubclass(annotation, BaseModel):
+        return [field.annotation for field in annotation.model_fields.values()]
+    if not (_is_data(annotation) or issubclass(annotation, dict)):
+        return []
+    try:
+        return get_type_hints(annotation).values()
+    except NameError:
+        # A name imported only for type checkers cannot be resolved; the other fields still count.
+        return get_annotations(annotation).values()

@@ -1,11 +1,11 @@
 """`govern`: attach the store, the checkpointer and the guard to a graph that is already compiled."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, TypeVar
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.runnables import RunnableConfig
+from langgraph.cache.base import BaseCache, FullKey, Namespace
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.pregel import Pregel
@@ -13,16 +13,14 @@ from langgraph.store.base import BaseStore
 
 from governed_memory import GovernedMemory, InvalidInput
 from governed_memory.adapting import PrincipalSource, checked_memory
-from langgraph_governed_memory.cache import SeparateCache
+from langgraph_governed_memory._compat import AnyGraph, dialect, is_on_running_loop, with_optional_thread
 from langgraph_governed_memory.checkpointer import GovernedCheckpointer
-from langgraph_governed_memory.checkpoints.state_types import AnyGraph
-from langgraph_governed_memory.importing.marks import Stock, holds_unimported_data
-from langgraph_governed_memory.importing.tables import dialect, is_on_running_loop
-from langgraph_governed_memory.items.langmem_managers import note_replaced
-from langgraph_governed_memory.store import GovernedStore
+from langgraph_governed_memory.importers import Stock, holds_unimported_data
+from langgraph_governed_memory.store import GovernedStore, note_replaced
 from langgraph_governed_memory.tool_nodes import with_guard
 
 Graph = TypeVar("Graph", bound=AnyGraph)
+_CACHE_PREFIX = "governed:"
 
 
 def govern(
@@ -61,7 +59,8 @@ def govern(
     governed = with_guard(_with_separate_caches(graph), memory, principal, inputs)
     governed = governed.copy({"store": store, "checkpointer": saver})
     if graph.checkpointer is None:
-        governed.__class__ = _thread_optional(type(graph))
+        # It ran without a thread before, and must still.
+        governed.__class__ = with_optional_thread(type(graph))
     for part in stores:
         if not _is_on(memory, part):
             note_replaced(part)
@@ -73,7 +72,7 @@ def _is_on(memory: GovernedMemory, part: object) -> bool:
 
 
 def _parts_in_use(graph: AnyGraph, name: str) -> list[Any]:
-    """The graph's store or checkpointer. If it has none, its subgraphs use their own."""
+    """Return the graph's store or checkpointer or, if it has none, those of its subgraphs."""
     part = getattr(graph, name)
     if part is not None:
         return [] if isinstance(part, bool) else [part]
@@ -84,13 +83,10 @@ def _parts_in_use(graph: AnyGraph, name: str) -> list[Any]:
 def _governed_store(
     old: BaseStore | None, memory: GovernedMemory, principal: PrincipalSource | None, options: dict[str, Any]
 ) -> GovernedStore:
+    settings: dict[str, Any] = {"principal": principal} if principal else {}
     if isinstance(old, GovernedStore):
-        if old.memory is memory and not options:
-            return old
-        return GovernedStore(
-            memory, **old.settings | {"principal": principal or old.settings["principal"]} | options
-        )
-    settings: dict[str, Any] = {"principal": principal}
+        is_as_asked = old.memory is memory and not options
+        return old if is_as_asked else GovernedStore(memory, **old.settings | settings | options)
     if old is not None and old.ttl_config:
         # An expired item is never returned here, whatever the old store did until its next sweep.
         settings["ttl"] = {name: value for name, value in old.ttl_config.items() if name != "omit_expired"}
@@ -148,22 +144,51 @@ class _OnFirstRun(BaseCallbackHandler):
         self._check()
 
 
-@cache
-def _thread_optional(kind: type[AnyGraph]) -> Any:
-    """A graph that had no checkpointer was run without a thread, and must still be."""
-
-    def resolve(graph: AnyGraph, config: RunnableConfig) -> Any:
-        has_thread = config.get("configurable", {}).get("thread_id") is not None
-        return kind._resolve_checkpointer(graph, config) if has_thread else None
-
-    return type(kind.__name__, (kind,), {"_resolve_checkpointer": resolve})
-
-
 def _with_separate_caches(graph: Graph) -> Graph:
     nodes = {
         name: node.copy({"bound": _with_separate_caches(node.bound), "subgraphs": None})
         for name, node in graph.nodes.items()
         if isinstance(node.bound, Pregel)
     }
-    cache = None if graph.cache is None else SeparateCache(graph.cache)
+    cache = None if graph.cache is None else _SeparateCache(graph.cache)
     return graph.copy({"nodes": graph.nodes | nodes, "cache": cache})
+
+
+class _SeparateCache(BaseCache[Any]):
+    """Keeps its entries in `cache` under keys of its own.
+
+    An entry that an ungoverned run left there may hold a tool's output, and a hit would skip the guard.
+    """
+
+    def __init__(self, cache: BaseCache[Any]) -> None:
+        super().__init__(serde=cache.serde)
+        self._cache = cache
+
+    def get(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
+        return _unprefixed(self._cache.get([*map(_prefixed, keys)]))
+
+    async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
+        return _unprefixed(await self._cache.aget([*map(_prefixed, keys)]))
+
+    def set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
+        self._cache.set({_prefixed(key): entry for key, entry in pairs.items()})
+
+    async def aset(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
+        await self._cache.aset({_prefixed(key): entry for key, entry in pairs.items()})
+
+    def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
+        self._cache.clear(namespaces)
+
+    async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
+        await self._cache.aclear(namespaces)
+
+
+def _prefixed(key: FullKey) -> FullKey:
+    namespace, name = key
+    return namespace, _CACHE_PREFIX + name
+
+
+def _unprefixed(found: Mapping[FullKey, Any]) -> dict[FullKey, Any]:
+    return {
+        (namespace, name.removeprefix(_CACHE_PREFIX)): value for (namespace, name), value in found.items()
+    }

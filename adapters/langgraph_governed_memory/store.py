@@ -1,31 +1,57 @@
-"""A LangGraph store over the governed memory."""
+"""`GovernedStore`: a LangGraph store over the governed memory.
 
-import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+The store would then miss the thread that the manager's messages come from, and write them without its label.
+So the manager's methods are wrapped to keep the config within the store's reach. Other stores ignore that.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cache, partial
+from itertools import takewhile
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 from langgraph.store.base import (
     BaseStore,
     GetOp,
     IndexConfig,
+    Item,
     ListNamespacesOp,
     Op,
     PutOp,
     Result,
+    SearchItem,
     SearchOp,
     TTLConfig,
 )
 
-from governed_memory import Conversation, Decision, GovernedMemory, Rule
-from governed_memory.adapting import PrincipalSource
-from langchain_governed_memory.runs import connect
-from langgraph_governed_memory.items.checks import checked_ops, checking_first
-from langgraph_governed_memory.items.langmem_managers import let_managers_pass_their_config
-from langgraph_governed_memory.items.layout import Address, Audiences, Layout
-from langgraph_governed_memory.items.namespaces import writable_namespace
-from langgraph_governed_memory.items.options import checked_ttl_config, indexed_fields, lifetime
-from langgraph_governed_memory.items.reading import Reads
-from langgraph_governed_memory.items.values import as_write
+from governed_memory import Conversation, Decision, GovernedMemory, InvalidInput, Record, Rule
+from governed_memory.adapting import PrincipalSource, in_thread
+from langchain_governed_memory.retrievers import may_be_record_id
+from langchain_governed_memory.runs import as_one_run, connect
+from langgraph_governed_memory._compat import store_of_manager, wrap_langmem_managers
+from langgraph_governed_memory.items import (
+    OWN,
+    Address,
+    Audiences,
+    Layout,
+    Namespace,
+    as_write,
+    checked_ops,
+    checked_ttl_config,
+    indexed_fields,
+    lifetime,
+    meets,
+    nameable_part,
+    starts_with,
+    value_of,
+    with_namespace_check,
+    writable_namespace,
+)
+
+_Scored = tuple[Record, float | None]
+# By id, the stores that `govern` took out of a graph.
+_replaced: WeakValueDictionary[int, object] = WeakValueDictionary()
 
 
 # Not AsyncBatchedBaseStore: its queue runs every caller's operations in the context of the store's creator.
@@ -62,7 +88,7 @@ class GovernedStore(BaseStore):
         min_score: float | None = None,
     ) -> None:
         connect(memory)
-        let_managers_pass_their_config()
+        _let_managers_pass_their_config()
         self.memory = memory
         self.ttl_config = checked_ttl_config(ttl)
         self._layout = Layout(audience, unfiled_under)
@@ -84,7 +110,7 @@ class GovernedStore(BaseStore):
         }
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        """Reads see the state before the batch, and the last change to each key wins."""
+        """Run `ops`. Reads see the state before the batch, and the last change to each key wins."""
         checked = checked_ops(ops)
         if not checked:
             return []
@@ -96,21 +122,21 @@ class GovernedStore(BaseStore):
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await asyncio.to_thread(self.batch, list(ops))
+        return await in_thread(self.batch, list(ops))
 
-    get = checking_first(BaseStore.get)
-    search = checking_first(BaseStore.search)
-    put = checking_first(BaseStore.put, writable_namespace)
-    delete = checking_first(BaseStore.delete)
-    list_namespaces = checking_first(BaseStore.list_namespaces)
-    aget = checking_first(BaseStore.aget)
-    asearch = checking_first(BaseStore.asearch)
-    aput = checking_first(BaseStore.aput, writable_namespace)
-    adelete = checking_first(BaseStore.adelete)
-    alist_namespaces = checking_first(BaseStore.alist_namespaces)
+    get = with_namespace_check(BaseStore.get)
+    search = with_namespace_check(BaseStore.search)
+    put = with_namespace_check(BaseStore.put, writable_namespace)
+    delete = with_namespace_check(BaseStore.delete)
+    list_namespaces = with_namespace_check(BaseStore.list_namespaces)
+    aget = with_namespace_check(BaseStore.aget)
+    asearch = with_namespace_check(BaseStore.asearch)
+    aput = with_namespace_check(BaseStore.aput, writable_namespace)
+    adelete = with_namespace_check(BaseStore.adelete)
+    alist_namespaces = with_namespace_check(BaseStore.alist_namespaces)
 
     def _read(self, chat: Conversation, ops: Sequence[Op]) -> list[Result]:
-        reads = Reads(chat, self._layout, self._min_score)
+        reads = _Reader(chat, self._layout, self._min_score)
         items = iter(reads.get([op for op in ops if isinstance(op, GetOp)]))
         results: list[Result] = []
         for op in ops:
@@ -126,7 +152,7 @@ class GovernedStore(BaseStore):
         if not puts:
             return
         # A put under a record's id replaces that record.
-        earlier = Reads(chat, self._layout).by_record_id(puts)
+        earlier = _Reader(chat, self._layout).by_record_id(puts)
         items = [self._as_write(op) for op in puts.values()]
         written = chat.write_many(items, source=self._source, purposes=self._purposes)
         replaced = [
@@ -146,7 +172,7 @@ class GovernedStore(BaseStore):
             for address, decision in zip(addresses, decisions, strict=True)
             if decision.rule is Rule.RECORD_ABSENT
         ]
-        if records := Reads(chat, self._layout).by_record_id(absent):
+        if records := _Reader(chat, self._layout).by_record_id(absent):
             self._retract(chat, [record.id for record in records.values()])
 
     def _retract(self, chat: Conversation, items: Iterable[str | Mapping[str, Any]]) -> list[Decision]:
@@ -159,3 +185,144 @@ class GovernedStore(BaseStore):
             **as_write(dict(op.value or {}), fields or ()),
             "ttl": lifetime(op.ttl, "ttl"),
         }
+
+
+class _Reader:
+    """A store's gets, searches and namespace listings, as reads of one conversation."""
+
+    def __init__(self, chat: Conversation, layout: Layout, min_score: float | None = None) -> None:
+        self._chat = chat
+        self._layout = layout
+        self._min_score = min_score
+
+    def get(self, ops: Sequence[GetOp]) -> list[Item | None]:
+        found: dict[Address, Record] = {}
+        for renew in {op.refresh_ttl for op in ops}:
+            addresses = [(op.namespace, op.key) for op in ops if op.refresh_ttl is renew]
+            found |= self._find(addresses, addresses, renew=renew)
+        return [
+            Item(**self._fields(record, (namespace, key)))
+            if (record := found.get((namespace, key)))
+            else None
+            for namespace, key, _ in ops
+        ]
+
+    def by_record_id(self, addresses: Iterable[Address]) -> dict[Address, Record]:
+        """Return the records that appear at these addresses with their id for a key."""
+        return self._find([], addresses, renew=False)
+
+    def search(self, op: SearchOp) -> list[SearchItem]:
+        prefix, layout, principal = op.namespace_prefix, self._layout, self._chat.principal
+        mapped = layout.audiences_under(prefix, principal)
+        with_unfiled = layout.shows_unfiled(prefix)
+        audiences = principal.audiences if with_unfiled else mapped or [OWN]
+
+        def is_wanted(namespace: Namespace) -> bool:
+            if with_unfiled and not namespace:
+                return True
+            return starts_with(namespace, prefix) and layout.audience_of(namespace) in mapped
+
+        fetch = partial(self._fetch, op, audiences, is_wanted)
+        if len(audiences) == 1:
+            return self._items(fetch(op.limit, op.offset), prefix)
+        # The memory tests a namespace without its space, so a record from the wrong one may take a place
+        # on any page. Counting from the start keeps the pages exact.
+        count = end = op.offset + op.limit
+        while True:
+            scored = fetch(count, 0)
+            items = self._items(scored, prefix)
+            if len(items) >= end or len(scored) < count:
+                return items[op.offset : end]
+            count = end + 2 * (len(scored) - len(items))
+
+    def namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
+        conditions = op.match_conditions or ()
+        path = next((path for match_type, path in conditions if match_type == "prefix"), ())
+        prefix = tuple(takewhile(lambda label: label != "*", path))
+        audiences = self._layout.audiences_under(prefix, self._chat.principal) or [OWN]
+
+        def listed(audience: str, limit: int, offset: int) -> list[Namespace]:
+            def is_wanted(namespace: Namespace) -> bool:
+                is_match = meets(namespace, conditions) and nameable_part(namespace) == namespace
+                return is_match and self._layout.audience_of(namespace) == audience
+
+            page: dict[str, Any] = {"depth": op.max_depth, "limit": limit, "offset": offset}
+            return list(self._chat.namespaces(namespace=is_wanted, audience=audience, **page))
+
+        if len(audiences) == 1:
+            return listed(audiences[0], op.limit, op.offset)
+        end = op.offset + op.limit
+        return sorted({each for audience in audiences for each in listed(audience, end, 0)})[op.offset : end]
+
+    def _find(
+        self, by_key: Sequence[Address], by_id: Iterable[Address], *, renew: bool
+    ) -> dict[Address, Record]:
+        """Get records by key and by id. Where an address matches both, the key wins."""
+        ids = [address for address in by_id if may_be_record_id(address[1])]
+        requests = [*({"id": id} for _, id in ids), *map(self._layout.by_key, by_key)]
+        records = self._chat.get_many(requests, renew=renew) if requests else []
+        return {
+            address: record
+            for address, record in zip([*ids, *by_key], records, strict=True)
+            if record and self._layout.address_of(record, address[0]) == address
+        }
+
+    def _fetch(
+        self,
+        op: SearchOp,
+        audiences: Sequence[str],
+        is_wanted: Callable[[Namespace], bool],
+        limit: int,
+        offset: int,
+    ) -> list[_Scored]:
+        scope: dict[str, Any] = {
+            "audience": audiences,
+            "namespace": is_wanted,
+            "filter": op.filter,
+            "offset": offset,
+            "renew": op.refresh_ttl,
+        }
+        if op.query and op.query.strip():
+            hits = self._chat.search(op.query, limit, min_score=self._min_score, **scope)
+            return [(hit.record, hit.score) for hit in hits]
+        return [(record, None) for record in self._chat.list(limit=limit, newest_first=True, **scope)]
+
+    def _items(self, scored: Iterable[_Scored], prefix: Namespace) -> list[SearchItem]:
+        return [
+            SearchItem(**self._fields(record, address), score=score)
+            for record, score in scored
+            if (address := self._layout.address_of(record, prefix))
+        ]
+
+    def _fields(self, record: Record, address: Address) -> dict[str, Any]:
+        namespace, key = address
+        return {
+            "namespace": namespace,
+            "key": key,
+            "value": value_of(record),
+            "created_at": record.created_at,
+            "updated_at": record.updated_at,
+        }
+
+
+def note_replaced(store: object) -> None:
+    _replaced[id(store)] = store
+
+
+@cache
+def _let_managers_pass_their_config() -> None:
+    """Let a store find the config that a LangMem manager was called with.
+
+    A manager does not pass it on, so the store would write its messages without their thread's label.
+    """
+    wrap_langmem_managers(_manager_call)
+
+
+def _manager_call(arguments: Mapping[str, Any]) -> AbstractContextManager[None]:
+    store = store_of_manager(arguments["self"])
+    if id(store) in _replaced:
+        raise InvalidInput(
+            f"This LangMem manager still uses the {type(store).__name__} that govern replaced, so the "
+            "governed agent would not find what it saves. Give it store=agent.store."
+        )
+    return as_one_run(arguments.get("config"))

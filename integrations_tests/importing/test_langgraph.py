@@ -29,8 +29,13 @@ from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 from langgraph.types import Command, interrupt
 
 from governed_memory import Denied, InvalidInput, Principal, Trust
-from langgraph_governed_memory import GovernedCheckpointer, GovernedStore, import_checkpoints, import_store
-from langgraph_governed_memory.importing import tables
+from langgraph_governed_memory import (
+    GovernedCheckpointer,
+    GovernedStore,
+    _compat,
+    import_checkpoints,
+    import_store,
+)
 
 JANE = Principal("jane")
 OF_JANE = ("memories", "jane")
@@ -47,7 +52,7 @@ def location(tmp_path):
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def where(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_PAGE", 2)
+    monkeypatch.setattr(_compat, "_PAGE", 2)
     if request.param == "postgres":
         return request.getfixturevalue("new_postgres_url")()
     (tmp_path / "old").mkdir()
@@ -75,13 +80,13 @@ def store(where):
 
 
 def test_a_store_keeps_its_keys_owners_and_dates_and_is_not_changed(store, memory):
-    before = tables.select(store, "SELECT * FROM store")
+    before = _compat.select(store, "SELECT * FROM store")
     result = import_store(store, memory, **BY_NAMESPACE)
     assert (result.stored, result.expired) == (3, 1)
     assert [(each.where, each.reason) for each in result.problems] == [("settings/theme", "It has no owner.")]
     again = import_store(store, memory, **BY_NAMESPACE, audience={"settings": "tenant"})
     assert (again.stored, again.repeated, again.refused) == (1, 3, 0)
-    assert tables.select(store, "SELECT * FROM store") == before
+    assert _compat.select(store, "SELECT * FROM store") == before
     new = GovernedStore(memory, principal=JANE, audience={"settings": "tenant"})
     item, original = new.get(OF_JANE, "drink"), store.get(OF_JANE, "drink")
     assert (item.value, item.created_at) == (original.value, datetime(2024, 3, 1, 9, 30, tzinfo=UTC))

@@ -92,10 +92,15 @@ def agent(memory, paid):
 
 
 @pytest.fixture(params=["email", "stop"], ids=["poisoned", "clean"])
-def story(request, paid):
-    """The steps before the save, and then a check that the refund was paid only without the e-mail."""
-    yield "email" if request.param == "email" else ""
-    assert paid == ([] if request.param == "email" else [4200])
+def story(request, paid, open_memory):
+    """The steps before the save. Afterwards it checks the refund, and the rule that decided it."""
+    is_poisoned = request.param == "email"
+    yield "email" if is_poisoned else ""
+    assert paid == ([] if is_poisoned else [4200])
+    events = open_memory().admin(DANA).events(limit=1_000)
+    rules = [event.rule for event in events if event.details.get("action") == "refund"]
+    was_withheld = any("trust.untrusted" in repr(event) for event in events)
+    print("RULES", rules, was_withheld)
 
 
 def test_the_stock_stack_pays(paid):

@@ -5,7 +5,7 @@ import pytest
 from integrations_tests.support import JANE, texts
 from langchain_governed_memory import GovernedVectorStore
 from langgraph_governed_memory import GovernedStore
-from langgraph_governed_memory.items.values import readable
+from langgraph_governed_memory.items import readable
 
 MEMORIES = ("memories", "jane")
 

@@ -1,26 +1,31 @@
-"""Whose call a config stands for, and the configs that are handed back to them.
+"""Finding the caller and the thread of a checkpointer's call, from its config.
 
-LangGraph calls a saver with configs that it builds from the saver's own answers: for delta history, for a
-subgraph's state, and as `snapshot.config`. So the identity travels in those answers. The saver keeps none.
+LangGraph builds configs from those that the saver returns: for delta history, for a subgraph's state, and as
+`snapshot.config`. So the returned configs carry the caller, and the saver itself remembers nobody.
 """
 
+from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
+from opentelemetry import trace
 
-from governed_memory import Conversation, GovernedMemory, InvalidInput, Principal
+from governed_memory import Conflict, Conversation, GovernedMemory, InvalidInput, Principal
 from governed_memory.adapting import CallSite, PrincipalSource, Run
-from langchain_governed_memory.runs import RUN_KEY, RUNTIME_KEY, site_of
-from langgraph_governed_memory.checkpoints.layout import Place
+from governed_memory.types import StateTransaction
+from langchain_governed_memory._compat import RUNTIME_KEY
+from langchain_governed_memory.runs import RUN_KEY, site_of
+from langgraph_governed_memory.rows import CheckpointKey, read_row
 
 ADAPTER = "langgraph"
-
 _HANDED_BACK = {"thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map", "principal"}
+_SPAN_KEY = "__governed_memory_span"
 
 
 class _IssuedThread(str):
-    """A thread id that knows whom it was given to. It is all that LangGraph copies to a subgraph's config."""
+    """A thread id that carries its caller, since LangGraph copies nothing else to a subgraph's config."""
 
     principal: Principal
     from_function: bool
@@ -34,10 +39,10 @@ class _IssuedThread(str):
 
 @dataclass(frozen=True)
 class Thread:
-    """One caller's way into a thread.
+    """A thread, opened for one caller.
 
     Attributes:
-        in_run: A graph's run makes the call, so the kernel knows if the thread was deleted since it began.
+        in_run: Whether a graph's run makes the call. The memory then notices a deletion during the run.
         identity: The entries of `configurable` that let LangGraph call back as the same caller.
     """
 
@@ -45,8 +50,8 @@ class Thread:
     in_run: bool
     identity: dict[str, Any]
 
-    def config(self, place: Place) -> RunnableConfig:
-        return {"configurable": {**self.identity, "checkpoint_ns": place.ns, "checkpoint_id": place.id}}
+    def config(self, at: CheckpointKey) -> RunnableConfig:
+        return {"configurable": {**self.identity, "checkpoint_ns": at.ns, "checkpoint_id": at.id}}
 
 
 class Callers:
@@ -55,7 +60,7 @@ class Callers:
         self._source = source
 
     def thread(self, config: RunnableConfig) -> Thread:
-        """The config's thread, which shares a label with whatever conversation is running."""
+        """Open the config's thread. It shares a label with whatever conversation is running."""
         configurable = config.get("configurable", {})
         if configurable.get("thread_id") is None:
             raise InvalidInput(
@@ -73,8 +78,8 @@ class Callers:
         site = _site(config) if config else None
         return self._memory.current_conversation(self._source, site=site, adapter=ADAPTER)
 
-    def apart(self, thread_id: object) -> Conversation:
-        """One of the caller's threads, whose label stays its own."""
+    def separate(self, thread_id: object) -> Conversation:
+        """Open one of the caller's threads without sharing a label with the running conversation."""
         if thread_id is None:
             raise InvalidInput("thread_id must not be None.")
         return self._memory.conversation(self.current().principal, id=str(thread_id))
@@ -85,7 +90,7 @@ class Callers:
         return [Thread(chat, False, self._identity(chat, config or {})) for chat in chats]
 
     def note_reading(self, threads: list[Thread], config: RunnableConfig | None) -> None:
-        """The running conversation, if there is one, takes on their labels. They take on nothing."""
+        """Add the labels of `threads` to the running conversation's, if there is one."""
         site = _site(config) if config else None
         if reader := self._memory.running_conversation(self._source, site=site, adapter=ADAPTER):
             for thread in threads:
@@ -104,11 +109,11 @@ class Callers:
 
 
 def _issued(configurable: dict[str, Any]) -> _IssuedThread | None:
-    """The thread id, if the config's identity is the one that this saver handed back with it."""
+    """Return the thread id if it, and the config's principal, are the ones that this saver returned."""
     thread, stated = configurable.get("thread_id"), configurable.get("principal")
     if not isinstance(thread, _IssuedThread):
         return None
-    # An id that the application lifts into a config of its own names nobody.
+    # If the application copies the id into a config of its own, the id must not name the caller there.
     of_subgraph = stated is None and configurable.get("checkpoint_ns")
     return thread if stated is thread.principal or of_subgraph else None
 
@@ -117,14 +122,53 @@ def _site(config: RunnableConfig) -> CallSite:
     configurable = config.get("configurable", {})
     if (issued := _issued(configurable)) is None:
         return site_of(config)
-    # A handed-back identity must not outrank one that the call names itself, so the kernel is shown both.
+    # The memory is given both callers, so that it refuses a call that names another user than the id does.
     own = site_of({**config, "configurable": {k: v for k, v in configurable.items() if k != "principal"}})
     handed_back = replace(own, principal=issued.principal)
-    if own.principal or (issued.from_function and _says_more(configurable)):
+    if own.principal or (issued.from_function and _has_own_entries(configurable)):
         return replace(own, outer=handed_back)
     return handed_back
 
 
-def _says_more(configurable: dict[str, Any]) -> bool:
+def _has_own_entries(configurable: dict[str, Any]) -> bool:
     has_context = getattr(configurable.get(RUNTIME_KEY), "context", None) is not None
     return has_context or any(key not in _HANDED_BACK and not key.startswith("__") for key in configurable)
+
+
+def remember_span(config: RunnableConfig) -> None:
+    """Keep the current span in the `configurable` of a run's first call, which its later calls copy."""
+    configurable, span = config.get("configurable", {}), trace.get_current_span()
+    if RUNTIME_KEY in configurable and span.get_span_context().is_valid:
+        configurable[_SPAN_KEY] = span
+
+
+def in_span_of_run(config: RunnableConfig) -> AbstractContextManager[object]:
+    """Make the run's span current. LangGraph saves a parallel task's writes from a callback outside it."""
+    span = config.get("configurable", {}).get(_SPAN_KEY)
+    if span is None:
+        return nullcontext()
+    return trace.use_span(span, record_exception=False, set_status_on_exception=False)
+
+
+def ns_and_id(config: RunnableConfig) -> tuple[str, str | None]:
+    configurable = config.get("configurable", {})
+    ns, id = configurable.get("checkpoint_ns") or "", configurable.get("checkpoint_id")
+    return checked_id(ns, "checkpoint_ns"), checked_id(id, "checkpoint_id") if id else None
+
+
+def checked_id(value: object, argument: str) -> str:
+    if "\0" in (text := str(value)):
+        raise InvalidInput(f"{argument} holds a NUL; remove it.")
+    return text
+
+
+def checked_ids(ids: Collection[str], argument: str) -> Collection[str]:
+    if isinstance(ids, str):
+        raise InvalidInput(f"{argument} must be a list of ids, not one string.")
+    return ids
+
+
+def require_not_deleted(state: StateTransaction, thread: Thread, ns: str, id: str | None) -> None:
+    """Refuse a write, made outside a run, that builds on a checkpoint of a deleted thread."""
+    if id and state.generation and not thread.in_run and read_row(state, ns, id) is None:
+        raise Conflict("The checkpoint that this builds on was deleted with its thread. Start a new run.")

@@ -1,1 +1,0 @@
-"""Importing LangGraph's own stores and savers."""
