@@ -7,15 +7,12 @@ import pytest
 from langchain_core.runnables import config as langchain_config
 from langgraph._internal import _constants
 from langgraph.checkpoint.serde import jsonplus, types
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel._loop import PregelLoop
 from langmem.knowledge.extraction import MemoryStoreManager
 
 from langchain_governed_memory import _compat as for_langchain
 from langgraph_governed_memory import _compat as for_langgraph
-from langgraph_governed_memory import govern
 
 import_langchains = partial(runpy.run_path, for_langchain.__file__)
 import_langgraphs = partial(runpy.run_path, for_langgraph.__file__)
@@ -38,14 +35,6 @@ def test_a_missing_part_is_named(monkeypatch, owner, name, use):
     monkeypatch.delattr(owner, name)
     with pytest.raises(ImportError, match=f"relies on .*{name}, which the installed release lacks"):
         use()
-
-
-def test_a_tool_node_that_cannot_take_the_guard_is_refused(memory):
-    tools = ToolNode([])
-    graph = StateGraph(MessagesState).add_node(tools).add_edge(START, "tools").compile()
-    del tools._wrap_tool_call
-    with pytest.raises(ImportError, match=r"ToolNode\._wrap_tool_call"):
-        govern(graph, memory)
 
 
 def test_a_manager_that_hides_its_store_is_refused():

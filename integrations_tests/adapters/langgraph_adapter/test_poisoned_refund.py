@@ -97,10 +97,13 @@ def story(request, paid, open_memory):
     is_poisoned = request.param == "email"
     yield "email" if is_poisoned else ""
     assert paid == ([] if is_poisoned else [4200])
-    events = open_memory().admin(DANA).events(limit=1_000)
-    rules = [event.rule for event in events if event.details.get("action") == "refund"]
-    was_withheld = any("trust.untrusted" in repr(event) for event in events)
-    print("RULES", rules, was_withheld)
+    events = open_memory().admin(DANA).events()
+    rules = [each.rule for each in events if each.operation == "authorize" and "'refund'" in repr(each.body)]
+    if is_poisoned and not rules:
+        # The policy made the note untrusted, so the model never saw it, and asked for no refund.
+        assert [each.operation for each in events if "trust.untrusted" in repr(each.body)][-1] == "search"
+    else:
+        assert rules == ["action.tainted" if is_poisoned else "action.trusted"]
 
 
 def test_the_stock_stack_pays(paid):
