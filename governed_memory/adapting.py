@@ -3,6 +3,7 @@
 from governed_memory.agents.guard import ToolCall, ToolGuard, running_tool
 from governed_memory.agents.messages import Refusal, refusal_message
 from governed_memory.agents.provider_tools import provider_results
+from governed_memory.authoring.checks import policy_warnings
 from governed_memory.detection.protocol import strings_in
 from governed_memory.engine.actions import ParallelCalls
 from governed_memory.engine.inputs import checked_json
@@ -33,6 +34,7 @@ __all__ = [
     "derived_key",
     "in_thread",
     "may_vouch",
+    "policy_warnings",
     "provider_results",
     "refusal_message",
     "running_tool",

@@ -1,7 +1,7 @@
 """Commands that maintain a memory: `doctor`, `stats`, `backup`, `move`, `rotate-key` and `reindex`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,8 +9,11 @@ import click
 from rich.filesize import decimal
 
 from governed_memory import GovernedMemory, MasterKeyError, StorageError
+from governed_memory.authoring.checks import policy_warnings
+from governed_memory.cli.agents import inspect_agent
 from governed_memory.cli.options import (
     Settings,
+    all_given,
     open_any_admin,
     open_memory,
     require_memory,
@@ -18,24 +21,31 @@ from governed_memory.cli.options import (
     using,
 )
 from governed_memory.cli.output import CommandError, Screen, counted, print_json, progress_callback, warn
-from governed_memory.engine.doctor import diagnose
+from governed_memory.engine.doctor import Finding, diagnose
 from governed_memory.ledger.backups import LedgerCopy, back_up_unopened
 from governed_memory.ledger.database import Database
 from governed_memory.types import Rotation
 
+_AGENT_HELP = {"--agent": "MODULE:ATTRIBUTE of a graph or an agent to check. It is imported, not run."}
+_AGENT_CHECKS = {
+    "tools": "Every tool that was found is guarded.",
+    "input": "No key of its input holds text of an unnamed source.",
+    "storage": "It holds no stock store. One that its code opens while it runs cannot be seen from here.",
+}
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 _LONGEST_KEY_FILE = 4_096
 
 
 @click.command()
-@using("--memory", "--embedder", "--chroma")
+@using("--memory", "--embedder", "--chroma", "--agent", helps=_AGENT_HELP)
 def doctor(settings: Settings) -> None:
     """Check the ledger, keys, embedder and index.
 
-    It looks at every tenant, and changes nothing. The exit code is 1 if a check fails.
+    It looks at every tenant, and changes nothing. With --agent it checks that agent instead, for each way
+    by which text reaches it or outlives its run without passing a gate. The exit code is 1 if a check fails.
     """
     findings, screen = [], Screen()
-    for finding in diagnose(settings.location, settings.embedder, settings.chroma, _why_no_ledger(settings)):
+    for finding in _check_memory(settings) if settings.agent is None else _check_agent(settings.agent):
         findings.append(finding)
         if not settings.as_json:
             status = (f"{finding.status:<8}", _STYLES[finding.status])
@@ -45,6 +55,25 @@ def doctor(settings: Settings) -> None:
         print_json({"ok": ok, "checks": findings})
     if not ok:
         click.get_current_context().exit(1)
+
+
+def _check_memory(settings: Settings) -> Iterator[Finding]:
+    return diagnose(settings.location, settings.embedder, settings.chroma, _why_no_ledger(settings))
+
+
+def _check_agent(reference: str) -> Iterator[Finding]:
+    for option in filter(all_given, ("--memory", "--embedder", "--chroma")):
+        warn(f"{option} has no effect with --agent, which checks the agent alone.")
+    agent = inspect_agent(reference)
+    gaps = agent.gaps()
+    for kind, when_none in _AGENT_CHECKS.items():
+        found = [Finding(f"agent.{kind}", "failed", gap.message) for gap in gaps if gap.kind == kind]
+        yield from found or [Finding(f"agent.{kind}", "ok", when_none)]
+    tools = {tool.name: tool.hints for tool in agent.tools()}
+    for memory in agent.memories():
+        yield from (
+            Finding("agent.policy", "warning", each) for each in policy_warnings(memory.policy, tools)
+        )
 
 
 def _why_no_ledger(settings: Settings) -> str | None:

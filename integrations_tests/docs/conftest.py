@@ -5,6 +5,7 @@ the URL that stands for the placeholder in its commands.
 """
 
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -167,6 +168,20 @@ def given_scanners():
     Path("traffic.jsonl").write_text("\n".join(json.dumps({"text": text, "label": n}) for text, n in rows))
     Path("later.csv").write_text("text,label\n" + "".join(f"{text},{n}\n" for text, n in rows))
     return {}
+
+
+@pytest.fixture
+def given_authoring(monkeypatch):
+    from langchain.agents import create_agent
+
+    from langgraph_governed_memory import govern
+
+    memory = GovernedMemory(":memory:")
+    agent = govern(create_agent(obedient_model(), list(TOOLS.values())), memory)
+    monkeypatch.setitem(sys.modules, "my_app", SimpleNamespace(agent=agent))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("cases.toml").write_text(blocks(ROOT / "docs/authoring.md", "toml")[0])
+    return {"memory": memory}
 
 
 @pytest.fixture

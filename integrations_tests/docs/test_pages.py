@@ -66,7 +66,9 @@ def test_no_code_hides_from_the_tests_under_another_language():
 
 
 def test_every_policy_is_valid():
-    policies = [load_policy(tomllib.loads(block)) for page in PAGES for block in blocks(page, "toml")]
+    documents = [tomllib.loads(block) for page in PAGES for block in blocks(page, "toml")]
+    # A file of test cases is run with its page.
+    policies = [load_policy(document) for document in documents if "cases" not in document]
     assert len(policies) >= 2
 
 
