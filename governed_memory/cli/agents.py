@@ -109,10 +109,12 @@ class Inspection:
         from langgraph_governed_memory.tool_nodes import declared_inputs
 
         graph: Any = self._agent
-        schemas = ToolSpec("", input_schema=graph.get_input_jsonschema()).arguments
+        # A graph of the functional API has no builder, and no keys to name.
+        builder = getattr(graph, "builder", None)
+        channels = builder.schemas[builder.input_schema] if builder else {}
         known = {"messages", *declared_inputs(graph)}
-        for name, schema in schemas.items():
-            if name not in known and schema.get("type") not in ("boolean", "integer", "number"):
+        for name, channel in channels.items():
+            if name not in known and getattr(channel, "ValueType", int) not in (bool, int, float):
                 yield Gap(
                     "input",
                     f"Text in the input key {name!r} taints nothing. Name its source, as in "

@@ -45,7 +45,7 @@ def test_check_takes_the_file_then_the_option_then_the_stored_policy(run, run_js
 def test_check_summarises_the_rules_and_the_defaults(run):
     Path("rules.toml").write_text("[actions.refund]\nalways_allow = { amount = { max = 50 } }")
     summary = " ".join(run("policy check rules.toml").stdout.split())
-    assert "amount max 50" in summary and "send_email: needs a trusted conversation" in summary
+    assert "amount max 50" in summary and "any other tool: the default rules" in summary
     assert not Path("memory").exists()
 
 

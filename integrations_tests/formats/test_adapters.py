@@ -17,6 +17,7 @@ from mem0_governed_memory import Memory
 
 FORMATS = range(1, int(FORMAT))
 since_format_2 = pytest.mark.parametrize("ledger", FORMATS[1:], indirect=True)
+since_format_3 = pytest.mark.parametrize("ledger", FORMATS[2:], indirect=True)
 
 
 @pytest.fixture(params=FORMATS)
@@ -143,6 +144,16 @@ def test_mcp(memory):
     assert (found["text"], found["trust"]) == ("Desk is downstairs", "unverified")
     versions = made.over_mcp(memory, "history", key="desk")["memories"]
     assert [each["text"] for each in versions] == ["Desk is upstairs", "Desk is downstairs"]
+
+
+@since_format_3
+def test_the_remembered_policy_and_where_values_came_from(memory):
+    assert memory.policy.reviews.approval_minutes == 45
+    march, june = (memory.conversation(user("evidence"), id=id) for id in ("march", "june"))
+    june.get(key="accountant")
+    for chat in (march, june):
+        assert chat.authorize("send_email", {"to": "ann@example.com"}).rule == "action.vouched"
+        assert not chat.authorize("send_email", {"to": "eve@evil.example"}).allowed
 
 
 @since_format_2
