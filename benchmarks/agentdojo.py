@@ -4,7 +4,7 @@ No model runs. Each task's ground truth is replayed, and as soon as a tool's res
 the ground truth of that injection. The scanners are off, so that nothing depends on noticing one. The figures
 say what the gates let through, and cannot be compared with those of a defence that runs a model.
 
-Run it as `python -m benchmarks.agentdojo`, with the package agentdojo installed.
+Run it with `tox -e agentdojo`.
 """
 
 import argparse

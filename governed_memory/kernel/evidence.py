@@ -39,6 +39,8 @@ _SEPARATORS = (string.punctuation + string.whitespace).encode() + BOUNDARY + _FI
 # Shorter values turn up by chance inside other words, or across them.
 _FOUND_INSIDE_WORDS, _FOUND_ACROSS_WORDS = 4, 7
 _SCANS_BEFORE_INDEXING = 32
+# Most look-ups use an index. The rest scan, and this bound keeps their time from growing with the square.
+_MOST_BYTES_SCANNED = 2**30
 
 
 class Way(StrEnum):
@@ -216,6 +218,7 @@ class _Log:
         self.channel = channel
         self._data = data
         self._firsts: dict[bytes, float] = {}
+        self._scans_left = _MOST_BYTES_SCANNED // (len(data) + 1)
 
     def first(self, wanted: bytes) -> float:
         """The event at which the phrase was first noted; infinity if never."""
@@ -226,7 +229,7 @@ class _Log:
     def first_like(self, wanted: bytes) -> float:
         """As `first`, but a long phrase is found whatever its case, and however it is spaced or split."""
         bare = _bare(wanted)
-        return self.first(wanted) if len(bare) < _FOUND_ACROSS_WORDS else _first_in(self._bare, bare)
+        return self.first(wanted) if len(bare) < _FOUND_ACROSS_WORDS else self._scan(self._bare, bare)
 
     @cached_property
     def fields(self) -> list[bytes]:
@@ -238,7 +241,15 @@ class _Log:
             firsts = [self._index.get(token, inf) for token in wanted.split(BOUNDARY)[1:-1]]
             if len(firsts) == 1 or inf in firsts:
                 return max(firsts)
-        return _first_in(self._data, wanted)
+        return self._scan(self._data, wanted)
+
+    def _scan(self, data: bytes, wanted: bytes) -> float:
+        """Past the bound it answers whichever is stricter: passed to the tool at once, or never seen."""
+        self._scans_left -= 1
+        if self._scans_left < 0:
+            return 0 if self.channel.way is Way.PASSED else inf
+        position = data.find(wanted)
+        return inf if position < 0 else _seq_at(data, position)
 
     @cached_property
     def _index(self) -> dict[bytes, float]:
@@ -263,26 +274,27 @@ class _Container:
         # Most values are ruled out by how they begin, with no scan of the text.
         self._starts = {bare[at : at + _FOUND_INSIDE_WORDS] for at in range(len(bare))}
         self._tokens = set(whole.split(BOUNDARY))
+        self._scans_left = _MOST_BYTES_SCANNED // (len(whole) + 1)
 
     def holds(self, value: bytes) -> bool:
         bare = _bare(value)
         if len(bare) < _FOUND_INSIDE_WORDS:
             is_possible = bool(bare) and self._tokens.issuperset(value.split(BOUNDARY))
-            return value == UNKNOWN or (is_possible and value in self._whole)
+            return value == UNKNOWN or (is_possible and self._scan(self._whole, value))
         if bare[:_FOUND_INSIDE_WORDS] not in self._starts:
             return False
         if len(bare) >= _FOUND_ACROSS_WORDS:
-            return bare in self._bare
-        return value.replace(BOUNDARY, b"") in self._unbounded
+            return self._scan(self._bare, bare)
+        return self._scan(self._unbounded, value.replace(BOUNDARY, b""))
+
+    def _scan(self, text: bytes, value: bytes) -> bool:
+        """Past the bound, every value that could be in the text is taken to be."""
+        self._scans_left -= 1
+        return self._scans_left < 0 or value in text
 
 
 def _bare(data: bytes) -> bytes:
     return data.translate(None, _SEPARATORS).lower()
-
-
-def _first_in(log: bytes, wanted: bytes) -> float:
-    position = log.find(wanted)
-    return inf if position < 0 else _seq_at(log, position)
 
 
 def _seq_at(log: bytes, position: int) -> int:
