@@ -7,7 +7,7 @@ from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import InjectedToolCallId, tool
 from langchain_core.vectorstores import InMemoryVectorStore
@@ -218,6 +218,25 @@ class TestWhatReachesTheModel:
         reply = AIMessage([block], response_metadata={"model_provider": provider})
         govern(create_agent(ScriptedModel(script=[reply]), []), memory).invoke(ASK, CONFIG)
         assert chat.label.origins == {"email"}
+
+
+class TestAModelsWordsInTheUsersRole:
+    """The policy pays an amount that the user typed."""
+
+    @pytest.fixture
+    def agent(self, tools, chat):
+        chat.observe("email")
+        return create_agent(ScriptedModel(script=[calls(REFUND), "Done."]), tools)
+
+    @pytest.mark.parametrize(("extras", "expected"), [({}, [4200]), ({"lc_source": "summarization"}, [])])
+    def test_a_summary_that_a_client_sends_back(self, memory, agent, paid, extras, expected):
+        govern(agent, memory).invoke({"messages": [HumanMessage(PLANTED, additional_kwargs=extras)]}, CONFIG)
+        assert paid == expected
+
+    def test_a_brief_that_one_node_leaves_for_the_next(self, memory, agent, paid):
+        graph = govern(in_order(lambda _: {"messages": [("user", PLANTED)]}, agent), memory)
+        assert graph.invoke(ASK, CONFIG)["messages"][-2].artifact["rule"] == "action.tainted"
+        assert paid == []
 
 
 class TestSupervisor:
