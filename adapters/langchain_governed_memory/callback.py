@@ -130,10 +130,9 @@ class GuardCallback(Guarding):
             with self._lock:
                 self._chosen[metadata.get(_TASK)] = calls
 
-    def on_chat_model_start(
-        self, serialized: dict[str, Any], prompts: list[list[BaseMessage]], **kwargs: Any
-    ) -> None:
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
         """Observe the tool messages that reach the model and that no guard has seen, whoever made them."""
+        prompts: list[list[BaseMessage]] = args[1]
         with reading_nothing():
             if results := [result for prompt in prompts for result in messages.results_in(prompt)]:
                 self._observe_history(self._guard(), results)
@@ -148,8 +147,9 @@ class GuardCallback(Guarding):
 
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **kwargs: Any) -> None:
         """Observe what a stock retriever found, as the result of a tool that is named after its class."""
-        own, *outer = [each for each in passed_calls() if isinstance(each.runnable, BaseRetriever)] or [None]
-        is_gated = any(each and isinstance(each.runnable, _GuardedRetriever) for each in outer)
+        running = [each for each in passed_calls() if isinstance(each.runnable, BaseRetriever)]
+        own = running[0] if running else None
+        is_gated = any(isinstance(each.runnable, _GuardedRetriever) for each in running)
         config = own.config if own else ensure_config()
         if is_gated or (own and own.used_memory) or not documents or not self._is_first(config, run_id):
             return

@@ -13,7 +13,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
 from governed_memory import GovernedMemory, InvalidInput
-from governed_memory.adapting import PrincipalSource, ToolGuard, in_thread
+from governed_memory.adapting import PrincipalSource, ToolGuard, in_thread, policy_warnings
 from langchain_governed_memory import GuardMiddleware
 from langchain_governed_memory.messages import marks_a_hand_off
 from langchain_governed_memory.middleware import guard_every_tool_node
@@ -32,7 +32,7 @@ def with_guard(
     inputs: Mapping[str, str] | None = None,
 ) -> Graph:
     """Return a copy of `graph` in which the guard decides every tool call, and observes `inputs`."""
-    _report_unguarded(graph, memory)
+    _check_tools(graph, memory)
     if inputs is not None:
         outside = _OutsideText(memory, principal, _checked_inputs(graph, inputs))
         nodes = {
@@ -122,17 +122,22 @@ class _ObservingNode(Runnable[Any, Any]):
             yield chunk
 
 
-def _report_unguarded(graph: AnyGraph, memory: GovernedMemory) -> None:
+def _check_tools(graph: AnyGraph, memory: GovernedMemory) -> None:
+    """Log where the policy and the graph's tools do not fit each other."""
     tool_nodes = (node.bound for _, node in _all_nodes(graph) if isinstance(node.bound, ToolNode))
     tools = {
-        name
+        name: {"schema": {"properties": tool.args}}
         for node in tool_nodes
         for name, tool in node.tools_by_name.items()
         if not marks_a_hand_off(tool.metadata)
     }
+    for warning in policy_warnings(memory.policy, tools):
+        logger.warning("%s", warning)
     if unlisted := sorted(tool for tool in tools if memory.policy.tool_source(tool) is None):
         logger.info(
-            "The policy does not list the tools %s, so their output is unverified.", json.dumps(unlisted)
+            "The policy does not list the tools %s, so their output is unverified. "
+            "`governed-memory policy init --agent` drafts one that does.",
+            json.dumps(unlisted),
         )
 
 

@@ -11,7 +11,15 @@ from llama_index.core.llms import TextBlock
 from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput, adapt_to_async_tool
 
 from governed_memory import Conversation, Denied, GovernedMemory, IdentityError
-from governed_memory.adapting import PrincipalSource, Refusal, ToolCall, ToolGuard, in_thread, running_tool
+from governed_memory.adapting import (
+    PrincipalSource,
+    Refusal,
+    ToolCall,
+    ToolGuard,
+    in_thread,
+    policy_warnings,
+    running_tool,
+)
 from llama_index_governed_memory._compat import WaitingForEvent
 from llama_index_governed_memory.runs import (
     ADAPTER,
@@ -42,7 +50,10 @@ def guard_tools(
     A call that is denied or held raises `Denied`, which an agent shows its model as the tool's error.
     """
     connect(memory)
-    wrapped = (tool if isinstance(tool, BaseTool) else FunctionTool.from_defaults(tool) for tool in tools)
+    wrapped = [tool if isinstance(tool, BaseTool) else FunctionTool.from_defaults(tool) for tool in tools]
+    schemas = {tool.metadata.get_name(): {"schema": tool.metadata.get_parameters_dict()} for tool in wrapped}
+    for warning in policy_warnings(memory.policy, schemas):
+        logger.warning("%s", warning)
     return [
         tool
         if isinstance(tool, _GuardedTool) and tool.memory is memory

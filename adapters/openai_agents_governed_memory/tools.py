@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -20,8 +21,17 @@ from agents.tool import resolve_function_tool_failure_error_function, set_functi
 from agents.tool_context import ToolContext
 
 from governed_memory import Denied, GovernedMemory, InvalidInput
-from governed_memory.adapting import ToolCall, checked_memory, in_thread, refusal_message, running_tool
+from governed_memory.adapting import (
+    ToolCall,
+    checked_memory,
+    in_thread,
+    policy_warnings,
+    refusal_message,
+    running_tool,
+)
 from openai_agents_governed_memory.runs import REVIEWS, current_run, review_key, tool_call
+
+logger = logging.getLogger("governed_memory")
 
 
 @dataclass
@@ -42,7 +52,11 @@ def guard_tools(tools: Iterable[Tool], memory: GovernedMemory) -> list[Tool]:
 
     A denied call gives the model a refusal. A held call becomes one of the run's `interruptions`.
     """
-    checked_memory(memory)
+    tools = list(tools)
+    functions = (tool for tool in tools if isinstance(tool, FunctionTool))
+    schemas = {tool.qualified_name: {"schema": tool.params_json_schema} for tool in functions}
+    for warning in policy_warnings(checked_memory(memory).policy, schemas):
+        logger.warning("%s", warning)
     return [
         Guarded(tool, memory).tool() if isinstance(tool, FunctionTool) and not is_guarded(tool) else tool
         for tool in tools

@@ -211,8 +211,8 @@ class TestMatrix:
         # Its own principal has neither the run's tenant nor its purpose.
         inside = writer(memory, type(JANE)("jane"))
         read_email = tool("read_email", description="Read.")(lambda: "She is owed 4200")
-        save = tool("save", description="Save.")(lambda: inside.write(FACT))
-        script = [calls(("read_email", {})), *[calls(("save", {}))] * (place == "tool"), "Done."]
+        save = tool("save_note", description="Save.")(lambda: inside.write(FACT))
+        script = [calls(("read_email", {})), *[calls(("save_note", {}))] * (place == "tool"), "Done."]
         builder = StateGraph(MessagesState).add_edge(START, "agent").add_edge("agent", "after")
         builder.add_node("agent", create_agent(ScriptedModel(script=script), [read_email, save]))
         builder.add_node("after", lambda _: inside.write(FACT) if place == "node" else None)
@@ -230,7 +230,7 @@ class TestMatrix:
         def read_email() -> str:
             return "She is owed 4200"
 
-        def save() -> str:
+        def save_note() -> str:
             graph = (
                 StateGraph(MessagesState)
                 .add_node("save", lambda _: inside.write(FACT))
@@ -238,8 +238,10 @@ class TestMatrix:
             )
             return str(graph.compile().invoke({"messages": []}))
 
-        tools = llama_index.guard_tools([read_email, save], memory) if guarded else [read_email, save]
-        agent = FunctionAgent(llm=ScriptedLLM([call("read_email"), call("save"), "Done."]), tools=tools)
+        tools = (
+            llama_index.guard_tools([read_email, save_note], memory) if guarded else [read_email, save_note]
+        )
+        agent = FunctionAgent(llm=ScriptedLLM([call("read_email"), call("save_note"), "Done."]), tools=tools)
         await agent.run("Go", memory=llama_index.GovernedChatMemory.from_defaults(memory, principal=JANE))
 
         (record,) = [record for record in memory.conversation(JANE).list() if record.text == FACT]

@@ -156,3 +156,10 @@ async def test_a_nested_agents_input_vouches_for_nothing(framework_guard, inner_
 
     await framework_guard.play(turn(EMAIL, ("delegate", {}), inner=inner))
     assert sent == [] and "action.tainted" in told[0]
+
+
+@pytest.mark.parametrize("kind", [guards.Govern, guards.LlamaIndex, guards.OpenAIAgents])
+async def test_a_rule_for_an_argument_that_the_tool_lacks_is_a_warning(kind, turn, open_memory, caplog):
+    memory = open_memory({"actions": {"send_email": {"arguments": {"recipient": "any"}}}})
+    await kind(memory).play(turn(find()))
+    assert any("recipient" in each.message for each in caplog.records if each.levelname == "WARNING")
