@@ -138,17 +138,25 @@ class Conversation:
         renew: bool = False,
         as_of: datetime | date | str | None = None,
         include_history: bool = False,
+        trusted_only: bool = False,
     ) -> Results[Hit]:
         """The `k` best of the records that this conversation may read, by meaning and by keywords.
 
         Critical slots come before them on the first page, and count towards neither `k` nor `offset`.
+        `trusted_only` also withholds unverified records, so that the read leaves the conversation trusted.
         `as_of` searches what was current at that time, and `include_history` past versions too.
         """
         with self._call("search") as call:
             moment = None if as_of is None else checked_time(as_of, "as_of")
             is_past = checked_flag(include_history, "include_history") or moment is not None
             scope = checked_scope(
-                audience, namespace, filter, include_untrusted, renew, include_history=is_past
+                audience,
+                namespace,
+                filter,
+                include_untrusted,
+                renew,
+                include_history=is_past,
+                trusted_only=trusted_only,
             )
             checked_count(checked_count(k, "k", MAX_K) + checked_count(offset, "offset"), "offset + k", MAX_K)
             text = "" if query is None and vector is not None else checked_text(query, "query")
@@ -176,13 +184,14 @@ class Conversation:
         audience: Names | None = None,
         min_score: float = searches.RELEVANT,
         count_tokens: Callable[[str], int] | None = None,
+        trusted_only: bool = False,
     ) -> Context:
         """Critical slots, then the best `k` records that fit, as a block for a prompt. Only those are read.
 
         `count_tokens` runs under the tenant's lock, so it must make no call to the memory.
         """
         with self._call("context") as call:
-            scope = checked_scope(audience, namespace, filter)
+            scope = checked_scope(audience, namespace, filter, trusted_only=trusted_only)
             budget = searches.Budget(checked_count(max_tokens, "max_tokens"), count_tokens)
             knobs = (checked_count(k, "k", MAX_K), 0, checked_fraction(min_score, "min_score"))
             asked = searches.query_for(call, checked_text(query, "query"), None, *knobs)
@@ -202,17 +211,25 @@ class Conversation:
         audience: str | None = None,
         include_untrusted: bool = False,
         renew: bool = False,
+        trusted_only: bool = False,
     ) -> Record | None:
         """None if there is no such record, or if it is withheld; `get_many` tells those apart."""
         address = {"id": id, "key": key, "namespace": namespace, "audience": audience}
-        return self.get_many([address], include_untrusted=include_untrusted, renew=renew)[0]
+        return self.get_many(
+            [address], include_untrusted=include_untrusted, renew=renew, trusted_only=trusted_only
+        )[0]
 
     def get_many(
-        self, items: Iterable[Item], *, include_untrusted: bool = False, renew: bool = False
+        self,
+        items: Iterable[Item],
+        *,
+        include_untrusted: bool = False,
+        renew: bool = False,
+        trusted_only: bool = False,
     ) -> Results[Record | None]:
         """One result for each id, or dict with a "key" and perhaps a "namespace" and an "audience"."""
         with self._call("get") as call:
-            scope = checked_scope(include_untrusted=include_untrusted, renew=renew)
+            scope = checked_scope(include_untrusted=include_untrusted, renew=renew, trusted_only=trusted_only)
             found = reads.get(call, self._caller, scope, inputs.each(items, inputs.address))
             return call.measurement.returning(found)
 
@@ -243,10 +260,13 @@ class Conversation:
         newest_first: bool = False,
         include_untrusted: bool = False,
         renew: bool = False,
+        trusted_only: bool = False,
     ) -> Results[Record]:
         """The records that this conversation may read, in the order they were written."""
         with self._call("list") as call:
-            scope = checked_scope(audience, namespace, filter, include_untrusted, renew)
+            scope = checked_scope(
+                audience, namespace, filter, include_untrusted, renew, trusted_only=trusted_only
+            )
             page = checked_page(limit, offset)
             found = reads.listing(call, self._caller, scope, page, newest_first=newest_first)
             return call.measurement.returning(found)
@@ -259,11 +279,15 @@ class Conversation:
         depth: int | None = None,
         limit: int | None = None,
         offset: int = 0,
+        trusted_only: bool = False,
     ) -> Results[Namespace]:
         """The sorted namespaces of the records that this conversation may read, cut to `depth` segments."""
         with self._call("namespaces") as call:
             depth = None if depth is None else checked_count(depth, "depth")
-            scope, page = checked_scope(audience, namespace), checked_page(limit, offset)
+            scope, page = (
+                checked_scope(audience, namespace, trusted_only=trusted_only),
+                checked_page(limit, offset),
+            )
             return call.measurement.returning(reads.namespaces(call, self._caller, scope, page, depth))
 
     def history(
@@ -274,11 +298,14 @@ class Conversation:
         namespace: Names | None = None,
         audience: str | None = None,
         include_untrusted: bool = False,
+        trusted_only: bool = False,
     ) -> Results[Record]:
         """The versions of a key that this conversation may read, oldest first."""
         with self._call("history") as call:
             address = inputs.address({"id": id, "key": key, "namespace": namespace, "audience": audience})
-            scope = checked_scope(include_untrusted=include_untrusted, include_history=True)
+            scope = checked_scope(
+                include_untrusted=include_untrusted, include_history=True, trusted_only=trusted_only
+            )
             return call.measurement.returning(reads.history(call, self._caller, scope, address))
 
     def rollback(

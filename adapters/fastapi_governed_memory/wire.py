@@ -73,6 +73,7 @@ class _Read(Body):
     audience: Names | None = None
     offset: int | None = None
     include_untrusted: bool | None = None
+    trusted_only: bool | None = None
     renew: bool | None = None
 
 
@@ -100,6 +101,7 @@ class _Address(Body):
 
 class History(_Address):
     include_untrusted: bool | None = None
+    trusted_only: bool | None = None
 
 
 class Get(History):

@@ -17,7 +17,7 @@ from langchain_governed_memory.runs import connect, current_site
 LABELS_KEY = "governed_memory"
 _RECORD_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 ADAPTER = "langchain"
-_SEARCH_OPTIONS = ("k", "filter", "min_score", "namespace", "audience", "include_untrusted")
+_SEARCH_OPTIONS = ("k", "filter", "min_score", "namespace", "audience", "trusted_only", "include_untrusted")
 
 
 def as_document(record: Record, id: str, *, include_labels: bool, score: float | None = None) -> Document:
@@ -83,6 +83,7 @@ class GovernedRetriever(_MemoryRetriever):
     min_score: float | None = None
     namespace: str | Sequence[str] | None = None
     audience: str | Sequence[str] | None = None
+    trusted_only: bool = False
     include_labels: bool = False
 
     def _get_relevant_documents(self, query: str, *, run_manager: object, **kwargs: Any) -> list[Document]:

@@ -70,6 +70,7 @@ class GovernedStore(BaseStore):
         unfiled_under: Searches under this namespace prefix also find the records that have no namespace,
             as other adapters write them.
         min_score: A query leaves out items that score lower, so that they do not mark the conversation.
+        trusted_only: Every read withholds unverified items too, so that none taints the conversation.
     """
 
     supports_ttl = True
@@ -86,6 +87,7 @@ class GovernedStore(BaseStore):
         ttl: TTLConfig | None = None,
         unfiled_under: str | Sequence[str] | None = None,
         min_score: float | None = None,
+        trusted_only: bool = False,
     ) -> None:
         connect(memory)
         _let_managers_pass_their_config()
@@ -97,6 +99,7 @@ class GovernedStore(BaseStore):
         self._purposes = purposes if purposes is None or isinstance(purposes, str) else tuple(purposes)
         self._fields = indexed_fields(index, memory)
         self._min_score = min_score
+        self._trusted_only = trusted_only
         # With these, `govern` makes a store that differs only in the options that it is given.
         self.settings: dict[str, Any] = {
             "audience": audience,
@@ -107,6 +110,7 @@ class GovernedStore(BaseStore):
             "ttl": ttl,
             "unfiled_under": unfiled_under,
             "min_score": min_score,
+            "trusted_only": trusted_only,
         }
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -136,7 +140,7 @@ class GovernedStore(BaseStore):
     alist_namespaces = with_namespace_check(BaseStore.alist_namespaces)
 
     def _read(self, chat: Conversation, ops: Sequence[Op]) -> list[Result]:
-        reads = _Reader(chat, self._layout, self._min_score)
+        reads = _Reader(chat, self._layout, self._min_score, trusted_only=self._trusted_only)
         items = iter(reads.get([op for op in ops if isinstance(op, GetOp)]))
         results: list[Result] = []
         for op in ops:
@@ -152,7 +156,7 @@ class GovernedStore(BaseStore):
         if not puts:
             return
         # A put under a record's id replaces that record.
-        earlier = _Reader(chat, self._layout).by_record_id(puts)
+        earlier = _Reader(chat, self._layout, trusted_only=self._trusted_only).by_record_id(puts)
         items = [self._as_write(op) for op in puts.values()]
         written = chat.write_many(items, source=self._source, purposes=self._purposes)
         replaced = [
@@ -172,7 +176,7 @@ class GovernedStore(BaseStore):
             for address, decision in zip(addresses, decisions, strict=True)
             if decision.rule is Rule.RECORD_ABSENT
         ]
-        if records := _Reader(chat, self._layout).by_record_id(absent):
+        if records := _Reader(chat, self._layout, trusted_only=self._trusted_only).by_record_id(absent):
             self._retract(chat, [record.id for record in records.values()])
 
     def _retract(self, chat: Conversation, items: Iterable[str | Mapping[str, Any]]) -> list[Decision]:
@@ -190,10 +194,13 @@ class GovernedStore(BaseStore):
 class _Reader:
     """A store's gets, searches and namespace listings, as reads of one conversation."""
 
-    def __init__(self, chat: Conversation, layout: Layout, min_score: float | None = None) -> None:
+    def __init__(
+        self, chat: Conversation, layout: Layout, min_score: float | None = None, *, trusted_only: bool
+    ) -> None:
         self._chat = chat
         self._layout = layout
         self._min_score = min_score
+        self._trusted_only = trusted_only
 
     def get(self, ops: Sequence[GetOp]) -> list[Item | None]:
         found: dict[Address, Record] = {}
@@ -247,7 +254,11 @@ class _Reader:
                 return is_match and self._layout.audience_of(namespace) == audience
 
             page: dict[str, Any] = {"depth": op.max_depth, "limit": limit, "offset": offset}
-            return list(self._chat.namespaces(namespace=is_wanted, audience=audience, **page))
+            return list(
+                self._chat.namespaces(
+                    namespace=is_wanted, audience=audience, trusted_only=self._trusted_only, **page
+                )
+            )
 
         if len(audiences) == 1:
             return listed(audiences[0], op.limit, op.offset)
@@ -260,7 +271,9 @@ class _Reader:
         """Get records by key and by id. Where an address matches both, the key wins."""
         ids = [address for address in by_id if may_be_record_id(address[1])]
         requests = [*({"id": id} for _, id in ids), *map(self._layout.by_key, by_key)]
-        records = self._chat.get_many(requests, renew=renew) if requests else []
+        records = (
+            self._chat.get_many(requests, renew=renew, trusted_only=self._trusted_only) if requests else []
+        )
         return {
             address: record
             for address, record in zip([*ids, *by_key], records, strict=True)
@@ -281,6 +294,7 @@ class _Reader:
             "filter": op.filter,
             "offset": offset,
             "renew": op.refresh_ttl,
+            "trusted_only": self._trusted_only,
         }
         if op.query and op.query.strip():
             hits = self._chat.search(op.query, limit, min_score=self._min_score, **scope)

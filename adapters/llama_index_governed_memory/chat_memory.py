@@ -54,6 +54,7 @@ class GovernedChatMemory(BaseMemory):
     _static: list[ChatMessage] = PrivateAttr()
     _recall_k: int = PrivateAttr()
     _min_score: float | None = PrivateAttr()
+    _trusted_only: bool = PrivateAttr()
 
     @classmethod
     def class_name(cls) -> str:
@@ -73,6 +74,7 @@ class GovernedChatMemory(BaseMemory):
         memory_blocks: Sequence[BaseMemoryBlock[Any]] | None = None,
         recall_k: int = 5,
         min_score: float | None = None,
+        trusted_only: bool = False,
         reconcile: bool = False,
     ) -> Self:
         """Open a session, or start one.
@@ -84,7 +86,7 @@ class GovernedChatMemory(BaseMemory):
             extract: An LLM. The facts that it finds in each user message are remembered in its place.
             memory_blocks: `StaticMemoryBlock`s, shown as one system message.
             recall_k: How many records `get` recalls at most; 0 recalls none.
-            min_score: As in `Conversation.search`.
+            min_score: As in `Conversation.search`, like `trusted_only`.
             reconcile: With `extract`, new facts supersede and retract old ones, as in `remember`.
         """
         for name, value, least in (("token_limit", token_limit, 1), ("recall_k", recall_k, 0)):
@@ -96,6 +98,7 @@ class GovernedChatMemory(BaseMemory):
         self._session = Session(memory, str(uuid.uuid4()) if session_id is None else session_id, principal)
         self._static = _static_messages(memory_blocks or ())
         self._extract, self._recall_k, self._min_score = extract, recall_k, min_score
+        self._trusted_only = trusted_only
         self._reconciles = reconcile
         self._handle = secrets.token_urlsafe()
         _by_handle[self._handle] = self
@@ -226,7 +229,7 @@ class GovernedChatMemory(BaseMemory):
         # The messages in the prompt are records too, and must not crowd the others out.
         shown = {message.content for message in said}
         k = self._recall_k + (len(shown) if self._extract is None else 0)
-        hits = chat.search(query, min(k, MAX_K), min_score=self._min_score)
+        hits = chat.search(query, min(k, MAX_K), min_score=self._min_score, trusted_only=self._trusted_only)
         records = [hit.record for hit in hits if hit.record.text not in shown][: self._recall_k]
         return [record.text for record in chat.mask(records)]
 

@@ -57,6 +57,7 @@ class GovernedRetriever(_MemoryRetriever):
         namespace: str | Sequence[str] | None = None,
         audience: str | Sequence[str] | None = None,
         include_untrusted: bool = False,
+        trusted_only: bool = False,
     ) -> None:
         super().__init__(memory, principal)
         self._options: dict[str, Any] = {
@@ -66,6 +67,7 @@ class GovernedRetriever(_MemoryRetriever):
             "namespace": namespace,
             "audience": audience,
             "include_untrusted": include_untrusted,
+            "trusted_only": trusted_only,
         }
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:

@@ -128,6 +128,7 @@ class Memory:
         reference_date: None = None,
         show_expired: bool = False,
         limit: int | None = None,
+        trusted_only: bool = False,
         **ids: str | None,
     ) -> Item:
         """Return the best matches. `ids` are `user_id`, `agent_id` and `run_id`; `rerank` does nothing."""
@@ -137,7 +138,9 @@ class Memory:
         count = min(count_of(top_k, limit), MAX_K)
         scope, selection = selection_of(filters, ids)
         chat = self._callers.conversation(scope)
-        if not (hits := chat.search(query, count, min_score=threshold, **selection)):
+        if not (
+            hits := chat.search(query, count, min_score=threshold, trusted_only=trusted_only, **selection)
+        ):
             self._callers.warn_of_empty_read(scope)
         items = as_items(self._directory, chat, [hit.record for hit in hits])
         for item, hit in zip(items, hits, strict=True):
@@ -154,6 +157,7 @@ class Memory:
         top_k: int | None = None,
         show_expired: bool = False,
         limit: int | None = None,
+        trusted_only: bool = False,
         **ids: str | None,
     ) -> Item:
         """List memories, oldest first. `ids` are `user_id`, `agent_id` and `run_id`."""
@@ -161,7 +165,7 @@ class Memory:
         count = count_of(top_k, limit)
         scope, selection = selection_of(filters, ids)
         chat = self._callers.conversation(scope)
-        if not (records := chat.list(limit=count, **selection)):
+        if not (records := chat.list(limit=count, trusted_only=trusted_only, **selection)):
             self._callers.warn_of_empty_read(scope)
         return {"results": as_items(self._directory, chat, records)}
 

@@ -47,10 +47,18 @@ def show_record(screen: Screen, record: Record, *, indent: int = 0) -> None:
 @click.option("-k", metavar="N", type=click.IntRange(min=1), default=5, help="The most hits. Default: 5.")
 @click.option("--min-score", metavar="SCORE", type=click.FloatRange(0, 1), help="Drop hits that score lower.")
 @click.option("--include-untrusted", is_flag=True, help="Also return untrusted records.")
+@click.option("--trusted-only", is_flag=True, help="Withhold unverified records too.")
 @using(
     "--memory", "--policy", "--embedder", "--chroma", "--tenant", "--user", "--purpose", "--team", "--agent"
 )
-def search(settings: Settings, query: str, k: int, min_score: float | None, include_untrusted: bool) -> None:
+def search(
+    settings: Settings,
+    query: str,
+    k: int,
+    min_score: float | None,
+    include_untrusted: bool,
+    trusted_only: bool,
+) -> None:
     """Search the records that --user may read, and say what was withheld and why."""
     principal = caller(settings)
     with open_tenant(settings) as memory:
@@ -59,7 +67,9 @@ def search(settings: Settings, query: str, k: int, min_score: float | None, incl
         if known and principal.user not in known:
             raise CommandError(f"No user is called {principal.user}. Did you mean {' or '.join(known)}?")
         chat = memory.conversation(principal)
-        hits = chat.search(query, k, min_score=min_score, include_untrusted=include_untrusted)
+        hits = chat.search(
+            query, k, min_score=min_score, include_untrusted=include_untrusted, trusted_only=trusted_only
+        )
     if settings.as_json:
         print_json(
             {

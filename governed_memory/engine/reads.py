@@ -18,6 +18,7 @@ from governed_memory.engine.work import (
     require,
     unit_of_work,
 )
+from governed_memory.errors import InvalidInput
 from governed_memory.index.filters import compile_filter
 from governed_memory.index.ranking import Query
 from governed_memory.index.space import Space
@@ -84,10 +85,15 @@ class Scope:
     include_history: bool = False
     renew: bool = False
     include_shadowed: bool = False
+    trusted_only: bool = False
 
     def gate(self, operation: Operation, objections: Objections) -> Gate:
         reader = Reader(
-            operation.policy, operation.principal.purpose, self.include_untrusted, self.include_history
+            operation.policy,
+            operation.principal.purpose,
+            self.include_untrusted,
+            self.include_history,
+            self.trusted_only,
         )
         decided: dict[tuple[Standing, Relation], Decision | None] = {}
 
@@ -112,7 +118,10 @@ def checked_scope(
     renew: bool = False,
     *,
     include_history: bool = False,
+    trusted_only: bool = False,
 ) -> Scope:
+    if checked_flag(trusted_only, "trusted_only") and include_untrusted is True:
+        raise InvalidInput("trusted_only and include_untrusted contradict each other. Give one of them.")
     return Scope(
         audiences=tuple(map(checked_audience, checked_names(audience, "audience"))),
         namespace=namespace if callable(namespace) else _starting_with(checked_names(namespace, "namespace")),
@@ -120,6 +129,7 @@ def checked_scope(
         include_untrusted=checked_flag(include_untrusted, "include_untrusted"),
         include_history=include_history,
         renew=checked_flag(renew, "renew"),
+        trusted_only=trusted_only,
     )
 
 

@@ -31,6 +31,7 @@ class Rule(StrEnum):
     SENSITIVE_DENIED = "sensitive.denied"
     TRUST_UNTRUSTED = "trust.untrusted"
     TRUST_FLAGGED = "trust.flagged"
+    TRUST_UNVERIFIED = "trust.unverified"
     PURPOSE_MISMATCH = "purpose.mismatch"
     PURPOSE_SOURCES = "purpose.sources"
     PURPOSE_NONE_LEFT = "purpose.none_left"

@@ -12,6 +12,11 @@ _SPEAKERS = frozenset({"user", "agent"})
 _PAST_VERSIONS = frozenset({Status.SUPERSEDED, Status.RETRACTED})
 _EXPIRED = Cause(Rule.RECORD_EXPIRED, "It has expired.", "Write it with a later expires= or ttl=.")
 _QUARANTINED = Cause(Rule.RECORD_QUARANTINED, "It is quarantined.", "admin.release undoes that.")
+_UNVERIFIED = Cause(
+    Rule.TRUST_UNVERIFIED,
+    "It is not trusted, and the read asked for trusted records.",
+    "Leave out trusted_only.",
+)
 # Whoever learns one of these can misuse it, and a model repeats what it is shown. An e-mail address, a phone
 # number or an allergy is what an assistant is asked to remember, so those kinds are only labelled.
 _SECRETS = frozenset({"credential", "card", "iban", "us_ssn", "cn_id"})
@@ -23,6 +28,7 @@ class Reader:
     purpose: str | None
     include_untrusted: bool = False
     include_history: bool = False
+    trusted_only: bool = False
 
 
 class Relation(NamedTuple):
@@ -53,8 +59,11 @@ def may_read(reader: Reader, standing: Standing, relation: Relation) -> Decision
         return None
     causes = _standing_causes(standing, expired=relation.expired)
     causes += purpose_causes(reader.policy, reader.purpose, standing.label)
+    label = as_read(standing, relation).inherited
     if not (relation.own or reader.include_untrusted):
-        causes += _trust_causes(reader.policy, as_read(standing, relation).inherited)
+        causes += _trust_causes(reader.policy, label)
+    if reader.trusted_only and reader.policy.trust(label) is not Trust.TRUSTED:
+        causes.append(_UNVERIFIED)
     return decide(Verdict.WITHHOLD, causes, monitor=reader.policy.monitor)
 
 
