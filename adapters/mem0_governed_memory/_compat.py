@@ -1,5 +1,6 @@
 """Every use of mem0ai's own code. It is imported only on demand, because importing it writes a file."""
 
+import os
 import sys
 from collections.abc import Hashable
 from functools import cache
@@ -12,14 +13,19 @@ from governed_memory import GovernedMemoryError, InvalidInput
 
 def llm(provider: str, config: dict[str, Any]) -> object:
     """Make one of Mem0's language model providers."""
-    return _factory("LlmFactory")(provider, config)
+    return _create("LlmFactory", provider, config)
+
+
+def default_llm() -> object:
+    """Make the model that Mem0 uses with no `llm` section, or return None if it has no API key."""
+    return llm("openai", {}) if any(map(os.environ.get, ("OPENAI_API_KEY", "OPENROUTER_API_KEY"))) else None
 
 
 class Embedder:
     """One of Mem0's embedding providers, with the methods that `GovernedMemory` calls."""
 
     def __init__(self, provider: str, config: dict[str, Any]) -> None:
-        embedder = _factory("EmbedderFactory")(provider, config, None)
+        embedder = _create("EmbedderFactory", provider, config, None)
         self._embed, self._embed_batch = _part(embedder, "embed"), _part(embedder, "embed_batch")
         # The ledger records this name, so it must be the same in every process.
         self.name = f"mem0:{provider}:{_model_name(_part(embedder, 'config.model'))}"
@@ -73,7 +79,7 @@ def _subclass(theirs: type[Exception], ours: type[Exception]) -> type[Exception]
     return type(theirs.__name__, (theirs, ours), {"__module__": __name__})
 
 
-def _factory(name: str) -> Any:
+def _create(name: str, provider: str, *arguments: object) -> object:
     try:
         module = import_module("mem0.utils.factory")
     except ImportError as error:
@@ -82,7 +88,15 @@ def _factory(name: str) -> Any:
         raise InvalidInput(
             'Naming a provider needs an extra. In a clone of governed-memory, run: pip install ".[mem0]"'
         ) from error
-    return _part(module, f"{name}.create")
+    create = _part(module, f"{name}.create")
+    try:
+        return create(provider, *arguments)
+    except Exception as error:
+        # Each provider's SDK has errors of its own, whose messages may quote a key.
+        raise InvalidInput(
+            f"Mem0's provider {provider!r} could not be made ({type(error).__name__}). "
+            "Check its name, its package and its API key."
+        ) from error
 
 
 def _is_kind(store: object, kind: str) -> bool:

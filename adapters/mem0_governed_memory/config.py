@@ -1,14 +1,19 @@
 """A Mem0 config, read into what a governed memory needs."""
 
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from governed_memory import GovernedMemory, InvalidInput
+from governed_memory import EmbedderError, GovernedMemory, InvalidInput
 from mem0_governed_memory import _compat
+from mem0_governed_memory.records import Directory
 from mem0_governed_memory.scopes import safe_name
+
+logger = logging.getLogger("governed_memory")
 
 _LEDGER_FILES = ("ledger.sqlite3", "master.key")
 _INSTRUCTIONS = ("custom_instructions", "custom_fact_extraction_prompt")
@@ -46,10 +51,27 @@ class Config:
             return None
         return _compat.llm(*self._provider("llm"))
 
-    def open(self) -> GovernedMemory:
-        embedder = _compat.Embedder(*self._provider("embedder")) if "embedder" in self.sections else None
+    def embedder(self) -> object:
+        return _compat.Embedder(*self._provider("embedder")) if "embedder" in self.sections else None
+
+    def open(self, tenant: str) -> GovernedMemory:
+        """Open the memory. One that `import --from mem0` started with no embedder takes the config's."""
         location = self.governance["location"] if "location" in self.governance else _default_location()
-        return GovernedMemory(location, policy=self.governance.get("policy"), embedder=embedder)
+        open_memory = partial(GovernedMemory, location, policy=self.governance.get("policy"))
+        embedder = self.embedder()
+        try:
+            return open_memory(embedder=embedder)
+        except EmbedderError:
+            with open_memory() as memory:
+                directory = Directory(memory)
+                if not directory.awaits_embedder(tenant):
+                    raise
+                logger.warning(
+                    "Embedding the imported memories with the config's embedder. This is done once."
+                )
+                memory.reindex(embedder)
+                directory.set_awaits_embedder(tenant, awaits=False)
+        return open_memory(embedder=embedder)
 
     def refuse_storage_settings(self) -> None:
         if unused := {*self.sections, *self.governance} & {"embedder", "location", "policy"}:

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar
 
 from governed_memory import Decision, GovernedMemory, InvalidInput
 from governed_memory.adapting import MAX_K, PrincipalSource, in_thread
-from mem0_governed_memory._compat import validation_error
+from mem0_governed_memory import _compat
 from mem0_governed_memory.add import Addition, read_messages
 from mem0_governed_memory.config import read_config
 from mem0_governed_memory.edit import destroy, locate
@@ -57,10 +57,10 @@ class Memory:
             settings.refuse_storage_settings()
         self._reconciles = settings.reconciles(reconcile)
         self.llm = settings.llm() if llm is None else llm
-        self.memory = settings.open() if memory is None else memory
+        tenant = settings.governance.get("tenant") if tenant is None else tenant
+        self.memory = settings.open(tenant or "default") if memory is None else memory
         self._owns_memory = memory is None
         self._instructions = settings.instructions
-        tenant = settings.governance.get("tenant") if tenant is None else tenant
         self._callers = Callers(self.memory, tenant, principal)
         self._directory = Directory(self.memory)
 
@@ -91,9 +91,9 @@ class Memory:
         """
         _refuse(timestamp=timestamp)
         if not any(scope := scope_of({"user_id": user_id, "agent_id": agent_id, "run_id": run_id})):
-            raise validation_error("VALIDATION_001", NO_SCOPE)
+            raise _compat.validation_error("VALIDATION_001", NO_SCOPE)
         if memory_type not in (None, _PROCEDURAL):
-            raise validation_error("VALIDATION_002", f'memory_type must be "{_PROCEDURAL}" or None.')
+            raise _compat.validation_error("VALIDATION_002", f'memory_type must be "{_PROCEDURAL}" or None.')
         is_procedure = memory_type is not None and agent_id is not None
         addition = Addition(
             messages=[message for message in read_messages(messages) if not message.is_instruction],
@@ -108,8 +108,7 @@ class Memory:
         )
         if not (infer or is_procedure):
             return addition.verbatim()
-        if (model := self.llm if llm is None else llm) is None:
-            raise InvalidInput("Extracting facts needs a model. Give Memory llm=, or add with infer=False.")
+        model = self._model() if llm is None else llm
         if is_procedure:
             return addition.procedure(model, prompt)
         infer_from = addition.reconciled if self._reconciles else addition.facts
@@ -239,6 +238,17 @@ class Memory:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _model(self) -> object:
+        """Return the given model or, in a memory opened from a Mem0 config, Mem0's default."""
+        if self.llm is None and self._owns_memory:
+            self.llm = _compat.default_llm()
+        if self.llm is None:
+            raise InvalidInput(
+                "Extracting facts needs a model. Give Memory llm=, or add with infer=False. "
+                "Without memory=, setting OPENAI_API_KEY gives Mem0's default model."
+            )
+        return self.llm
 
 
 def _refuse(**unsupported: object) -> None:

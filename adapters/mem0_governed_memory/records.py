@@ -28,6 +28,7 @@ _SERVICE = "mem0 directory"
 _ALL = ("id",)
 _ADDRESSES = ("address",)
 _SECRET = "secret"
+_AWAITS_EMBEDDER = "awaits embedder"
 
 
 def key_of(memory_id: str) -> str:
@@ -235,6 +236,13 @@ class Directory:
         user, audience, namespace, key = json.loads(stored)
         reaches = user == principal.user if audience == OWN else audience in principal.audiences
         return {"audience": audience, "namespace": namespace, "key": key} if reaches else None
+
+    def awaits_embedder(self, tenant: str) -> bool:
+        """Whether an import started this memory with the default embedder only for want of another."""
+        return bool(self._state(tenant).get(_AWAITS_EMBEDDER))
+
+    def set_awaits_embedder(self, tenant: str, *, awaits: bool) -> None:
+        self._state(tenant).put(_AWAITS_EMBEDDER, b"1" if awaits else b"")
 
     def _state(self, tenant: str) -> State:
         if tenant not in self._states:

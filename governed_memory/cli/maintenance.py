@@ -11,6 +11,7 @@ from rich.filesize import decimal
 from governed_memory import GovernedMemory, MasterKeyError, StorageError
 from governed_memory.authoring.checks import policy_warnings
 from governed_memory.cli.agents import inspect_agent
+from governed_memory.cli.embedders import load_embedder
 from governed_memory.cli.options import (
     Settings,
     all_given,
@@ -58,7 +59,9 @@ def doctor(settings: Settings) -> None:
 
 
 def _check_memory(settings: Settings) -> Iterator[Finding]:
-    return diagnose(settings.location, settings.embedder, settings.chroma, _why_no_ledger(settings))
+    return diagnose(
+        settings.location, load_embedder(settings.embedder), settings.chroma, _why_no_ledger(settings)
+    )
 
 
 def _check_agent(reference: str) -> Iterator[Finding]:
@@ -249,7 +252,9 @@ def _show_rotation(screen: Screen, rotation: Rotation, *, is_stated: bool) -> No
     "--policy",
     "--embedder",
     "--chroma",
-    helps={"--embedder": "The new sentence-transformers model."},
+    helps={
+        "--embedder": "The new embedder: a sentence-transformers model, MODULE:NAME or mem0:PROVIDER:MODEL."
+    },
 )
 def reindex(settings: Settings, default_embedder: bool) -> None:
     """Embed every tenant's records anew, with --embedder.
@@ -262,7 +267,7 @@ def reindex(settings: Settings, default_embedder: bool) -> None:
         open_memory(replace(settings, embedder=None)) as memory,
         progress_callback("Embedding", "records") as progress,
     ):
-        result = memory.reindex(settings.embedder, progress=progress)
+        result = memory.reindex(load_embedder(settings.embedder), progress=progress)
     if settings.as_json:
         print_json(result)
         return

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 import click
 
 from governed_memory import Admin, GovernedMemory, Policy, Principal
+from governed_memory.cli.embedders import load_embedder
 from governed_memory.cli.output import CommandError, Screen, warn
 from governed_memory.ledger.drivers import looks_like_url
 from governed_memory.ledger.folder import KEY_FILE, LEDGER_FILE
@@ -31,7 +32,11 @@ _OPTIONS = {
         "FILE",
         "A TOML policy. Default: $GOVERNED_MEMORY_POLICY, else the remembered one.",
     ),
-    "--embedder": ("embedder", "NAME", "The application's sentence-transformers model, if not the default."),
+    "--embedder": (
+        "embedder",
+        "NAME",
+        "A sentence-transformers model, MODULE:NAME or mem0:PROVIDER:MODEL, if not the default.",
+    ),
     "--chroma": ("chroma", "URL", "The application's Chroma server. Default: $GOVERNED_MEMORY_CHROMA."),
     "--tenant": ("tenant", "NAME", 'The tenant. Default: $GOVERNED_MEMORY_TENANT, else "default".'),
     "--user": ("user", "NAME", "Who is calling."),
@@ -167,7 +172,7 @@ def open_memory(
     return (GovernedMemory if remember_policy else _TemporaryPolicyMemory)(
         settings.location,
         policy=settings.policy or unused,
-        embedder=settings.embedder,
+        embedder=load_embedder(settings.embedder),
         chroma=settings.chroma,
         key=key,
     )

@@ -47,9 +47,7 @@ class _Skipped(Exception):
     """The check needs something that an earlier one found missing."""
 
 
-def diagnose(
-    location: str, embedder: str | None, chroma: str | None, problem: str | None
-) -> Iterator[Finding]:
+def diagnose(location: str, embedder: object, chroma: str | None, problem: str | None) -> Iterator[Finding]:
     """Run each check in turn. `problem` says why there is no ledger to look at, if there is none."""
     with closing(_Doctor(None if problem else Database(location), embedder, chroma)) as doctor:
         checks: dict[str, Callable[[], _Outcome]] = {
@@ -80,7 +78,7 @@ def diagnose(
 
 
 class _Doctor:
-    def __init__(self, database: Database | None, embedder: str | None, chroma: str | None) -> None:
+    def __init__(self, database: Database | None, embedder: object, chroma: str | None) -> None:
         self._opened, self._embedder, self._chroma = database, embedder, chroma
         self._format: str | None = None
         self._keyring: Keyring | None = None
@@ -180,7 +178,7 @@ class _Doctor:
         if self._embedder is None and recorded and recorded.name != models.DEFAULT_MODEL:
             raise _Skipped(
                 f"The ledger records {recorded.name}, of size {recorded.size}. "
-                "If that is a sentence-transformers model, name it with --embedder to see that it loads."
+                "Name it with --embedder to see that it loads."
             )
         embedder = resolve_embedder(self._embedder)
         cure = "Use the recorded one, or change it with `reindex`."

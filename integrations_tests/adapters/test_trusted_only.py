@@ -112,4 +112,7 @@ def test_over_http(memory):
 
 def test_on_the_command_line(run_json, opened):  # noqa: F811
     fill(opened())
-    assert run_json("search tea --user jane --trusted-only")["withheld"] == {"trust.unverified": 1}
+    found = run_json(
+        "search tea --user jane --trusted-only --embedder integrations_tests.support:hashed_words"
+    )
+    assert found["withheld"] == {"trust.unverified": 1}

@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from governed_memory import GovernedMemory, Policy, Trust
+from governed_memory.cli.embedders import leave_embedder_to_mem0
 from governed_memory.cli.importing.files import Request, checked_files, is_prose
 from governed_memory.cli.importing.rows import text_field_option
 from governed_memory.cli.importing.stores import Importer, open_store
@@ -307,6 +308,8 @@ def run(settings: Settings, request: Request, kind: str | None, locations: Seque
         # Even a read adds to a memory's audit chain, so a dry run is given one that is thrown away.
         memory = cleanup.enter_context(open_or_start(Settings(":memory:") if dry_run else settings))
         policy = None if dry_run else _policy_in_force(memory, settings)
+        if kind == "mem0":
+            leave_embedder_to_mem0(memory, settings.tenant)
         total = sum(file.count for file in files)
         paragraphs = sum(file.count for file in files if is_prose(file.path))
         unit = "paragraphs" if 0 < paragraphs == total else "items"
