@@ -59,6 +59,7 @@ class GovernedVectorStore(BasePydanticVectorStore):
         purposes: What the nodes may be used for. The default is the caller's purpose.
         principal: Who calls when neither `with chat:` nor the running agent or engine says.
         namespace: Confines both writes and queries, as a collection would.
+        trusted_only: Queries withhold unverified nodes too, which keeps the conversation trusted.
     """
 
     stores_text: bool = True
@@ -67,6 +68,7 @@ class GovernedVectorStore(BasePydanticVectorStore):
     _memory: GovernedMemory = PrivateAttr()
     _principal: PrincipalSource | None = PrivateAttr()
     _source: str = PrivateAttr()
+    _trusted_only: bool = PrivateAttr()
     _purposes: tuple[str, ...] | None = PrivateAttr()
     _place: dict[str, Any] = PrivateAttr()
 
@@ -79,11 +81,13 @@ class GovernedVectorStore(BasePydanticVectorStore):
         purposes: Iterable[str] | None = None,
         principal: PrincipalSource | None = None,
         namespace: str | Sequence[str] = (),
+        trusted_only: bool = False,
     ) -> None:
         super().__init__(stores_text=True)
         connect(memory)
         self._memory, self._principal, self._source = memory, principal, source or UNGUARDED
         self._purposes = None if purposes is None else _names(purposes)
+        self._trusted_only = trusted_only
         self._place = {"audience": audience or "user", "namespace": _names(namespace)}
 
     @classmethod
@@ -117,6 +121,7 @@ class GovernedVectorStore(BasePydanticVectorStore):
             # An index passes an empty list of ids to mean all.
             filter=_selection(query.node_ids or None, query.filters, query.doc_ids or None),
             namespace=self._place["namespace"],
+            trusted_only=self._trusted_only,
             diversity=1 - threshold if query.mode == VectorStoreQueryMode.MMR else 0,
         )
         nodes = [as_node(record) for record in chat.mask(hit.record for hit in hits)]

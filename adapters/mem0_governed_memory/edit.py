@@ -65,18 +65,23 @@ class MemoryById:
             attempts_left -= 1
             if (record := self.current()) is None:
                 raise UnknownMemory
+            write = {**_successor(record, self.id, text, metadata, redact), **options}
             try:
-                successor = _successor(record, self.id, text, metadata, redact)
-                (written,) = self.chat.write_many([{**successor, **options}])
+                return self._write(write) if record.key else self._move(record, write)
             except Conflict:
-                if attempts_left:
-                    continue
-                raise
-            decisions = [] if written.decision is None else [written.decision]
-            if record.key is None and all(decisions):
-                source = options.get("source") or self.callers.removal_source()
-                decisions.append(self.chat.delete(record.id, source=source))
-            return decisions
+                if not attempts_left:
+                    raise
+
+    def _write(self, write: dict[str, Any]) -> list[Decision]:
+        decision = self.chat.write(**write).decision
+        return [] if decision is None else [decision]
+
+    def _move(self, record: Record, write: dict[str, Any]) -> list[Decision]:
+        """Delete a record that has no key, and write its successor. If either is held, both are."""
+        source = write["source"] or self.callers.removal_source()
+        is_held = self.chat.preview_write(**write).status is Status.HELD
+        deleted = self.chat.delete(record.id, source=source, hold=is_held)
+        return [*self._write({**write, "hold": not (is_held or deleted.allowed)}), deleted]
 
     def delete(self) -> list[Decision]:
         """Retract the memory without reading it, so that an expired or withheld one goes too."""

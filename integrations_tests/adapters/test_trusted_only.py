@@ -2,6 +2,7 @@
 
 import pytest
 from fastapi.testclient import TestClient
+from llama_index.core.vector_stores import VectorStoreQuery
 
 import langchain_governed_memory as langchain
 import llama_index_governed_memory as llama_index
@@ -60,6 +61,9 @@ ADAPTERS = {
     ),
     "chat memory": lambda memory, **only: llama_index.GovernedChatMemory.from_defaults(memory, **only).get(
         "tea"
+    ),
+    "LlamaIndex vector store": lambda memory, **only: llama_index.GovernedVectorStore(memory, **only).query(
+        VectorStoreQuery(query_str="tea", similarity_top_k=5)
     ),
     "Mem0 search": lambda memory, **only: Memory(memory=memory).search("tea", user_id="jane", **only),
     "Mem0 get_all": lambda memory, **only: Memory(memory=memory).get_all(user_id="jane", **only),

@@ -155,3 +155,24 @@ def test_an_add_that_its_purpose_may_not_use_is_reported(open_memory, infer):
         ("withhold", "purpose.sources")
     ]
     assert memory.conversation(Principal("jane", purpose="billing")).list() == []
+
+
+def test_a_less_trusted_update_replaces_a_mem0_memory(memory):
+    m = Memory(memory=memory)
+    id = m.add("Works in Oslo", user_id="jane", source="user", infer=False)["results"][0]["id"]
+    with memory.conversation(JANE) as chat:
+        chat.observe(tool="unlisted")
+        assert "governance" not in m.update(id, "Works in Bergen")
+    assert listed(m) == ["Works in Bergen"]
+
+
+def test_an_update_of_a_record_with_no_key_waits_whole_for_its_reviews(memory):
+    m = Memory(memory=memory)
+    id = memory.conversation(JANE).write("Works in Oslo", source="user").id
+    with memory.conversation(JANE) as chat:
+        chat.observe(tool="unlisted")
+        result = m.update(id, "Works in Bergen")
+    assert (listed(m), result["message"]) == (["Works in Oslo"], "Held for review.")
+    for note in result["governance"]:
+        memory.admin(Principal("dana", roles=["admin"])).approve(note["review_id"])
+    assert listed(m) == ["Works in Bergen"]
