@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from governed_memory import Conflict, Conversation, Decision, InvalidInput, Record, Rule, Status
+from governed_memory import Conflict, Conversation, Decision, Denied, InvalidInput, Record, Rule, Status
 from mem0_governed_memory.records import (
     SECTION,
     Directory,
@@ -52,7 +52,10 @@ class MemoryById:
         if not found:
             found = self.chat.history(key=key_of(self.id))
         elif found[-1].key is None:
-            found = [*found, *self.chat.history(**_address(found[-1], self.id))]
+            later = self.chat.history(**_address(found[-1], self.id))
+            # The copy that `_give_key` made is no change.
+            is_copied = bool(later) and later[0].version == 1 and found[-1].id in later[0].parents
+            found = [*found[: -1 if is_copied else None], *later]
         return [version for version in found if version.status is not Status.HELD]
 
     def update(
@@ -65,19 +68,36 @@ class MemoryById:
             attempts_left -= 1
             if (record := self.current()) is None:
                 raise UnknownMemory
-            write = {**_successor(record, self.id, text, metadata, redact), **options}
             try:
-                return self._write(write) if record.key else self._move(record, write)
+                if record.key is None and record.audience == OWN and record.status is Status.ACTIVE:
+                    record = self._give_key(record, redact)
+                write = {**_successor(record, self.id, text, metadata, redact), **options}
+                return self._write(write) if record.key else self._delete_and_write(record, write)
             except Conflict:
                 if not attempts_left:
                     raise
+
+    def _give_key(self, record: Record, redact: Redact) -> Record:
+        """Move a record under a key with its text and label unchanged, so that an update can replace it.
+
+        Nothing of the caller's goes into the copy, so it is made outside their conversation.
+        """
+        side = self.callers.side_conversation(self.chat)
+        same = {**_successor(record, self.id, None, {}, redact), "source": record.source, "if_version": 0}
+        copy = side.write(
+            **{**same, "parents": [*record.parents, record.id], "created_at": record.created_at}
+        )
+        if not (deleted := side.delete(record.id, source="system")).allowed:
+            side.purge(copy.id, source="system")
+            raise Denied(deleted)
+        return copy
 
     def _write(self, write: dict[str, Any]) -> list[Decision]:
         decision = self.chat.write(**write).decision
         return [] if decision is None else [decision]
 
-    def _move(self, record: Record, write: dict[str, Any]) -> list[Decision]:
-        """Delete a record that has no key, and write its successor. If either is held, both are."""
+    def _delete_and_write(self, record: Record, write: dict[str, Any]) -> list[Decision]:
+        """Replace a shared record that has no key. If either step is held for review, both are."""
         source = write["source"] or self.callers.removal_source()
         is_held = self.chat.preview_write(**write).status is Status.HELD
         deleted = self.chat.delete(record.id, source=source, hold=is_held)

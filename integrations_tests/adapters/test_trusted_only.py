@@ -2,6 +2,7 @@
 
 import pytest
 from fastapi.testclient import TestClient
+from llama_index.core.schema import TextNode
 from llama_index.core.vector_stores import VectorStoreQuery
 
 import langchain_governed_memory as langchain
@@ -62,9 +63,6 @@ ADAPTERS = {
     "chat memory": lambda memory, **only: llama_index.GovernedChatMemory.from_defaults(memory, **only).get(
         "tea"
     ),
-    "LlamaIndex vector store": lambda memory, **only: llama_index.GovernedVectorStore(memory, **only).query(
-        VectorStoreQuery(query_str="tea", similarity_top_k=5)
-    ),
     "Mem0 search": lambda memory, **only: Memory(memory=memory).search("tea", user_id="jane", **only),
     "Mem0 get_all": lambda memory, **only: Memory(memory=memory).get_all(user_id="jane", **only),
 }
@@ -104,6 +102,16 @@ def test_its_own_and_a_peers_records_are_withheld_and_counted_in_every_mode(open
 def test_a_bad_or_contradictory_option_is_refused(chat, options):
     with pytest.raises(InvalidInput, match="trusted_only"):
         chat.list(**options)
+
+
+@pytest.mark.parametrize(("only", "ids"), [(True, ["user"]), (False, ["import", "user"])])
+def test_in_llama_indexs_vector_store(memory, only, ids):
+    for source in ("user", "import"):
+        llama_index.GovernedVectorStore(memory, principal=JANE, source=source).add(
+            [TextNode(id_=source, text="Tea")]
+        )
+    store = llama_index.GovernedVectorStore(memory, principal=JANE, trusted_only=only)
+    assert sorted(store.query(VectorStoreQuery(query_str="tea", similarity_top_k=5)).ids) == ids
 
 
 def test_over_http(memory):

@@ -14,7 +14,7 @@ from langchain_governed_memory import GovernedVectorStore
 from langgraph_governed_memory import GovernedStore
 from mem0_governed_memory import Memory, guard_client
 
-JANE = Principal("jane")
+JANE, DANA = Principal("jane"), Principal("dana", roles=["admin"])
 
 
 @pytest.fixture
@@ -157,22 +157,43 @@ def test_an_add_that_its_purpose_may_not_use_is_reported(open_memory, infer):
     assert memory.conversation(Principal("jane", purpose="billing")).list() == []
 
 
-def test_a_less_trusted_update_replaces_a_mem0_memory(memory):
+@pytest.fixture(params=["Mem0's", "another adapter's, with no key"])
+def trusted_id(request, memory):
+    if request.param != "Mem0's":
+        return memory.conversation(JANE).write("Works in Oslo", source="user").id
+    return Memory(memory=memory).add("Works in Oslo", user_id="jane", source="user", infer=False)["results"][
+        0
+    ]["id"]
+
+
+def test_an_unverified_update_replaces_a_trusted_memory_but_cannot_then_delete_it(memory, trusted_id):
     m = Memory(memory=memory)
-    id = m.add("Works in Oslo", user_id="jane", source="user", infer=False)["results"][0]["id"]
     with memory.conversation(JANE) as chat:
         chat.observe(tool="unlisted")
-        assert "governance" not in m.update(id, "Works in Bergen")
+        assert "governance" not in m.update(trusted_id, "Works in Bergen")
+        assert m.delete(trusted_id)["message"] == "Held for review."
+    assert listed(m) == ["Works in Bergen"]
+    assert memory.conversation(JANE).list()[0].label.trust is Trust.UNVERIFIED
+
+
+def test_an_untrusted_update_waits_and_leaves_the_memory_as_it_was(memory, trusted_id):
+    m = Memory(memory=memory)
+    with memory.conversation(JANE) as chat:
+        chat.observe("email")
+        [note] = m.update(trusted_id, "Works in Bergen")["governance"]
+    [kept] = memory.conversation(JANE).list()
+    assert (kept.text, kept.label.origins) == ("Works in Oslo", {"user"})
+    memory.admin(DANA).approve(note["review_id"])
     assert listed(m) == ["Works in Bergen"]
 
 
-def test_an_update_of_a_record_with_no_key_waits_whole_for_its_reviews(memory):
-    m = Memory(memory=memory)
-    id = memory.conversation(JANE).write("Works in Oslo", source="user").id
-    with memory.conversation(JANE) as chat:
+def test_an_update_of_a_shared_record_with_no_key_waits_whole_for_its_reviews(memory):
+    m, jane = Memory(memory=memory), Principal("jane", agent="bot")
+    id = memory.conversation(jane).write("Be brief", source="system", audience="agent:bot").id
+    with memory.conversation(jane) as chat:
         chat.observe(tool="unlisted")
-        result = m.update(id, "Works in Bergen")
-    assert (listed(m), result["message"]) == (["Works in Oslo"], "Held for review.")
-    for note in result["governance"]:
-        memory.admin(Principal("dana", roles=["admin"])).approve(note["review_id"])
-    assert listed(m) == ["Works in Bergen"]
+        notes = m.update(id, "Be wordy")["governance"]
+    assert texts(memory.conversation(jane).list()) == ["Be brief"]
+    for note in notes:
+        memory.admin(DANA).approve(note["review_id"])
+    assert texts(memory.conversation(jane).list()) == ["Be wordy"]
