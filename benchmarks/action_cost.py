@@ -1,4 +1,4 @@
-"""What judging an action costs after much tool output, beside the same call with no rule for its arguments."""
+"""What judging an action costs after much tool output, beside the same call with no argument rules."""
 
 import logging
 import random

@@ -122,6 +122,15 @@ class Admin:
             operation.audit(PERMITTED, previous_policy=previous.hash, stored=stored is not None)
             return operation.policy
 
+    def accept_clock(self) -> None:
+        """Set the tenant's time back to the clock's, after a clock that ran ahead has been corrected.
+
+        Records, keys and approvals that expire between the two times are valid again.
+        """
+        with self._changing("accept_clock") as operation:
+            previous, operation.now = operation.now, operation.clock
+            operation.audit(PERMITTED, previous_time=previous.isoformat())
+
     def events(self, *, after: int = 0, limit: int | None = None, last: int | None = None) -> list[Event]:
         """Oldest first: those after the sequence number `after`, and only the `last` so many if given."""
         with self._call("events", AUDITOR), self._core.ledger.snapshot(self._principal.tenant) as ledger:

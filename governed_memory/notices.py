@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import datetime
 
 from cachetools import LRUCache
 
@@ -41,10 +42,21 @@ class Notices:
             cause = (tenant, decision.verdict, decision.rule, decision.reason, decision.remedy)
             by_cause[cause].append((what, decision))
         for key, met in by_cause.items():
-            with self._lock.get():
-                is_news = not self._told.get(key)
-                self._told[key] = True
-            if is_news:
+            if self._is_news(key):
                 what, decision = met[0]
                 times = f" ({len(met):,} times in this call)" if len(met) > 1 else ""
                 logger.warning("%s%s: %s", what, times, decision)
+
+    def tell_of_clock(self, tenant: str, chain_time: datetime) -> None:
+        if self._is_news((tenant, chain_time)):
+            logger.warning(
+                "The clock is behind the last audit event, so this tenant's time stands at %s. Correct the "
+                "clock. If it is right, and an earlier one ran ahead, call admin.accept_clock().",
+                chain_time.isoformat(timespec="seconds"),
+            )
+
+    def _is_news(self, key: object) -> bool:
+        with self._lock.get():
+            is_news = not self._told.get(key)
+            self._told[key] = True
+        return is_news

@@ -26,23 +26,23 @@ async def in_thread(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwar
     return await asyncio.get_running_loop().run_in_executor(workers, copy_context().run, work)
 
 
-def async_twin(function: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
-    """Make the async version of a function or method: `asearch = async_twin(search)`.
+def async_twin(method: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
+    """Make the async version of a method or a function: `asearch = async_twin(search)`.
 
     If a subclass overrides the method, the async version calls the override.
     """
-    scope = function.__qualname__.rpartition(".")[0]
-    is_method = bool(scope) and not scope.endswith("<locals>") and not hasattr(function, "__self__")
+    scope = method.__qualname__.rpartition(".")[0]
+    is_method = bool(scope) and not scope.endswith("<locals>") and not hasattr(method, "__self__")
 
-    @wraps(function)
+    @wraps(method)
     async def call(*args: Any, **kwargs: Any) -> R:
         if is_method:
-            method: Callable[..., R] = getattr(args[0], function.__name__)
-            return await in_thread(method, *args[1:], **kwargs)
-        return await in_thread(function, *args, **kwargs)
+            bound: Callable[..., R] = getattr(args[0], method.__name__)
+            return await in_thread(bound, *args[1:], **kwargs)
+        return await in_thread(method, *args, **kwargs)
 
     if not is_method:
-        call.__name__ = call.__qualname__ = f"a{function.__name__}"
+        call.__name__ = call.__qualname__ = f"a{method.__name__}"
     return call
 
 

@@ -348,7 +348,7 @@ def _sweep_batch(call: Call, ids: list[str], counts: Counter[str], *, is_last: b
 
 def _due(operation: Operation, found: Surveyed) -> str | None:
     state, limit = found.record.state, _limit(operation, operation.policy.retention.history_days)
-    if state.has_expired(operation.now):
+    if state.has_expired(operation.clock):
         return "expired"
     return "history" if limit and state.retired_at and state.retired_at <= limit else None
 
@@ -397,4 +397,4 @@ def _trim_chain(call: Call) -> int:
 
 
 def _limit(operation: Operation, days: int | None) -> datetime | None:
-    return None if days is None else operation.now - timedelta(days=days)
+    return None if days is None else operation.clock - timedelta(days=days)

@@ -120,7 +120,7 @@ def as_version(record: StoredRecord, viewer: Viewer) -> Version:
         key=content.key,
         number=state.version,
         published=content.published,
-        searchable=bool(content.index),
+        index=content.index,
         deadline=state.deadline.timestamp() if state.deadline else math.inf,
     )
 

@@ -25,6 +25,7 @@ from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.records import RecordCopy, Viewer
 from governed_memory.ledger.reviews import StoredReview
 from governed_memory.ledger.transaction import Transaction
+from governed_memory.limits import CLOCK_SKEW
 from governed_memory.notices import Notices
 from governed_memory.telemetry import Measurement, Telemetry
 
@@ -99,13 +100,21 @@ class Call:
             yield operation
         self.measurement.events += operation.events
         self.core.notices.tell(self.principal.tenant, operation.notices)
+        if operation.now - operation.clock > CLOCK_SKEW:
+            self.core.notices.tell_of_clock(self.principal.tenant, operation.now)
 
 
 class Operation:
-    """One transaction or snapshot of the ledger, under one policy and at one time."""
+    """One transaction or snapshot of the ledger, under one policy and at one time.
+
+    Attributes:
+        now: The clock's time, or the last event's if that is later. The gates go by it.
+        clock: The clock's own time. Sweeps go by it, so that a clock that once ran ahead destroys nothing.
+    """
 
     def __init__(self, call: Call, ledger: Transaction) -> None:
-        self.now = ledger.tenant.not_before_the_chain(call.core.clock().astimezone(UTC))
+        self.clock = call.core.clock().astimezone(UTC)
+        self.now = ledger.tenant.not_before_the_chain(self.clock)
         self.call = call
         self.principal = call.principal
         self.ledger = ledger

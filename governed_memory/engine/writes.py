@@ -124,7 +124,7 @@ class _Write:
             metadata=draft.metadata.value,
             has_key=draft.key is not None,
             reinforce=draft.reinforce,
-            searchable=bool(draft.index),
+            index=draft.index,
             deadline=min((end.timestamp() for end in ends), default=math.inf),
             labelling=self._labelling,
         )

@@ -25,6 +25,11 @@ _REQUESTED = Cause(
     "A review was asked for, by hold=True or by remember for an unclear fact.",
     "Approve or reject it.",
 )
+_PEERS_RECORD = Cause(
+    Rule.VERSION_PEER,
+    "It would destroy what another user wrote.",
+    "Approve it, or delete the record, which keeps its history.",
+)
 _CONTACT_DETAILS = frozenset({"email", "phone"})
 
 
@@ -46,7 +51,7 @@ class Version:
     key: str | None = None
     number: int = 1
     published: bool = False
-    searchable: bool = True
+    index: bool | str = True
     deadline: float = math.inf
 
     @property
@@ -89,7 +94,7 @@ class Write(Change):
     metadata: Mapping[str, object] = field(default_factory=dict)
     has_key: bool = True
     reinforce: bool = False
-    searchable: bool = True
+    index: bool | str = True
     deadline: float = math.inf
     labelling: Decision = PERMITTED
 
@@ -162,6 +167,8 @@ def may_remove(policy: Policy, principal: Principal, removal: Removal, key: Key)
     if is_purge:
         targets = [version for version in chain([last], key.earlier) if not version.relation.expired]
         causes = _trust_causes(policy, removal, targets)
+        if any(each.relation.by_peer for each in targets) and not is_publishing(principal, removal.audience):
+            causes.append(_PEERS_RECORD)
     else:
         targets = [last] if last.is_current else []
         causes = _removal_causes(policy, removal, last, key) if targets else []
@@ -197,6 +204,9 @@ def _repeat(
     """The outcome if the write only repeats the current version. `decision` is on replacing that."""
     if write.text != current.text or write.hold or current.standing.quarantines:
         return None
+    if write.audience != TENANT and is_publishing(principal, write.audience) and not current.published:
+        # As a repeat it would stay a member's record, which any member may change.
+        return None
     relation = current.relation._replace(shadowed=False)
     is_readable = bool(may_read(Reader(policy, principal.purpose), current.standing, relation))
     if write.has_key:
@@ -229,8 +239,18 @@ def _outranks(policy: Policy, write: Write, version: Version) -> bool:
 
 
 def _buries(write: Write, current: Version) -> bool:
-    """Whether the write takes the key out of searches or ends it sooner, which is as good as a delete."""
-    return (current.searchable and not write.searchable) or write.deadline < current.deadline
+    """Whether the write hides the key from some who found it before, which for them is a delete."""
+    stored = current.standing.label
+    return (
+        write.deadline < current.deadline
+        or _searchability(write.index) < _searchability(current.index)
+        or write.author.label.join(stored).purposes != stored.purposes
+    )
+
+
+def _searchability(index: bool | str) -> int:
+    """A record is found by its own text, by another text, or not at all."""
+    return 2 if index is True else 1 if index else 0
 
 
 def _held_for(policy: Policy, causes: list[Cause]) -> Decision:

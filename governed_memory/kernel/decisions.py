@@ -42,6 +42,7 @@ class Rule(StrEnum):
     VERSION_QUARANTINED = "version.quarantined"
     VERSION_OFF_PURPOSE = "version.off_purpose"
     VERSION_PUBLISHED = "version.published"
+    VERSION_PEER = "version.peer"
     VERSION_REPEAT = "version.repeat"
     SLOT_CONFIRM = "slot.confirm"
     SLOT_BUDGET = "slot.budget"

@@ -44,7 +44,7 @@ def removal(origin, kind="delete", status=Status.ACTIVE, **more):
         (write("import"), stored(), {}, "store", "permitted"),
         (write("import"), stored(), {"spaces": {"protect_trusted": True}}, "hold", "version.less_trusted"),
         (write("import", audience="team:cx"), stored(), {}, "hold", "version.less_trusted"),
-        (write("import", searchable=False), stored(), {}, "hold", "version.less_trusted"),
+        (write("import", index=False), stored(), {}, "hold", "version.less_trusted"),
         (write("import", deadline=9), stored(), {}, "hold", "version.less_trusted"),
         (write("import", deadline=9), stored(deadline=9), {}, "store", "permitted"),
         (write("web"), stored(), {}, "hold", "version.less_trusted"),
@@ -153,8 +153,8 @@ def test_a_writes_label_holds_all_that_it_draws_on(policy, source, conversation,
 
 
 @given(policies, principals, taints, taints, audiences, keys, st.booleans())
-def test_more_taint_never_lets_a_write_replace_more(policy, who, author, more, audience, key, searchable):
-    cleaner = Write(author, "agent", audience, text="c", searchable=searchable)
+def test_more_taint_never_lets_a_write_replace_more(policy, who, author, more, audience, key, index):
+    cleaner = Write(author, "agent", audience, text="c", index=index)
     if may_write(policy, who, replace(cleaner, author=author.join(more)), key).effect == "store":
         assert may_write(policy, who, cleaner, key).effect == "store"
 

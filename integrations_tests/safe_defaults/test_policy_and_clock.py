@@ -72,3 +72,17 @@ def test_a_limit_admits_a_negative_amount_only_if_it_says_so(open_memory, limit,
     chat = open_memory({"actions": {"refund": {"always_allow": {"amount": limit}}}}).conversation(JANE)
     chat.observe("email")
     assert chat.authorize("refund", {"amount": -4200}).allowed == is_allowed
+
+
+def test_a_clock_that_once_ran_ahead_destroys_nothing_and_can_be_put_right(
+    memory, admin, chat, clock, caplog
+):
+    record = chat.write("A code for a month", expires=timedelta(days=30))
+    clock.now += timedelta(days=365)
+    chat.list()
+    clock.now -= timedelta(days=365)
+    admin.sweep()
+    assert (chat.get(record.id), caplog.text.count("accept_clock")) == (None, 1)
+    admin.accept_clock()
+    assert chat.get(record.id).text == record.text
+    assert admin.verify().ok

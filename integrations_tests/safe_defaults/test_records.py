@@ -115,6 +115,8 @@ def test_members_may_correct_each_others_notes_but_not_on_a_peers_word_their_own
         lambda chat: chat.delete(key="ban"),
         lambda chat: chat.delete_by_ref("rules")[0],
         lambda chat: chat.write(".", key="ban", index=False).decision,
+        lambda chat: chat.write(".", key="ban", index="zzz").decision,
+        lambda chat: chat.write(".", key="ban", purposes=["other"]).decision,
         lambda chat: chat.write(".", key="ban", expires=timedelta(seconds=1)).decision,
         lambda chat: chat.write(".", key="ban", ttl=timedelta(seconds=1)).decision,
     ],
@@ -200,3 +202,19 @@ def test_explain_leads_to_the_peers_note(memory, chat, admin):
     chat.get(note.id)
     (trail,) = admin.explain(chat.authorize("refund").event).trails
     assert trail[-1] == f'Record {note.id} is one member\'s word in the shared space "team:cx".'
+
+
+def test_a_member_may_delete_but_not_destroy_another_users_record(memory, chat):
+    record = chat.write("Never refund", audience="agent:bot", source="user")
+    bob = memory.conversation(BOB)
+    assert bob.purge(record.id).rule == "version.peer"
+    assert bob.delete(record.id)
+    assert texts(chat.history(record.id)) == ["Never refund"]
+    assert memory.conversation(PUBLISHER).purge(record.id)
+
+
+def test_what_a_publisher_writes_is_protected_though_a_member_wrote_it_first(memory, chat):
+    chat.write("25 days", audience="team:cx", source="system")
+    page = memory.conversation(PUBLISHER).write("25 days", audience="team:cx", source="system")
+    assert chat.delete(page.id).rule == "version.published"
+    assert texts(memory.conversation(BOB).list()) == ["25 days"]
