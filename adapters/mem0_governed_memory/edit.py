@@ -27,6 +27,8 @@ from mem0_governed_memory.scopes import OWN, Callers, Scope, UnknownMemory
 Address = dict[str, Any]
 Redact = Callable[[list[str]], list[str]]
 _ATTEMPTS = 10
+# With no known caller the application itself clears an agent's space, whoever added to it.
+_APPLICATION = ("publisher",)
 _STORE_VALUE = "value"
 
 
@@ -209,7 +211,7 @@ def destroy(callers: Callers, directory: Directory, scope: Scope) -> tuple[list[
             held[memory_id] = decision
     remaining = 0
     for space in [scope] if scope.is_whole_space else filter(any, spaces):
-        owner = chat if is_known else callers.conversation(space)
+        owner = chat if is_known else callers.conversation(space, roles=_APPLICATION)
         left = callers.side_conversation(owner).list(audience=space.audience, include_untrusted=True)
         remaining += sum(left.withheld.values())
         for record in left:
@@ -235,4 +237,4 @@ def _owner(callers: Callers, asked: Scope, entry: Entry) -> Conversation:
     scope = entry.scope
     if scope.user_id or scope.agent_id:
         scope = scope._replace(run_id=asked.run_id)
-    return callers.conversation(scope, purpose=entry.purpose)
+    return callers.conversation(scope, purpose=entry.purpose, roles=_APPLICATION)

@@ -152,14 +152,18 @@ class Callers:
             raise IdentityError("The caller belongs to a tenant other than this Memory's.")
         return None if principal is self._nobody else principal
 
-    def conversation(self, scope: Scope, *, purpose: str | None = None) -> Conversation:
-        """Return the running conversation, or else one of the scope's own that serves `purpose`."""
+    def conversation(
+        self, scope: Scope, *, purpose: str | None = None, roles: tuple[str, ...] = ()
+    ) -> Conversation:
+        """Return the running conversation, or else one of the scope's own with `purpose` and `roles`."""
         source: PrincipalSource | None = self._principal
         if known := self.known():
             if isinstance(source, Principal) and source.agent is None:
                 source = replace(source, agent=scope.agent_id)
         else:
-            source = Principal(user_for(scope), tenant=self.tenant, agent=scope.agent_id, purpose=purpose)
+            source = Principal(
+                user_for(scope), tenant=self.tenant, agent=scope.agent_id, purpose=purpose, roles=roles
+            )
         source = source or known
         chat = self.memory.current_conversation(source, user=scope.user_id, adapter=_ADAPTER)
         if scope.run_id is None:

@@ -259,7 +259,13 @@ def require_memory(location: str) -> None:
         cure = "Name one with --memory, or create one with `import`."
         if _has_key_file(location):
             cure = "It has a master key, so if it held one, restore that from a backup."
+        elif location == Settings.location and _has_ledger_file(mem0s := _mem0_default()):
+            cure = f"The Mem0 shim's default location has one: pass --memory {mem0s}"
         raise CommandError(f"There is no memory at {location}. {cure}")
+
+
+def _mem0_default() -> str:
+    return str(Path(os.environ.get("MEM0_DIR") or "~/.mem0", "governed-memory"))
 
 
 def has_memory(location: str) -> bool:

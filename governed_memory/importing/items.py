@@ -40,6 +40,7 @@ class IncomingRecord:
         origin: The file or store that it is from. Only the same origin can later bring a new version.
         renewed_at: When its `ttl` began.
         returns: An import brings it back after a delete without `restore`, but not after a purge or erasure.
+        body: A paragraph without its headings. Once that is purged or erased, no record with it comes in.
     """
 
     where: str
@@ -48,6 +49,7 @@ class IncomingRecord:
     origin: str
     renewed_at: datetime | None = None
     returns: bool = False
+    body: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

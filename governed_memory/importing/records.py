@@ -29,7 +29,7 @@ from governed_memory.importing.items import (
 )
 from governed_memory.importing.receipts import Receipt, Receipts, Writer, digest
 from governed_memory.kernel.decisions import Rule
-from governed_memory.kernel.labels import ANY, Status
+from governed_memory.kernel.labels import ANY, LIVE, Status
 from governed_memory.kernel.names import OWN, TENANT, checked_name, checked_names
 from governed_memory.kernel.principal import Principal
 from governed_memory.memory import GovernedMemory, checked_memory
@@ -114,6 +114,7 @@ class Candidate:
     draft: inputs.Draft
     address: str
     fingerprint: str
+    body_address: str | None
     record: str | None = None
 
     @classmethod
@@ -127,7 +128,8 @@ class Candidate:
         fingerprint = digest(content, principal.purpose)
         space = (draft.audience, item.user) if draft.audience == OWN else draft.audience
         address = digest(space, draft.namespace, draft.key, None if draft.key else fingerprint)
-        return cls(item, principal, write, draft, address, fingerprint)
+        body_address = digest("body", space, draft.namespace, item.body.split()) if item.body else None
+        return cls(item, principal, write, draft, address, fingerprint, body_address)
 
     def has_expired(self, job: Job) -> bool:
         draft, renewed_at = self.draft, self.item.renewed_at
@@ -138,10 +140,17 @@ class Candidate:
 
 def import_batch(job: Job, batch: Sequence[Candidate], before_writing: BeforeWriting | None) -> None:
     """Write those of the records that are new or changed, and file their receipts."""
-    receipts = job.receipts.find(each.address for each in batch)
-    returning = _returning(job, batch, receipts)
+    receipts = job.receipts.find(
+        filter(None, (at for each in batch for at in (each.address, each.body_address)))
+    )
+    status = _statuses(job, batch, receipts)
+    erased = set() if job.restore else receipts.keys() - status.keys()
+    returning = _returning(job, batch, receipts, status)
+    # New headings or line breaks do not make an erased paragraph new.
+    kept = [each for each in batch if each.body_address not in erased or status.get(each.address) in LIVE]
+    job.result.repeated += len(batch) - len(kept)
     by_principal: dict[Principal, list[Candidate]] = defaultdict(list)
-    for each in batch:
+    for each in kept:
         by_principal[each.principal].append(each)
     binding = {address: receipt for address, receipt in receipts.items() if address not in returning}
     wanted = {who: _to_write(job, who, group, binding) for who, group in by_principal.items()}
@@ -155,29 +164,37 @@ def import_batch(job: Job, batch: Sequence[Candidate], before_writing: BeforeWri
         _keep_lifetimes(job, who, group, receipts)
         for each in group:
             if each.record:
-                new[who.user][each.address] = Receipt(each.fingerprint, digest(each.item.origin), each.record)
+                receipt = Receipt(each.fingerprint, digest(each.item.origin), each.record)
+                new[who.user][each.address] = receipt
+                if each.body_address and each.body_address not in erased:
+                    new[who.user][each.body_address] = receipt
             elif each.address in receipts:
                 each.record = receipts[each.address].left
     job.receipts.file(new)
 
 
-def _returning(job: Job, batch: Sequence[Candidate], receipts: dict[str, Receipt]) -> set[str]:
+def _statuses(job: Job, batch: Sequence[Candidate], receipts: dict[str, Receipt]) -> dict[str, Status]:
+    """Return the status of each receipt's record, by address. A purged or erased record is left out."""
+    if not receipts or all(each.draft.key for each in batch):
+        return {}
+    with job.call(batch[0].principal) as call:
+        found = statuses(call, {receipt.left for receipt in receipts.values()})
+    return {address: found[receipt.left] for address, receipt in receipts.items() if receipt.left in found}
+
+
+def _returning(
+    job: Job, batch: Sequence[Candidate], receipts: dict[str, Receipt], status: dict[str, Status]
+) -> set[str]:
     """Return the addresses that are written again although they have a receipt. No purged record is."""
     known = [
-        (each, receipts[each.address].left)
+        each
         for each in batch
-        if not each.draft.key and each.address in receipts
+        if not each.draft.key and status.get(each.address, Status.HELD) is not Status.HELD
     ]
-    if not (ids := {id for _, id in known if id}):
-        return set()
-    with job.call(batch[0].principal) as call:
-        status = statuses(call, ids)
-    dropped = job.receipts.dropped([id for id in status if status[id] is not Status.ACTIVE])
-    return {
-        each.address
-        for each, id in known
-        if id in status and status[id] is not Status.HELD and (each.item.returns or id in dropped)
-    }
+    dropped = job.receipts.dropped(
+        [receipts[each.address].left for each in known if status[each.address] not in LIVE]
+    )
+    return {each.address for each in known if each.item.returns or receipts[each.address].left in dropped}
 
 
 def _to_write(

@@ -174,3 +174,27 @@ def test_chromas_short_page_is_not_the_end(memory, last_offset, read, problems):
         capped = SimpleNamespace(name="notes", count=real.count, get=get)
         result = import_chroma(capped, memory, owner="jane", source="import")
     assert (result.stored, len(result.problems)) == (read, problems)
+
+
+@pytest.mark.parametrize("place", [SHARED, OWN])
+@pytest.mark.parametrize(
+    "edited", ["## Post\n\n" + SAME, "Post\n---\n" + SAME, SAME, "# Old\nShipping\nis free."]
+)
+def test_an_erased_paragraph_stays_out_under_other_headings_or_line_breaks(bring, memory, edited, place):
+    bring("a.md", [f"# Old\n\n{SAME}", OLD], place)
+    admin = memory.admin(DANA)
+    admin.erase(admin.plan_erasure(ids=[memory.conversation(JANE).list()[0].id]).id, idempotency_key="1")
+    assert bring("a.md", [edited, OLD], place)["repeated"] == 2
+    assert recalled(memory) == [OLD]
+    bring("a.md", [edited, OLD], f"{place} --restore")
+    bring("a.md", [f"# Newer\n\n{SAME}"], place)
+    assert recalled(memory) == [f"# Newer\n\n{SAME}"]
+
+
+def test_erasing_a_paragraph_spares_its_twin_under_another_heading(bring, memory):
+    said = ["# Fees\n\nNone.", "# Limits\n\nNone."]
+    bring("a.md", said)
+    admin = memory.admin(DANA)
+    admin.erase(admin.plan_erasure(ids=[memory.conversation(JANE).list()[1].id]).id, idempotency_key="1")
+    bring("a.md", said)
+    assert recalled(memory) == said[:1]

@@ -5,9 +5,11 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 from langchain_core.runnables import RunnableLambda
 
 from governed_memory import InvalidInput, Principal, Trust
+from governed_memory.cli import main
 from governed_memory.index.embedders import resolve_embedder
 from integrations_tests.support import hashed_words, texts
 from langchain_governed_memory import GovernedVectorStore
@@ -197,3 +199,29 @@ def test_an_update_of_a_shared_record_with_no_key_waits_whole_for_its_reviews(me
     for note in notes:
         memory.admin(DANA).approve(note["review_id"])
     assert texts(memory.conversation(jane).list()) == ["Be wordy"]
+
+
+def test_a_command_that_finds_no_memory_names_the_shims_default(go_to, tmp_path):
+    go_to("app")
+    remember("Likes tea")
+    said = CliRunner().invoke(main, ["erase", "plan", "--subject", "jane"])
+    assert said.exit_code == 1 and f"--memory {tmp_path / 'home/governed-memory'}" in said.output
+
+
+def test_destroying_an_agents_memories_takes_those_that_users_added_too(memory):
+    m, jane = Memory(memory=memory), Principal("jane", agent="bot")
+    m.add("Be kind", agent_id="bot", infer=False)
+    with memory.conversation(jane):
+        m.add("Be brief", agent_id="bot", infer=False)
+    assert m.delete_all(agent_id="bot") == {"message": "Memories deleted successfully!"}
+    assert memory.conversation(jane).list() == []
+
+
+def test_a_user_cannot_destroy_what_another_added_for_an_agent(memory):
+    m, (jane, bob) = Memory(memory=memory), (Principal(user, agent="bot") for user in ("jane", "bob"))
+    with memory.conversation(jane):
+        m.add("Be brief", agent_id="bot", infer=False)
+    with memory.conversation(bob):
+        result = m.delete_all(agent_id="bot")
+    assert (result["message"], result["governance"][0]["rule"]) == ("Held for review.", "version.peer")
+    assert texts(memory.conversation(jane).list()) == ["Be brief"]

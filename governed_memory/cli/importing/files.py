@@ -18,6 +18,7 @@ from governed_memory.cli.importing.text import (
     open_lines,
     text_paragraphs,
     unreadable,
+    without_headings,
 )
 from governed_memory.cli.output import CommandError
 from governed_memory.errors import InvalidInput
@@ -97,6 +98,7 @@ class File:
                 write=write,
                 origin=ref,
                 returns=True,
+                body=without_headings(text),
             )
 
     def _records(self, lines: Lines) -> Iterator[IncomingRecord | Problem]:

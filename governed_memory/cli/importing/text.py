@@ -4,6 +4,7 @@ import codecs
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import TextIO
@@ -116,10 +117,24 @@ def markdown_paragraphs(lines: Iterable[str]) -> Iterator[str]:
         yield "\n\n".join(pending)
 
 
+def without_headings(paragraph: str) -> str:
+    """Return a paragraph without the headings that open it, unless it is nothing else."""
+    lines, start = paragraph.split("\n"), 0
+    for first, end in _spans(_parser().parse(paragraph), "heading_open"):
+        if not any(lines[start:first]):
+            start = end
+    return "\n".join(lines[start:]) or paragraph
+
+
+@cache
+def _parser() -> MarkdownIt:
+    # With these rules on, a fence would not be found if it is indented or follows an HTML tag.
+    return MarkdownIt("commonmark").disable(["code", "html_block", "reference", "inline"])
+
+
 def _parsed_sections(lines: Iterable[str]) -> Iterator[tuple[list[str], list[Token]]]:
     """Parse a long file in sections. Each ends outside a fence, at a blank line before an unindented one."""
-    # With these rules on, a fence would not be found if it is indented or follows an HTML tag.
-    parser = MarkdownIt("commonmark").disable(["code", "html_block", "reference", "inline"])
+    parser = _parser()
     section: list[str] = []
     size, enough = 0, _SECTION_CHARS
     for line in lines:
