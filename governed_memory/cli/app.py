@@ -9,7 +9,7 @@ from governed_memory.cli.demo.command import demo
 from governed_memory.cli.erasure import erase, export, sweep
 from governed_memory.cli.facts import facts
 from governed_memory.cli.importing.command import import_files
-from governed_memory.cli.maintenance import backup, doctor, move, reindex, rotate_key, stats
+from governed_memory.cli.maintenance import accept_clock, backup, doctor, move, reindex, rotate_key, stats
 from governed_memory.cli.options import shared_options
 from governed_memory.cli.output import ReportingGroup
 from governed_memory.cli.policy import policy
@@ -45,6 +45,7 @@ from governed_memory.cli.servers import mcp, serve
         backup,
         move,
         doctor,
+        accept_clock,
         stats,
         reindex,
         attest,

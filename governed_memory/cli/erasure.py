@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from governed_memory import Record, as_json
-from governed_memory.cli.options import Settings, as_operator, open_admin, shared_options, using
+from governed_memory.cli.options import Settings, as_operator, keep_policy, open_admin, shared_options, using
 from governed_memory.cli.output import Screen, counted, in_utc, make_stdout_private, print_json
 from governed_memory.cli.records import show_record
 from governed_memory.types import ErasurePlan, ErasureStep, Receipt
@@ -139,7 +139,7 @@ def forget_chroma(settings: Settings, chroma_id: str) -> None:
 @as_operator("--chroma")
 def sweep(settings: Settings, dry_run: bool) -> None:
     """Destroy the tenant's expired records, and what the policy's [retention] no longer keeps."""
-    with open_admin(settings, remember_policy=not dry_run) as admin:
+    with open_admin(settings) as admin:
         swept = admin.sweep(dry_run=dry_run)
     if settings.as_json:
         print_json({"tenant": settings.tenant, "dry_run": dry_run, **as_json(swept)})
@@ -152,6 +152,8 @@ def sweep(settings: Settings, dry_run: bool) -> None:
             f"of the tenant {settings.tenant}.",
         )
         _show_steps(screen, [step for step in swept.steps if step.outcome == "failed"])
+    if swept.complete and not dry_run:
+        keep_policy(settings)
     click.get_current_context().exit(0 if swept.complete else 1)
 
 

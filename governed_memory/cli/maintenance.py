@@ -1,4 +1,4 @@
-"""Commands that maintain a memory: `doctor`, `stats`, `backup`, `move`, `rotate-key` and `reindex`."""
+"""Commands that maintain a memory: checking, counting, copying, and changing its key, embedder or time."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -15,13 +15,23 @@ from governed_memory.cli.embedders import load_embedder
 from governed_memory.cli.options import (
     Settings,
     all_given,
+    as_operator,
+    open_admin,
     open_any_admin,
     open_memory,
     require_memory,
     require_tenant,
     using,
 )
-from governed_memory.cli.output import CommandError, Screen, counted, print_json, progress_callback, warn
+from governed_memory.cli.output import (
+    CommandError,
+    Screen,
+    counted,
+    in_utc,
+    print_json,
+    progress_callback,
+    warn,
+)
 from governed_memory.engine.doctor import Finding, diagnose
 from governed_memory.ledger.backups import LedgerCopy, back_up_unopened
 from governed_memory.ledger.database import Database
@@ -86,6 +96,24 @@ def _why_no_ledger(settings: Settings) -> str | None:
     except (CommandError, StorageError) as error:
         return str(error)
     return None
+
+
+@click.command("accept-clock", short_help="Set a tenant's time back, after a clock that ran ahead.")
+@as_operator()
+def accept_clock(settings: Settings) -> None:
+    """Take this host's clock as the tenant's time again, once a clock that ran ahead has been corrected.
+
+    Records, keys and approvals that expire between the two times become valid again.
+    """
+    with open_admin(settings) as admin:
+        admin.accept_clock()
+        [event] = admin.events(last=1)
+    if settings.as_json:
+        print_json({"tenant": settings.tenant, "time": event.time})
+    else:
+        Screen().say(
+            ("OK", "bold green"), f": the time of the tenant {settings.tenant} is {in_utc(event.time)}."
+        )
 
 
 @click.command()

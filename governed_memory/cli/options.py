@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
@@ -10,12 +10,12 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import click
 
-from governed_memory import Admin, GovernedMemory, Policy, Principal
+from governed_memory import Admin, GovernedMemory, Policy, Principal, load_policy
 from governed_memory.cli.embedders import load_embedder
-from governed_memory.cli.output import CommandError, Screen, warn
+from governed_memory.cli.output import CommandError, Screen, one_line, warn
 from governed_memory.ledger.drivers import looks_like_url
 from governed_memory.ledger.folder import KEY_FILE, LEDGER_FILE
-from governed_memory.ledger.ledger import look_for_ledger
+from governed_memory.ledger.ledger import Ledger, look_for_ledger, remember_policy, remembered_policy
 from governed_memory.memory import POLICY_VARIABLE
 
 P = ParamSpec("P")
@@ -156,20 +156,13 @@ class _TemporaryPolicyMemory(GovernedMemory):
         """Do nothing, or a draft that is tried out would be the application's policy at its next start."""
 
 
-def open_memory(
-    settings: Settings, *, create: bool = False, remember_policy: bool = False, key: str | None = None
-) -> GovernedMemory:
-    """Open the memory that the options name.
-
-    Args:
-        create: Start one if there is none. Otherwise that is an error, as for a mistyped folder.
-        remember_policy: Make --policy the one that the memory uses when it is opened without any.
-    """
+def open_memory(settings: Settings, *, create: bool = False, key: str | None = None) -> GovernedMemory:
+    """Open the memory, with --policy for this run alone. Without `create`, a missing one is an error."""
     if not create:
         require_memory(settings.location)
     # The library would read the variable even for a command that takes no policy.
     unused: dict[str, object] | None = {} if os.environ.get(POLICY_VARIABLE) else None
-    return (GovernedMemory if remember_policy else _TemporaryPolicyMemory)(
+    return _TemporaryPolicyMemory(
         settings.location,
         policy=settings.policy or unused,
         embedder=load_embedder(settings.embedder),
@@ -178,18 +171,33 @@ def open_memory(
     )
 
 
+def keep_policy(settings: Settings, *, replacing: bool = False) -> None:
+    """Have the memory remember --policy, and say so. Call it only once the command has succeeded.
+
+    Args:
+        replacing: Do so even if it remembers another, as for a server, which is the application.
+    """
+    if settings.policy is None or settings.location == ":memory:":
+        return
+    canonical = load_policy(settings.policy).canonical.decode()
+    with closing(Ledger(settings.location, None)) as ledger:
+        if (replacing or remembered_policy(ledger) is None) and remember_policy(ledger, canonical):
+            note = f"The memory now remembers {settings.policy}, for whatever opens it without a policy."
+            click.echo(one_line(note), err=True)
+
+
 @contextmanager
-def open_tenant(settings: Settings, *, remember_policy: bool = False) -> Iterator[GovernedMemory]:
+def open_tenant(settings: Settings) -> Iterator[GovernedMemory]:
     """Open the memory, and refuse a tenant with no events: a mistyped name must not begin a chain."""
-    with open_memory(settings, remember_policy=remember_policy) as memory:
+    with open_memory(settings) as memory:
         require_tenant(memory.admin(operator(settings)), settings)
         warn_of_unused_policy(memory, settings)
         yield memory
 
 
 @contextmanager
-def open_admin(settings: Settings, *, remember_policy: bool = False) -> Iterator[Admin]:
-    with open_tenant(settings, remember_policy=remember_policy) as memory:
+def open_admin(settings: Settings) -> Iterator[Admin]:
+    with open_tenant(settings) as memory:
         yield memory.admin(operator(settings))
 
 
@@ -206,7 +214,7 @@ def open_or_start(settings: Settings) -> Iterator[GovernedMemory]:
     """Open or create the memory, and say what was new: a mistyped name would otherwise look like success."""
     principal, is_told = operator(settings), not settings.as_json and settings.location != ":memory:"
     is_new = is_told and not has_memory(settings.location)
-    with open_memory(settings, create=True, remember_policy=True) as memory:
+    with open_memory(settings, create=True) as memory:
         is_new_tenant = is_told and not memory.admin(principal).head()["seq"]
         yield memory
     # Afterwards, so that a command that fails prints only its error.

@@ -19,6 +19,7 @@ from governed_memory.cli.options import (
     all_given,
     caller,
     has_memory,
+    keep_policy,
     open_memory,
     using,
     with_settings,
@@ -120,11 +121,12 @@ def serve(
     is_new = not has_memory(settings.location)
     with (
         listen_on(host, port) as listener,
-        open_memory(settings, create=True, remember_policy=True) as memory,
+        open_memory(settings, create=True) as memory,
     ):
         if is_new:
             warn("There was no memory at that location, so this one is new and empty.")
         app = create_app(memory, oidc=issuer, console=not no_console, **limit)
+        keep_policy(settings, replacing=True)
         _announce(settings, listener, has_console=not no_console)
         serve_until_stopped(app, listener, proxy_headers=True)
 
@@ -207,21 +209,24 @@ def mcp(
         warn_if_given("--tenant", because="each API key names its own, and all are served")
         address = (host or _HOST, _PORT if port is None else port)
         with (
-            open_memory(settings, remember_policy=True) as memory,
+            open_memory(settings) as memory,
             listen_on(*address) as listener,
             _decisions_logged(),
         ):
             app = create_app(memory, allowed_hosts=allowed_hosts)
+            keep_policy(settings, replacing=True)
             click.echo(f"Serving MCP at {url_of(listener)}/mcp", err=True)
             # With proxy headers, a client on this machine could claim any address to evade the throttle.
             serve_until_stopped(app, listener, proxy_headers=False)
         return
     principal = caller(settings)
     with redirect_stdout(sys.stderr):
-        memory = open_memory(settings, create=True, remember_policy=True)
+        memory = open_memory(settings, create=True)
     with memory, _decisions_logged(), _ended_by_ctrl_c():
         source = "unguarded" if source is None else source
-        run_stdio(create_server(memory, principal, source=source, conversation=conversation))
+        server = create_server(memory, principal, source=source, conversation=conversation)
+        keep_policy(settings, replacing=True)
+        run_stdio(server)
 
 
 def _refuse_caller_options(source: str | None, conversation: str | None) -> None:

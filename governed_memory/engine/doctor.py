@@ -5,6 +5,7 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Literal
 
@@ -26,6 +27,7 @@ from governed_memory.ledger.migrations.runner import stored_format
 from governed_memory.ledger.schema import erasures, people, records, settings, tenants
 from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.transaction import EMBEDDER_SETTING, Embedding, Transaction, parse_embedding
+from governed_memory.limits import CLOCK_SKEW
 
 _RESTORE = "Restore the ledger from a backup."
 _NAMED = 5
@@ -57,6 +59,7 @@ def diagnose(location: str, embedder: object, chroma: str | None, problem: str |
             "keys.mode": doctor.key_mode,
             "keys.place": doctor.key_place,
             "ledger.heads": doctor.heads,
+            "ledger.clock": doctor.clock,
             "ledger.erasures": doctor.erasures,
             "ledger.rotation": doctor.rotation,
             "ledger.reindex": doctor.reindex,
@@ -147,6 +150,17 @@ class _Doctor:
                 f"`audit verify --tenant NAME` says where. {_RESTORE}"
             )
         return "ok", f"Each tenant's head is authentic, and is a stored event. Tenants: {len(names):,}."
+
+    def clock(self) -> _Outcome:
+        self._require_current_format()
+        rows = self._rows(select(tenants.c.name, tenants.c.time).where(tenants.c.time.is_not(None)))
+        limit = datetime.now(UTC) + CLOCK_SKEW
+        if ahead := sorted(name for name, time in rows if datetime.fromisoformat(time) > limit):
+            return "warning", (
+                f"The last event is later than this host's clock, in {_some(ahead)}, so things expire early. "
+                "If the clock is right now, run `accept-clock --tenant NAME`."
+            )
+        return "ok", "No tenant's time is ahead of the clock."
 
     def erasures(self) -> _Outcome:
         self._require_current_format()

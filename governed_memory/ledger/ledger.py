@@ -152,11 +152,13 @@ def remembered_policy(ledger: Ledger) -> str | None:
     return canonical
 
 
-def remember_policy(ledger: Ledger, canonical: str) -> None:
+def remember_policy(ledger: Ledger, canonical: str) -> bool:
+    """Store the policy, and return whether that changed anything."""
     value = _with_mac(ledger, canonical)
-    if _stored_policy(ledger) != value:
+    if is_new := _stored_policy(ledger) != value:
         with ledger.database.admin_transaction() as connection:
             ledger.sql_on(connection).upsert(settings, [{"name": _POLICY_SETTING, "value": value}], "value")
+    return is_new
 
 
 def _stored_policy(ledger: Ledger) -> str | None:

@@ -135,6 +135,7 @@ def test_processes_that_open_together_migrate_once(open_memory, location, tmp_pa
     def work(number, step):
         migrations = []
         ledger.migrate = lambda *arguments: migrations.append(runner.migrate(*arguments))
+        ledger.create_tables = lambda *arguments: migrations.append(runner.create_tables(*arguments))
         step()
         memory = open_memory()
         memory.conversation(JANE).write(f"From {number}", key="mine")

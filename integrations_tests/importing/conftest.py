@@ -16,7 +16,7 @@ def opened(monkeypatch, tmp_path):
         memories.append(GovernedMemory(location, **options | {"embedder": hashed_words}))
         return memories[-1]
 
-    monkeypatch.setattr("governed_memory.cli.options.GovernedMemory", open_)
+    monkeypatch.setattr("governed_memory.cli.options._TemporaryPolicyMemory", open_)
     yield open_
     for memory in memories:
         memory.close()

@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psycopg
@@ -233,23 +234,57 @@ def test_on_a_failing_disk_the_doctor_says_so_and_a_backup_is_whole(fault):
     assert restored("backup", json.loads(Path("backup.json").read_text())["key_file"]) == ["only in the log"]
 
 
+def remembered_mode():
+    with opened() as memory:
+        return memory.policy.mode
+
+
 @pytest.mark.parametrize(
-    ("command", "mode"),
-    [
-        ("report", "enforce"),
-        ("review list", "enforce"),
-        ("policy check", "enforce"),
-        ("sweep --dry-run", "enforce"),
-        ("keys create --any-user", "monitor"),
-    ],
+    "command", ["report", "review list", "policy check", "sweep --dry-run", "sweep", "keys create --any-user"]
 )
-def test_a_draft_policy_is_remembered_only_by_a_command_that_sets_things_up(command, mode):
+def test_a_one_off_command_leaves_the_remembered_policy(command):
     fill(policy={"sources": {"trusted": ["crm"]}})
     Path("draft.toml").write_text('mode = "monitor"')
     run(*command.split(), "--tenant", "acme", "--policy", "draft.toml")
     run("audit", "list", "--tenant", "acme", GOVERNED_MEMORY_POLICY="draft.toml")
     policy = json.loads(run("policy", "check", "--tenant", "acme", "--json").stdout)["policy"]
-    assert (policy["mode"], "crm" in policy["sources"]["trusted"]) == (mode, mode == "enforce")
+    assert (policy["mode"], policy["sources"]["trusted"]) == ("enforce", ["crm"])
+
+
+@pytest.mark.parametrize("command", ["sweep", "import notes.md --source system --audience tenant"])
+def test_a_first_policy_is_remembered_once_the_command_succeeds(command, monkeypatch):
+    monkeypatch.setattr("governed_memory.cli.options.load_embedder", lambda _: hashed_words)
+    fill()
+    Path("first.toml").write_text('mode = "monitor"')
+    arguments = [*command.split(), "--policy", "first.toml", "--tenant"]
+    # The tenant is mistyped, or the file is missing.
+    assert CliRunner().invoke(main, [*arguments, "typo"]).exit_code == 1
+    Path("notes.md").write_text("Refunds take five days.")
+    run(*arguments, "acme", "--dry-run")
+    assert remembered_mode() == "enforce"
+    assert "now remembers first.toml" in run(*arguments, "acme").stderr
+    assert remembered_mode() == "monitor"
+
+
+def test_a_server_replaces_the_remembered_policy_and_says_so(monkeypatch):
+    monkeypatch.setattr("governed_memory.cli.servers.serve_until_stopped", lambda *_, **__: None)
+    fill(policy={"sources": {"trusted": ["crm"]}})
+    Path("next.toml").write_text('mode = "monitor"')
+    serve = ("serve", "--port", "0", "--policy", "next.toml")
+    assert "now remembers next.toml" in run(*serve).stderr
+    assert "now remembers" not in run(*serve).stderr
+    assert remembered_mode() == "monitor"
+
+
+def test_the_doctor_finds_a_clock_that_ran_ahead_and_a_command_sets_it_back():
+    def status():
+        checks = json.loads(run("doctor", "--json").stdout)["checks"]
+        return next(each["status"] for each in checks if each["check"] == "ledger.clock")
+
+    fill(clock=lambda: datetime.now(UTC) + timedelta(days=1))
+    assert status() == "warning"
+    run("accept-clock", "--tenant", "acme", "--json")
+    assert status() == "ok"
 
 
 def test_searching_as_a_user_in_another_case_stores_no_second_person():

@@ -22,6 +22,7 @@ from governed_memory.cli.options import (
     Settings,
     all_given,
     caller,
+    keep_policy,
     open_or_start,
     operator,
     using,
@@ -330,6 +331,8 @@ def run(settings: Settings, request: Request, kind: str | None, locations: Seque
     (print_json if settings.as_json else show_summary)(summary)
     if result.refused:
         click.get_current_context().exit(1)
+    if not dry_run:
+        keep_policy(settings)
 
 
 def _policy_in_force(memory: GovernedMemory, settings: Settings) -> Policy:
