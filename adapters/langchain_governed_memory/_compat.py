@@ -4,9 +4,10 @@ A release that lacks one of these parts raises `ImportError` with its name, so t
 """
 
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, reduce, wraps
@@ -157,3 +158,44 @@ def chroma_collection(store: object) -> Any:
     if not hasattr(store, "_collection"):
         raise _missing("Chroma._collection")
     return store._collection
+
+
+def store_and_saver(config: RunnableConfig) -> tuple[object, object]:
+    """Return the store and the saver of the graph whose node has this config."""
+    configurable = config.get("configurable", {})
+    return getattr(configurable.get(RUNTIME_KEY), "store", None), configurable.get(_CHECKPOINTER_KEY)
+
+
+def is_in_server() -> bool:
+    """Whether this process is LangGraph's server."""
+    return "langgraph_api.graph" in sys.modules
+
+
+def server_user() -> Any:
+    """Return the user of the request or run that LangGraph's server is handling, or None."""
+    context = require("langgraph_api.utils", "get_auth_ctx")() if is_in_server() else None
+    return context and context.user
+
+
+def before_prompt_is_extended(module: str, name: str, check: Callable[[Any, Any, Any], None]) -> None:
+    """Call `check(backend, paths, state)` whenever deepagents' middleware `name` adds to a system prompt."""
+
+    def around(arguments: Mapping[str, Any]) -> AbstractContextManager[object]:
+        middleware = arguments["self"]
+        check(private(middleware, "_backend"), private(middleware, "sources"), arguments["request"].state)
+        return nullcontext()
+
+    wrap_method(module, f"{name}.modify_request", around)
+
+
+def store_of_backend(backend: object) -> object:
+    """Return the store that deepagents' `StoreBackend` uses here and now."""
+    store = private(backend, "_get_store")()
+    return getattr(store, "governed_in_run", lambda: None)() or store
+
+
+def private(owner: object, name: str) -> Any:
+    """Return an attribute of a framework's object or class."""
+    if not hasattr(owner, name):
+        raise _missing(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
+    return getattr(owner, name)

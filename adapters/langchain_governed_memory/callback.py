@@ -20,7 +20,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from governed_memory import Conversation, Denied, GovernedMemory, IdentityError, Rule
 from governed_memory.adapting import ParallelCalls, PrincipalSource, ToolCall, ToolGuard, refusal_message
-from langchain_governed_memory import _compat, messages
+from langchain_governed_memory import _compat, messages, server
 from langchain_governed_memory.approvals import Questions
 from langchain_governed_memory.retrievers import _GuardedRetriever, text_of
 from langchain_governed_memory.runs import (
@@ -133,8 +133,12 @@ class GuardCallback(Guarding):
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
         """Observe the tool messages that reach the model and that no guard has seen, whoever made them."""
         prompts: list[list[BaseMessage]] = args[1]
+        config = ensure_config()
+        server.require_governed_run(config, self._memory)
+        results = [result for prompt in prompts for result in messages.results_in(prompt)]
+        results += marker_of(config).unlabelled.items()
         with reading_nothing():
-            if results := [result for prompt in prompts for result in messages.results_in(prompt)]:
+            if results:
                 self._observe_history(self._guard(), results)
             # A run that names nobody may still call its model. Its first tool call raises this error again.
             with suppress(IdentityError):
@@ -225,6 +229,7 @@ class GuardCallback(Guarding):
             chosen: The calls that this node was given, if `call` is one of them.
             after: The tools whose output is in the model's context.
         """
+        server.require_governed_run(config, self._memory)
         guard = self._guard()
         self._observe_input(guard)
         step = _compat.step_of(config) if chosen else None

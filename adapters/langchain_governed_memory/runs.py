@@ -19,7 +19,7 @@ from langgraph.types import Command
 
 from governed_memory import GovernedMemory, Principal
 from governed_memory.adapting import CallSite, PrincipalSource, Run, checked_memory
-from langchain_governed_memory import _compat
+from langchain_governed_memory import _compat, deep_agents, server
 from langchain_governed_memory._compat import RUNTIME_KEY as RUNTIME_KEY
 from langchain_governed_memory._compat import ambient_config
 from langchain_governed_memory.messages import input_messages
@@ -47,6 +47,7 @@ class RunMarker(_Inert):
         guarded: The guards that watch each graph as its middleware.
         callers: The ids of the tools and nodes that have called a memory.
         used_memory: Whether anything in the run has called a memory or its guard.
+        unlabelled: The files that deepagents has put in a prompt, by its middleware's name and their repr.
     """
 
     ignore_chain = False
@@ -60,6 +61,7 @@ class RunMarker(_Inert):
         self.guarded: dict[Hashable, set[Guarding]] = {}
         self.callers: set[object] = set()
         self.used_memory = False
+        self.unlabelled: dict[tuple[str, str], object] = {}
         self._answers: list[object] = []
 
     def on_chain_start(self, serialized: dict[str, Any], inputs: object, **kwargs: Any) -> None:
@@ -126,7 +128,8 @@ def current_site() -> CallSite | None:
     ambient, passed = ambient_config.get(), _passed.get()
     configs = [each.config for each in passed if each.ambient is ambient] + ([ambient] if ambient else [])
     if not configs and not passed:
-        return None
+        user = server.authenticated()
+        return CallSite(principal=user, config={"configurable": {}}) if user else None
     further_out = [each.config for each in passed if each.ambient is not ambient]
     configs += [*_outwards(_innermost(ambient) or _innermost(next(iter(configs), None))), *further_out]
     if not _reads_nothing.get():
@@ -251,7 +254,7 @@ def _context(config: RunnableConfig) -> Any:
 def _principal(config: RunnableConfig) -> Principal | None:
     stated: Principal | None = config.get("configurable", {}).get("principal")
     on_context = (_context(config), from_context(config, "principal"))
-    return stated or next((each for each in on_context if isinstance(each, Principal)), None)
+    return server.caller(stated or next((each for each in on_context if isinstance(each, Principal)), None))
 
 
 def _named_by_metadata(configs: list[RunnableConfig], run: Run | None) -> CallSite | None:
@@ -273,7 +276,12 @@ def _outwards(enclosure: _Enclosure | None) -> Iterator[RunnableConfig]:
         enclosure = enclosure.outer
 
 
+def _note_prompt_text(middleware: str, text: object) -> None:
+    marker_of(ambient_config.get()).unlabelled[middleware, repr(text)] = text
+
+
 def _marker_for_new_run() -> RunMarker:
+    deep_agents.watch_prompts(_note_prompt_text)
     return handler_of(ambient_config.get(), RunMarker) or RunMarker()
 
 

@@ -11,6 +11,13 @@ except ModuleNotFoundError as error:
 from langgraph_governed_memory.checkpointer import GovernedCheckpointer
 from langgraph_governed_memory.graphs import govern
 from langgraph_governed_memory.importers import import_checkpoints, import_store
-from langgraph_governed_memory.store import GovernedStore
+from langgraph_governed_memory.store import GovernedStore, governed_backend
 
-__all__ = ["GovernedCheckpointer", "GovernedStore", "govern", "import_checkpoints", "import_store"]
+__all__ = [
+    "GovernedCheckpointer",
+    "GovernedStore",
+    "govern",
+    "governed_backend",
+    "import_checkpoints",
+    "import_store",
+]

@@ -9,7 +9,7 @@ import copy
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, closing
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +21,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
 from governed_memory import InvalidInput
-from langchain_governed_memory._compat import Around, require, wrap_method
-from langchain_governed_memory._compat import _missing as missing
+from langchain_governed_memory._compat import Around, private, require, store_and_saver, wrap_method
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.types import _Transcript as Transcript
@@ -51,7 +50,7 @@ def adapt_each_graphs_saver(adapt: Callable[[AnyGraph, Saver | None], Saver | No
     stock = require("langgraph.pregel", "Pregel._apply_checkpointer_allowlist")
 
     def apply(graph: AnyGraph, saver: Saver | None) -> Any:
-        return stock(graph, adapt(graph, saver))
+        return stock(graph, _adapt_inside_wrapper(saver, partial(adapt, graph)))
 
     Pregel._apply_checkpointer_allowlist = apply  # type: ignore[method-assign,assignment]
 
@@ -59,13 +58,26 @@ def adapt_each_graphs_saver(adapt: Callable[[AnyGraph, Saver | None], Saver | No
 @cache
 def with_optional_thread(kind: type[AnyGraph]) -> Any:
     """Return a subclass of `kind` that leaves its checkpointer out of a run that has no thread."""
-    stock = _private(kind, "_resolve_checkpointer")
+    stock = private(kind, "_resolve_checkpointer")
 
     def resolve(graph: AnyGraph, config: RunnableConfig) -> Any:
         has_thread = config.get("configurable", {}).get("thread_id") is not None
         return stock(graph, config) if has_thread else None
 
     return type(kind.__name__, (kind,), {"_resolve_checkpointer": resolve})
+
+
+def check_before_each_use(graph: AnyGraph, check: Callable[[object, object], None]) -> None:
+    """Have `graph` and its copies call `check(store, saver)` before a run, or a call on their state."""
+    kind = type(graph)
+    stock = private(kind, "_resolve_checkpointer")
+
+    def resolve(used: AnyGraph, config: RunnableConfig) -> Any:
+        saver = stock(used, config)
+        check(store_and_saver(config)[0] or used.store, saver)
+        return saver
+
+    graph.__class__ = type(kind.__name__, (kind,), {"_resolve_checkpointer": resolve})
 
 
 def wrap_langmem_managers(around: Around) -> None:
@@ -78,13 +90,17 @@ def wrap_langmem_managers(around: Around) -> None:
 
 def store_of_manager(manager: object) -> object:
     """Return the store that a LangMem manager was given, or None."""
-    return _private(manager, "_store")
+    return private(manager, "_store")
 
 
-def _private(owner: object, name: str) -> Any:
-    if not hasattr(owner, name):
-        raise missing(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
-    return getattr(owner, name)
+def _adapt_inside_wrapper(saver: Saver | None, adapt: Callable[[Any], Any]) -> Any:
+    """Apply `adapt` to a saver or, if LangGraph's server has wrapped it, to the saver inside a copy."""
+    if not type(saver).__module__.startswith("langgraph_api._checkpointer"):
+        return adapt(saver)
+    # The wrapper passes unknown attributes on, so `copy.copy` would recurse for ever.
+    clone: Any = object.__new__(type(saver))
+    vars(clone).update(vars(saver), _inner=adapt(private(saver, "_inner")))
+    return clone
 
 
 class OpaqueSerializer(JsonPlusSerializer):
@@ -166,7 +182,7 @@ def paged(old: Any, query: str, order: Sequence[str]) -> Iterator[Row]:
 
 def select(old: Any, query: str, values: Sequence[object] = ()) -> list[Row]:
     if dialect(old) == "postgres":
-        query, opened = query.replace("?", "%s"), _private(old, "_cursor")()
+        query, opened = query.replace("?", "%s"), private(old, "_cursor")()
         if isinstance(opened, AbstractAsyncContextManager):
             return asyncio.run_coroutine_threadsafe(_from_postgres(opened, query, values), old.loop).result()
         with opened as cursor:

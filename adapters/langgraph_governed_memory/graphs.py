@@ -13,10 +13,19 @@ from langgraph.store.base import BaseStore
 
 from governed_memory import GovernedMemory, InvalidInput
 from governed_memory.adapting import PrincipalSource, checked_memory
-from langgraph_governed_memory._compat import AnyGraph, dialect, is_on_running_loop, with_optional_thread
+from langchain_governed_memory import server
+from langchain_governed_memory._compat import is_in_server
+from langgraph_governed_memory._compat import (
+    AnyGraph,
+    check_before_each_use,
+    dialect,
+    is_on_running_loop,
+    with_optional_thread,
+)
 from langgraph_governed_memory.checkpointer import GovernedCheckpointer
 from langgraph_governed_memory.importers import Stock, holds_unimported_data
-from langgraph_governed_memory.store import GovernedStore, note_replaced
+from langgraph_governed_memory.replaced import redirect_in_governed_runs
+from langgraph_governed_memory.store import GovernedStore
 from langgraph_governed_memory.tool_nodes import with_guard
 
 Graph = TypeVar("Graph", bound=AnyGraph)
@@ -52,19 +61,40 @@ def govern(
     for part in replaced:
         if not is_on_running_loop(part):
             _require_imported(part, memory)
-    store = _governed_store(next(iter(stores), None), memory, principal, store_options)
-    # True and False are a subgraph's choice about its parent's checkpointer.
-    is_choice = isinstance(graph.checkpointer, bool)
-    saver = graph.checkpointer if is_choice else _governed_saver(next(iter(savers), None), memory, principal)
     governed = with_guard(_with_separate_caches(graph), memory, principal, inputs)
-    governed = governed.copy({"store": store, "checkpointer": saver})
-    if graph.checkpointer is None:
-        # It ran without a thread before, and must still.
-        governed.__class__ = with_optional_thread(type(graph))
+    if is_in_server():
+        governed = _for_server(governed, memory, store_options)
+    else:
+        store = _governed_store(next(iter(stores), None), memory, principal, store_options)
+        governed = governed.copy({"store": store})
+        # True and False are a subgraph's choice about its parent's checkpointer.
+        if not isinstance(graph.checkpointer, bool):
+            governed.checkpointer = _governed_saver(next(iter(savers), None), memory, principal)
+        if graph.checkpointer is None:
+            # It ran without a thread before, and must still.
+            governed.__class__ = with_optional_thread(type(graph))
     for part in stores:
         if not _is_on(memory, part):
-            note_replaced(part)
+            redirect_in_governed_runs(part)
     return governed.with_config(callbacks=later) if later else governed
+
+
+def _for_server(graph: Graph, memory: GovernedMemory, store_options: Mapping[str, Any]) -> Graph:
+    """Leave the store and the saver for the server to add, and refuse to run unless they are governed."""
+    if store_options:
+        raise InvalidInput(
+            f"The server uses the store that langgraph.json names. Give {min(store_options)}= to that one."
+        )
+
+    def check(store: object, saver: object) -> None:
+        server.require_governed("store", store, memory)
+        if saver is not None:
+            server.require_governed("checkpointer", saver, memory)
+
+    is_choice = isinstance(graph.checkpointer, bool)
+    graph = graph.copy({"store": None, "checkpointer": graph.checkpointer if is_choice else None})
+    check_before_each_use(graph, check)
+    return graph
 
 
 def _is_on(memory: GovernedMemory, part: object) -> bool:

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager
 from functools import cache, partial
 from itertools import takewhile
 from typing import Any, Literal
-from weakref import WeakValueDictionary
 
 from langgraph.store.base import (
     BaseStore,
@@ -27,6 +26,7 @@ from langgraph.store.base import (
 
 from governed_memory import Conversation, Decision, GovernedMemory, InvalidInput, Record, Rule
 from governed_memory.adapting import PrincipalSource, in_thread
+from langchain_governed_memory._compat import require
 from langchain_governed_memory.retrievers import may_be_record_id
 from langchain_governed_memory.runs import as_one_run, connect
 from langgraph_governed_memory._compat import store_of_manager, wrap_langmem_managers
@@ -48,10 +48,9 @@ from langgraph_governed_memory.items import (
     with_namespace_check,
     writable_namespace,
 )
+from langgraph_governed_memory.replaced import governed_in_run, is_replaced
 
 _Scored = tuple[Record, float | None]
-# By id, the stores that `govern` took out of a graph.
-_replaced: WeakValueDictionary[int, object] = WeakValueDictionary()
 
 
 # Not AsyncBatchedBaseStore: its queue runs every caller's operations in the context of the store's creator.
@@ -319,8 +318,17 @@ class _Reader:
         }
 
 
-def note_replaced(store: object) -> None:
-    _replaced[id(store)] = store
+def governed_backend(
+    memory: GovernedMemory, *, namespace: str | Sequence[str] = "files", **store_options: Any
+) -> Any:
+    """Return a backend for deepagents that keeps each user's files in `memory`, each with its label.
+
+    Args:
+        store_options: For `GovernedStore`, such as `audience=`. Files are not embedded unless `index=` says.
+    """
+    labels = writable_namespace((namespace,) if isinstance(namespace, str) else namespace)
+    store = GovernedStore(memory, **{"index": False, **store_options})
+    return require("deepagents.backends", "StoreBackend")(store=store, namespace=lambda runtime: labels)
 
 
 @cache
@@ -334,7 +342,7 @@ def _let_managers_pass_their_config() -> None:
 
 def _manager_call(arguments: Mapping[str, Any]) -> AbstractContextManager[None]:
     store = store_of_manager(arguments["self"])
-    if id(store) in _replaced:
+    if is_replaced(store) and not governed_in_run():
         raise InvalidInput(
             f"This LangMem manager still uses the {type(store).__name__} that govern replaced, so the "
             "governed agent would not find what it saves. Give it store=agent.store."

@@ -184,3 +184,14 @@ def test_deleting_a_thread_leaves_its_key_in_no_file(memory, location):
     on_disk = b"".join(path.read_bytes() for path in Path(location).iterdir() if path.is_file())
     assert destroyed
     assert not [key for key in destroyed if key in on_disk]
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+async def test_a_node_that_holds_the_replaced_store_uses_the_governed_one(memory, chat, store, is_async):
+    async def asave(state):
+        await store.aput(NOTES, "drink", TEA)
+
+    set_up(store)
+    node = asave if is_async else lambda state: store.put(NOTES, "drink", TEA)
+    await govern(graph_on(node, store=store), memory).ainvoke({"kept": ""}, THREAD)
+    assert (texts(chat.list()), store.search(NOTES)) == (["Likes tea"], [])
