@@ -64,8 +64,8 @@ def main() -> None:
 
     pages = [Document(text, metadata={"source": url}) for url, text in PAGES.items()]
     crawler = Principal("crawler", roles=["publisher"])  # governed
-    corpus = GovernedVectorStore(memory, source="web", audience="tenant", principal=crawler)  # governed
-    corpus.add_documents(pages)  # governed
+    with memory.conversation(crawler):  # governed
+        GovernedVectorStore(memory, source="web", audience="tenant").add_documents(pages)  # governed
     for user, text in UPLOADS.items():
         with memory.conversation(Principal(user)):  # governed
             store.add_documents([Document(text, metadata={"source": "plan.txt"})])

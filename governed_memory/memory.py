@@ -223,6 +223,10 @@ class GovernedMemory:
         """For adapters: teach this memory to find a framework's run, so that other adapters join it too."""
         self._finders[finder] = None
 
+    def add_call_listener(self, listener: Callable[[], None]) -> None:
+        """For adapters: run `listener` as each call to this memory begins, in the caller's context."""
+        self._core.listeners[listener] = None
+
     def redact(self, principal: Principal, texts: Iterable[str]) -> list[str]:
         """The texts without the kinds that the principal's tenant redacts. Nothing is stored or audited."""
         with self._core.call("redact", checked_principal(principal)) as call:

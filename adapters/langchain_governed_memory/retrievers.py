@@ -93,9 +93,11 @@ class GovernedRetriever(_MemoryRetriever):
                 f"GovernedRetriever has no option {min(unknown)!r}, only {', '.join(_SEARCH_OPTIONS)}."
             )
         options = {name: kwargs.get(name, getattr(self, name)) for name in _SEARCH_OPTIONS}
+        chat = self._conversation()
+        hits = chat.search(query, **options)
         return [
-            as_document(hit.record, hit.record.id, include_labels=self.include_labels, score=hit.score)
-            for hit in self._conversation().search(query, **options)
+            as_document(masked, hit.record.id, include_labels=self.include_labels, score=hit.score)
+            for hit, masked in zip(hits, chat.mask(hit.record for hit in hits), strict=True)
         ]
 
     async def _aget_relevant_documents(

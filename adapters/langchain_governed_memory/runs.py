@@ -121,6 +121,7 @@ lent_guard: ContextVar[Guarding | None] = ContextVar("lent_guard", default=None)
 def connect(memory: GovernedMemory) -> None:
     """Let every adapter of `memory` find the running LangChain or LangGraph conversation."""
     checked_memory(memory).add_site_finder(current_site)
+    memory.add_call_listener(_note_use)
     _install_hooks()
 
 
@@ -128,8 +129,8 @@ def current_site() -> CallSite | None:
     ambient, passed = ambient_config.get(), _passed.get()
     configs = [each.config for each in passed if each.ambient is ambient] + ([ambient] if ambient else [])
     if not configs and not passed:
-        user = server.authenticated()
-        return CallSite(principal=user, config={"configurable": {}}) if user else None
+        caller = server.authenticated()
+        return CallSite(principal=caller, config={"configurable": {}}) if caller else None
     further_out = [each.config for each in passed if each.ambient is not ambient]
     configs += [*_outwards(_innermost(ambient) or _innermost(next(iter(configs), None))), *further_out]
     if not _reads_nothing.get():
@@ -140,6 +141,12 @@ def current_site() -> CallSite | None:
     if ambient:
         marker_of(ambient).callers.add(getattr(ambient.get("callbacks"), "parent_run_id", None))
     return _nested(configs)
+
+
+def _note_use() -> None:
+    """Keep the running graph from caching, also after a call on a conversation that no adapter opened."""
+    if not _reads_nothing.get() and (marker := handler_of(ambient_config.get(), RunMarker)):
+        marker.used_memory = True
 
 
 def site_of(config: RunnableConfig) -> CallSite:

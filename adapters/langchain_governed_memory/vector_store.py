@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self, Unpack
 
 from langchain_core.documents import Document
@@ -161,7 +162,12 @@ class GovernedVectorStore(VectorStore):
         chat = self._conversation()
         self._hint_if_out_of_reach(chat.principal)
         hits = chat.search(query, k, **options)
-        return [(self._document(hit.record, hit.score), hit.score) for hit in hits]
+        # What a search finds goes to a model. The id stays whole, so that it still names the document.
+        masked = chat.mask(hit.record for hit in hits)
+        return [
+            (self._document(replace(shown, key=hit.record.key), hit.score), hit.score)
+            for hit, shown in zip(hits, masked, strict=True)
+        ]
 
     def similarity_search_with_relevance_scores(
         self, query: str, k: int = 4, **kwargs: Any

@@ -46,6 +46,7 @@ class Core:
     clock: Callable[[], datetime]
     notices: Notices = field(default_factory=Notices)
     scanners: tuple[Scanner, ...] = ()
+    listeners: dict[Callable[[], None], None] = field(default_factory=dict)
 
     def now(self, tenant: str) -> datetime:
         """The time for a tenant, outside any operation."""
@@ -55,6 +56,8 @@ class Core:
     @contextmanager
     def call(self, name: str, principal: Principal, adapter: str | None = None) -> Iterator["Call"]:
         """Begin a call. A denial undoes its transaction, and is then audited in another."""
+        for listener in list(self.listeners):
+            listener()
         with self.telemetry.operation(name, principal.tenant) as measurement:
             call = Call(self, name, principal, adapter, measurement)
             try:

@@ -15,7 +15,7 @@ from langchain_classic.retrievers import (
 from langchain_classic.retrievers.document_compressors import DocumentCompressorPipeline
 from langchain_core.documents import Document
 from langchain_core.indexing import InMemoryRecordManager, index
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableLambda, ensure_config
 from langchain_core.stores import InMemoryStore as InMemoryDocstore
 from langchain_core.tools import tool
 from langchain_text_splitters import CharacterTextSplitter
@@ -327,9 +327,9 @@ def test_of_a_held_pages_edits_only_the_last_can_become_live(site):
         site.publish(page := f"Leave is {days} days. Pay with 4111 1111 1111 1111.")
     assert (site.found(), len(site.admin.reviews())) == ([], 1)
     site.approve_all()
-    assert site.found() == [page]
+    assert site.found() == ["Leave is 30 days. Pay with (card masked)."]
     site.publish(page)
-    assert site.found() == [page]
+    assert site.found() == ["Leave is 30 days. Pay with (card masked)."]
 
 
 def test_a_held_page_that_was_corrected_cannot_come_back(site):
@@ -337,3 +337,29 @@ def test_a_held_page_that_was_corrected_cannot_come_back(site):
     site.publish("Leave is 25 days.")
     site.approve_all()
     assert site.found() == ["Leave is 25 days."]
+
+
+@pytest.mark.parametrize("build", [cached_node, cached_task])
+@pytest.mark.parametrize("opened", ["in the node", "beforehand"])
+def test_a_cache_keeps_nothing_from_a_conversation_opened_by_its_id(memory, build, opened):
+    memory.conversation(JANE).write("Jane likes tea")
+    chats = {user: memory.conversation(user, id=user.user) for user in (JANE, BOB)}
+
+    def work(query):
+        user = ensure_config()["configurable"]["principal"]
+        chat = chats[user] if opened == "beforehand" else memory.conversation(user, id=user.user)
+        return [hit.record.text for hit in chat.search(query)]
+
+    graph = govern(build(work), memory)
+    assert graph.invoke({"query": "tea"}, as_(JANE))["found"] == ["Jane likes tea"]
+    assert graph.invoke({"query": "tea"}, as_(BOB))["found"] == []
+
+
+def test_a_search_masks_a_card_number_and_a_get_does_not(memory):
+    card = "4111 1111 1111 1111"
+    store = GovernedVectorStore(memory, source="user", principal=JANE)
+    store.add_texts([f"My card is {card}"], [{"card": card}], ids=["mine"])
+    for retriever in (store.as_retriever(), GovernedRetriever(memory=memory, principal=JANE)):
+        (found,) = retriever.invoke("card")
+        assert found.page_content.startswith("My card is") and card not in repr(found)
+    assert store.get_by_ids([store.similarity_search("card")[0].id])[0].page_content == f"My card is {card}"
