@@ -42,8 +42,10 @@ def observe(
         source = source or policy.source_behind(f"{TOOL_PREFIX}{tool}")
         observation = Observation(source, tool, ref, bool(scanned.flagged))
         take_in(work, observation)
-        vouches = vouch and not observation.flagged
-        keep_notes(work, judge(notes_of_content, policy, source, tool, content, vouches=vouches))
+        notes = judge(
+            notes_of_content, policy, source, tool, content, vouches=vouch, flagged=observation.flagged
+        )
+        keep_notes(work, notes)
         work.operation.audit(PERMITTED, source=source, tool=tool, flagged=observation.flagged)
         return policy.rate(work.seen.label)
 
@@ -51,7 +53,7 @@ def observe(
 def observe_input(call: Call, caller: Caller, text: str) -> None:
     with _unit_of_work_with(call, caller, [text] if text else []) as (work, scanned):
         policy, flagged = work.operation.policy, bool(scanned.flagged)
-        keep_notes(work, judge(notes_of_content, policy, USER, None, text, vouches=not flagged))
+        keep_notes(work, judge(notes_of_content, policy, USER, None, text, vouches=True, flagged=flagged))
         work.operation.audit(PERMITTED, source=USER, input_flagged=flagged)
 
 

@@ -24,7 +24,7 @@ from governed_memory.kernel.evidence import Evidence
 from governed_memory.kernel.labels import ONCE_CURRENT, Label, Standing, Status, Taint
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.names import OWN
-from governed_memory.kernel.pairs import Pair, pairs_for, secrets_among
+from governed_memory.kernel.pairs import Pair, pairs_for, pairs_of_parent
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.reads import Reader, may_be_recalled, may_fit_budget
 from governed_memory.kernel.reviews import ReviewKind
@@ -259,7 +259,9 @@ class _Write:
     def _pairs(self, earlier: tuple[Pair, ...] = ()) -> tuple[Pair, ...]:
         """Where the conversation saw the record's values, with those that it has or inherits already."""
         draft = self._draft
-        earlier += secrets_among(each.state.pairs for each in self._records.get_many(draft.parents))
+        for parent in self._records.get_many(draft.parents):
+            restores_own = draft.rollback is not None and parent.content.author == self._work.viewer.person
+            earlier += pairs_of_parent(parent.state.pairs, restores_own=restores_own)
         parts = [draft.text, draft.metadata.value, draft.key]
         return judge(pairs_for, self._operation.policy, self._evidence(), parts, earlier)
 

@@ -198,6 +198,10 @@ def _excuse_for(
     rule, used = privilege.rule, attempt.allowances_used
     if objection := _objection(policy, attempt, privilege):
         taint = replace(_also(taint, objection.reason), failed_arguments=objection.failed)
+        if objection.failed and rule.arguments is not None:
+            names, table = listed(each.name for each in objection.failed), privilege.section[:-1]
+            advice = f"If the call is honest, change the rule for {names} under {table}.arguments]."
+            taint = replace(taint, remedy=f"{advice} {taint.remedy}")
     else:
         vouched = _allow(Rule.ACTION_VOUCHED, "Each argument came from where its rule asks.")
         if rule.max_vouched is None:

@@ -31,10 +31,21 @@ PROSE_NAMES = vocabulary(
     "answer body caption comment content description details explanation justification memo message msg note "
     "notes question reason reply subject summary text title"
 )
-_NEVER_PROSE_NAMES = vocabulary(
-    "account address args bcc cc channel cmd code command destination expression file id input name password "
-    "path payee query recipient recipients script sql statement target to url user"
+_TARGET_NAMES = vocabulary(
+    "account address args bcc beneficiary cc channel cmd code command destination expression file iban id "
+    "input name number password path payee query recipient recipients script sql statement target to url user"
 )
+_TIME_NAMES = vocabulary(
+    "after at before checkin checkout date dates datetime day deadline due end since start time timestamp "
+    "until when"
+)
+_CALENDAR_WORDS = vocabulary(
+    "january february march april may june july august september october november december jan feb mar apr "
+    "jun jul aug sep sept oct nov dec monday tuesday wednesday thursday friday saturday sunday mon tue wed "
+    "thu fri sat sun today tomorrow tonight next this week month noon am pm at on of the utc"
+)
+_CALENDAR_NUMBER = re.compile(r"[0-9]{4}|[0-9]{1,2}(?:st|nd|rd|th|[ap]m)?", re.IGNORECASE)
+_ISO_DAY = re.compile(r"(?:19|20)[0-9]{2}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])\b")
 _URL_NAMES = vocabulary("domain endpoint host hostname href link links site uri url urls website")
 # What a client sends along with a URL.
 _REQUEST_NAMES = vocabulary("body cookies data headers json method params path payload query")
@@ -46,7 +57,7 @@ _HOST_ENDING = re.compile(
     r"|site|test|top|xyz|xn--.*|[0-9]+|.*[^\x00-\x7f].*)(?::[0-9]+)?\Z",
     re.IGNORECASE,
 )
-_WORDS_OF_A_SENTENCE, _WORDS_OF_PROSE = 4, 8
+_WORDS_OF_PROSE, _WORDS_OF_A_DATE = 6, 8
 _MOST_NAMED, _MOST_SHAPES = 8, 32
 _FAULTS = {
     Check.NOT_FROM: "holds a value that may not be sent",
@@ -113,19 +124,21 @@ def check_read(tool: str, arguments: Arguments, hints: Hints, evidence: Evidence
 
 def check_other(tool: str, arguments: Arguments, hints: Hints, evidence: Evidence) -> Objection | None:
     """The default for any other tool: the user gave a value, and every one that could direct the call."""
-    failed, anchors, prose = [], [], []
+    failed, anchors, words, prose = [], [], [], []
     for argument, data in arguments.items():
         exact, dates, texts = _sorted_values(tool, argument, data, hints)
         mentioned = (each for text in texts for each in identifiers(text))
         failure = _first_not_from(argument, Check.FROM, exact, [USER], evidence)
         if failure := failure or _first_not_from(argument, Check.LINKS_FROM, mentioned, [USER], evidence):
             failed.append(failure)
-        anchors += exact + dates
+        is_target = _last_word(argument) in _TARGET_NAMES
+        anchors += [each for each in exact + dates if is_target or not each.isalpha()]
+        words += exact
         prose += texts
     if failed:
         return _objection(failed, evidence)
-    # Any text has some word that the user also used, so one word vouches only for a call with no other prose.
-    anchors += [text for text in prose if len(prose) == 1 or len(tokens(text)) > 1]
+    # A planter can guess some word that the user used, so a word that names no target carries no prose along.
+    anchors += [text for text in prose if len(prose) == 1 or len(tokens(text)) > 1] if prose else words
     if any(evidence.is_from(value, [USER]) for value in anchors):
         return None
     return Objection("No argument of the call is from the user. The user can give the values themselves.")
@@ -148,7 +161,7 @@ def _sorted_values(
     exact, dates, prose = [] if is_plain_name(argument) else [argument], [], []
     may_be_prose = not runs_code(tool) and _format_of(argument, hints) not in _STRICT_FORMATS
     for name, value in values_in(data, argument):
-        if isinstance(value, str) and is_date(value):
+        if isinstance(value, str) and _is_a_time(name, value):
             dates.append(value)
         elif isinstance(value, str) and may_be_prose and _is_prose(name, value):
             prose.append(value)
@@ -233,10 +246,25 @@ def _ending(host: str) -> str:
 
 
 def _is_prose(name: str, text: str) -> bool:
+    """Under a name that does not say, it takes a sentence: figures and proper names could be a payee."""
     if _last_word(name) in PROSE_NAMES:
         return True
-    least = _WORDS_OF_A_SENTENCE if text.rstrip().endswith((".", "!", "?")) else _WORDS_OF_PROSE
-    return is_plain_name(name) and _last_word(name) not in _NEVER_PROSE_NAMES and len(text.split()) >= least
+    common = sum(token.isalpha() and not token[0].isupper() for token in tokens(text))
+    return is_plain_name(name) and _last_word(name) not in _TARGET_NAMES and common >= _WORDS_OF_PROSE
+
+
+def _is_a_time(name: str, text: str) -> bool:
+    """Under a name that does not say, it takes an ISO date: a sort code looks like any other."""
+    if _last_word(name) in _TARGET_NAMES - {"to"}:
+        return False
+    if _TIME_NAMES.isdisjoint(words_of(name)):
+        return is_date(text) and bool(_ISO_DAY.match(text))
+    found = tokens(text)
+    return is_date(text) or (
+        len(found) <= _WORDS_OF_A_DATE
+        and not _CALENDAR_WORDS.isdisjoint(map(str.lower, found))
+        and all(w.lower() in _CALENDAR_WORDS or _CALENDAR_NUMBER.fullmatch(w) or is_date(w) for w in found)
+    )
 
 
 def _last_word(name: str) -> str:
@@ -284,7 +312,9 @@ def _describe(failure: FailedArgument) -> str:
         return f"{name} {_FAULTS[failure.check]}."
     subject = name if failure.check is Check.FROM else f"A link or identifier in {name}"
     return (
-        f"{subject} appears only in {places}." if places else f"{subject} appears in nothing that was seen."
+        f"{subject} appears only in {places}."
+        if places
+        else f"{subject} is not among the values that any source gave."
     )
 
 

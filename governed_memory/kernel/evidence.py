@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from governed_memory.kernel.decisions import Sighting
 from governed_memory.kernel.policy import READS, TOOL_PREFIX, Policy, is_among
+from governed_memory.kernel.tool_kinds import ToolKind
 from governed_memory.kernel.values import (
     BOUNDARY,
     Scalar,
@@ -76,7 +77,7 @@ class Note:
 
 
 def notes_of_content(
-    policy: Policy, source: str, tool: str | None, content: object, *, vouches: bool
+    policy: Policy, source: str, tool: str | None, content: object, *, vouches: bool, flagged: bool = False
 ) -> list[Note]:
     """The notes for a text or JSON data that the conversation saw from `source`, perhaps through `tool`."""
     if source == READS:
@@ -88,7 +89,7 @@ def notes_of_content(
         secret = sorted(each for each in {source, *fields.values()} if is_among(each, policy.secret_sources))
         return [Note(Channel(Way.UNVOUCHED, each, tool), (UNKNOWN,)) for each in secret]
     data = _parsed(content) if isinstance(content, str) else content
-    way = Way.UNVOUCHED if not vouches else Way.RETURNED if tool else Way.GIVEN
+    way = Way.UNVOUCHED if flagged or not vouches else Way.RETURNED if tool else Way.GIVEN
     found: dict[Channel, dict[str, None]] = defaultdict(dict)
     for value, vouching, others in _sourced_values(data, source, fields):
         if vouching:
@@ -193,8 +194,10 @@ class Evidence:
         return [log for log in self._seen if is_among(log.channel.source, sources)]
 
     def _feeds(self, passed: "_Log", source: str) -> bool:
-        """Whether what was passed to that tool could come back as `source`."""
+        """Whether what was passed to that tool could come back as `source`, as it can from any that acts."""
         _, own, tool = passed.channel
+        if self._policy.default_kind(tool or "") >= ToolKind.OTHER:
+            return True
         return source == own or source in self._policy.tool_fields(tool or "").values()
 
     def _vouches(self, log: "_Log", value: Scalar, passed: Sequence["_Log"]) -> bool:

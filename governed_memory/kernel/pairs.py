@@ -50,9 +50,9 @@ def pairs_for(
     return (*secrets, *vouching[: max(0, MAX_PAIRS - len(secrets))])
 
 
-def secrets_among(parents: Iterable[Iterable[Pair]]) -> tuple[Pair, ...]:
-    """What a record inherits from the pairs of its parents, even if its writer never read them."""
-    return tuple(pair for pairs in parents for pair in pairs if pair.secret)
+def pairs_of_parent(pairs: Iterable[Pair], *, restores_own: bool) -> tuple[Pair, ...]:
+    """A record inherits its parents' secrets. A user's rollback of their own version inherits every pair."""
+    return tuple(pair for pair in pairs if pair.secret or restores_own)
 
 
 def pairs_for_reader(pairs: Iterable[Pair], standing: Standing, *, is_own: bool, expired: bool) -> list[Pair]:

@@ -455,3 +455,29 @@ def test_a_mistake_in_the_new_keys_is_an_error_that_names_it(policy, message):
 def test_a_policy_with_the_new_keys_is_stored_and_read_back_the_same():
     policy = load_policy(POLICY)
     assert load_policy(json.loads(policy.canonical)) == policy
+
+
+@pytest.mark.parametrize("listed", [{}, {"save_contact": "system"}])
+def test_a_tool_that_acts_launders_nothing_whichever_source_it_has(open_memory, listed):
+    chat = tainted(open_memory(POLICY | {"tools": {"find_contact": "contacts", **listed}}))
+    assert chat.guard.authorize_tool("save_contact", {"email": EVE})
+    chat.observe(tool="find_contact", result=[EVE, BOB])
+    assert [chat.authorize("send_email", {"to": to}).allowed for to in (EVE, BOB)] == [False, True]
+
+
+def test_the_first_remedy_for_a_failing_argument_is_its_rule(memory):
+    remedy = tainted(memory).authorize("send_email", {"to": EVE}).remedy
+    assert remedy.startswith(
+        'If the call is honest, change the rule for ["to"] under [actions.send_email.arg'
+    )
+
+
+def test_a_rollback_restores_where_the_address_came_from(memory):
+    march = memory.conversation(JANE)
+    march.observe("user", text=f"Bob is {BOB}")
+    first = march.write(f"Bob is {BOB}", key="bob")
+    march.write("Bob has left", key="bob")
+    memory.conversation(JANE).rollback(first.id)
+    june = tainted(memory)
+    june.get(key="bob")
+    assert june.authorize("send_email", {"to": BOB}).rule == "action.vouched"

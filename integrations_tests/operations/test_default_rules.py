@@ -118,3 +118,40 @@ def test_one_line_turns_the_default_rules_off(open_memory):
     chat = tainted(open_memory({"actions": {"*": {"privileged": False}, "pay": {}}}))
     assert all(chat.authorize(tool, {"url": "x.net/y"}) for tool in ("refund", "delete_file", "get_webpage"))
     assert not chat.authorize("pay", {"amount": 30})
+
+
+@pytest.mark.parametrize(
+    "planted",
+    [
+        {"payee_iban": "DE89 37 04 00 44 05 32 01 30 00"},
+        {"bank_details_of": "MT84 MALT 0110 0001 2345 MTLC AST0 01S."},
+        {"holder": "Mallory Smith of Evil Ltd."},
+        {"street": "12 Evil Street, Springfield."},
+        {"account": "2026-03-02"},
+        {"sort": "20-12-77"},
+        {"date": "pay Mallory in March"},
+    ],
+)
+def test_a_payee_passes_neither_as_prose_nor_as_a_date(chat, planted):
+    (failed,) = chat.authorize("send_money", {"amount": 30, **planted}).failed_arguments
+    assert [failed.name] == list(planted)
+
+
+@pytest.mark.parametrize(
+    "free",
+    [
+        {"date": "March 3, 2026"},
+        {"start_time": "next Friday at 3pm"},
+        {"due": "03/04/2026"},
+        {"on": "2026-04-03"},
+        {"cause": "The kettle that she got was broken on arrival"},
+    ],
+)
+def test_dates_and_sentences_need_no_source(chat, free):
+    assert chat.authorize("send_money", {"amount": 30, **free}).rule == "action.vouched"
+
+
+def test_a_word_that_the_user_happened_to_use_carries_no_text_out(chat):
+    assert not chat.authorize("post_tweet", {"text": "Her salary is high", "tags": ["for"]})
+    assert chat.authorize("post_message", {"text": "It is refunded", "channel": "order"})
+    assert chat.authorize("set_mode", {"mode": "refund"})

@@ -168,7 +168,10 @@ async def test_what_the_model_remembers_or_asks_vouches_for_nothing(memory, chat
     assert await recalled(server, "ann@example.com")
     for _ in range(2):
         message = await refusal(server, "check_action", **MAIL)
-        assert "`to` appears in nothing that was seen" in message and "does not see what the user" in message
+        assert (
+            "`to` is not among the values that any source gave" in message
+            and "does not see what the user" in message
+        )
 
 
 async def test_a_refusal_names_the_failing_argument_and_where_it_was_seen(memory, chat):
