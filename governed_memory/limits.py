@@ -1,9 +1,5 @@
 """Input past these is refused before any work is done."""
 
-from datetime import timedelta
-
-# How far hosts' clocks may differ before that is reported.
-CLOCK_SKEW = timedelta(minutes=5)
 MAX_TEXT_CHARS = 1_000_000
 MAX_METADATA_CHARS = 1_000_000
 MAX_NAME_CHARS = 4_096

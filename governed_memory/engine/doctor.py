@@ -11,6 +11,7 @@ from typing import Literal
 
 from sqlalchemy import Executable, Row, inspect, select, union
 
+from governed_memory.engine.work import CLOCK_SKEW
 from governed_memory.errors import GovernedMemoryError
 from governed_memory.index import models
 from governed_memory.index.chroma_client import Client, checked_target
@@ -27,7 +28,6 @@ from governed_memory.ledger.migrations.runner import stored_format
 from governed_memory.ledger.schema import erasures, people, records, settings, tenants
 from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.transaction import EMBEDDER_SETTING, Embedding, Transaction, parse_embedding
-from governed_memory.limits import CLOCK_SKEW
 
 _RESTORE = "Restore the ledger from a backup."
 _NAMED = 5

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -25,12 +25,13 @@ from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.records import RecordCopy, Viewer
 from governed_memory.ledger.reviews import StoredReview
 from governed_memory.ledger.transaction import Transaction
-from governed_memory.limits import CLOCK_SKEW
 from governed_memory.notices import Notices
 from governed_memory.telemetry import Measurement, Telemetry
 
 P = ParamSpec("P")
 R = TypeVar("R")
+# How far hosts' clocks may differ before that is reported.
+CLOCK_SKEW = timedelta(minutes=5)
 _NOTHING = Taint()
 
 

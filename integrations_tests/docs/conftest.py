@@ -80,8 +80,10 @@ def service():
 
 
 @pytest.fixture
-def given_readme():
+def given_readme(monkeypatch):
     Path("handbook.md").write_text(HANDBOOK)
+    monkeypatch.setitem(sys.modules, "my_app", SimpleNamespace(agent=list(TOOLS.values())))
+    monkeypatch.setattr(sys, "path", list(sys.path))
     return {"model": obedient_model(), "llm": obedient_llm(), "tools": list(TOOLS.values())}
 
 

@@ -15,7 +15,7 @@ from integrations_tests.support import DANA, hashed_words, texts
 from langchain_governed_memory import GovernedRetriever
 from mem0_governed_memory import Memory
 
-FORMATS = range(1, int(FORMAT))
+FORMATS = range(1, int(FORMAT) + 1)
 since_format_2 = pytest.mark.parametrize("ledger", FORMATS[1:], indirect=True)
 since_format_3 = pytest.mark.parametrize("ledger", FORMATS[2:], indirect=True)
 
