@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import inspect
 import os
 import shutil
@@ -39,6 +40,12 @@ os.environ.pop("GOVERNED_MEMORY_KEY", None)
 os.environ.pop("GOVERNED_MEMORY_POLICY", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # The frameworks leave a million objects, which every full collection would otherwise walk.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
