@@ -46,6 +46,7 @@ RUNTIME_KEY: str = require("langgraph._internal._constants", "CONFIG_KEY_RUNTIME
 _SCRATCHPAD_KEY: str = require("langgraph._internal._constants", "CONFIG_KEY_SCRATCHPAD")
 _CHECKPOINTER_KEY: str = require("langgraph._internal._constants", "CONFIG_KEY_CHECKPOINTER")
 _CHECKPOINTS_KEY: str = require("langgraph._internal._constants", "CONFIG_KEY_CHECKPOINT_MAP")
+_handled_error: ContextVar[tuple[object, ...]] = ContextVar("handled_error", default=())
 
 
 def has_checkpointer(config: RunnableConfig) -> bool:
@@ -132,6 +133,27 @@ def wrap_calls_that_drop_config(around: Around) -> None:
     for module, name in classes.items():
         wrap_method(module, f"{name}.invoke", around)
         wrap_method(module, f"{name}.ainvoke", around)
+
+
+def note_handled_errors() -> None:
+    """Let `is_handled_error` know a tool's status, which LangChain drops if the call has no id."""
+    module = "langchain_core.tools.base"
+    stock = require(module, "_format_output")
+    bind = inspect.signature(stock).bind
+
+    # A tool calls this just before its callbacks' `on_tool_end`, in the same context.
+    @wraps(stock)
+    def format_output(*args: Any, **kwargs: Any) -> Any:
+        output = stock(*args, **kwargs)
+        _handled_error.set((output,) if bind(*args, **kwargs).arguments["status"] == "error" else ())
+        return output
+
+    vars(import_module(module))["_format_output"] = format_output
+
+
+def is_handled_error(output: object) -> bool:
+    """In `on_tool_end`, whether `output` came from the tool's handler of tool or validation errors."""
+    return any(output is each for each in _handled_error.get())
 
 
 def cache_results_only_if(may_cache: Callable[[RunnableConfig], bool]) -> None:

@@ -207,7 +207,7 @@ class GuardCallback(Guarding):
                 call.name,
             )
             guard.chat.observe("unguarded", tool=call.name)
-        (guard.on_error if is_error else guard.after_call)(call, result)
+        (guard.on_error if is_error or _compat.is_handled_error(output) else guard.after_call)(call, result)
         self._history(guard).guarded.add((call.name, call.id))
         if admitted := ticket.get():
             admitted.outputs.append(output)

@@ -320,6 +320,7 @@ def _may_cache(config: RunnableConfig) -> bool:
 def _install_hooks() -> None:
     _compat.wrap_calls_that_drop_config(lambda arguments: passing(arguments.get("config"), arguments["self"]))
     _compat.cache_results_only_if(_may_cache)
+    _compat.note_handled_errors()
     _compat.add_to_every_run(_marker_for_new_run, unless_it_has=RunMarker)
     _compat.add_to_every_run(_enclosure_for_new_run)
     _compat.add_to_every_run(_guard_for_new_run)
