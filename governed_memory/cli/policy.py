@@ -128,6 +128,9 @@ def print_schema(_: Settings) -> None:
     schema = Policy.model_json_schema()
     # A validator turns "any" into a rule, so the model's own schema lacks it.
     schema["$defs"]["ArgumentRule"] = {"anyOf": [{"const": "any"}, schema["$defs"]["ArgumentRule"]]}
+    # Any other key of [sensitive] is a kind of one's own, and is set as the built-in ones are.
+    sensitive = schema["$defs"]["Sensitive"]
+    sensitive["additionalProperties"] = {"enum": sensitive["properties"]["email"]["enum"]}
     print_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema})
 
 
