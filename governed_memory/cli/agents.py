@@ -8,6 +8,7 @@ import functools
 import importlib
 import inspect
 import operator
+import re
 import sys
 import sysconfig
 from collections import deque
@@ -28,26 +29,54 @@ _LANGCHAIN_TOOL = "langchain_core.BaseTool"
 _LLAMA_TOOL = "llama_index.BaseTool"
 _OPENAI_TOOL = "agents.FunctionTool"
 _RETRIEVER = "langchain_core.BaseRetriever"
+_GRAPH_STORE = "langgraph.BaseStore"
+_CHAT_HISTORY = "langchain_core.BaseChatMessageHistory"
 _AGENTS = {"llama_index.BaseWorkflowAgent", "llama_index.AgentWorkflow", "agents.Agent"}
 _OUTLIVES = "What is saved there outlives the run, and comes back with no label, to any user."
-_UNSEEN = "What is read from it reaches the model with no label."
+_UNGATED = "What is read from it passes no read gate."
+_USE_VECTOR_STORE = "Use GovernedVectorStore from langchain_governed_memory, which also has import_chroma."
+_USE_LLAMA_STORE = "Use a VectorStoreIndex on GovernedVectorStore from llama_index_governed_memory."
+_USE_BACKEND = "Use governed_backend(memory) from langgraph_governed_memory."
+_USE_MEM0 = "Use Memory from mem0_governed_memory, or wrap it with guard_client."
 # Each kind of object that holds text, what that means when it is not ours, and what to use in its place.
 _HOLDERS = {
-    "langgraph.BaseStore": (_OUTLIVES, "Use govern(graph, memory), and the store that the run is given."),
+    _GRAPH_STORE: (
+        _OUTLIVES,
+        "Use govern(graph, memory) and the store that the run is given, or for deepagents' files "
+        "governed_backend(memory).",
+    ),
     "langgraph.BaseCheckpointSaver": ("No erasure reaches its threads.", "Use govern(graph, memory)."),
-    "langchain_core.VectorStore": (_UNSEEN, "Use GovernedVectorStore."),
-    _RETRIEVER: (_UNSEEN, "Use GovernedRetriever, or govern the graph."),
-    "langchain_core.BaseStore": (_UNSEEN, "Use a governed byte store."),
-    "langchain_core.BaseChatMessageHistory": (_OUTLIVES, "Use a governed chat history."),
-    "deepagents.FilesystemBackend": (_OUTLIVES, "Use a governed backend."),
-    "llama_index.BasePydanticVectorStore": (_UNSEEN, "Use a governed vector store."),
-    "llama_index.BaseMemory": (_OUTLIVES, "Use GovernedChatMemory."),
-    "mem0.MemoryBase": (_OUTLIVES, "Import Memory from mem0_governed_memory."),
-    "chromadb.CollectionCommon": (_UNSEEN, "Import its records into the memory."),
+    "langchain_core.VectorStore": (_UNGATED, _USE_VECTOR_STORE),
+    _RETRIEVER: (_UNGATED, "Use GovernedRetriever, wrap it with guard_retriever, or govern the graph."),
+    "langchain_core.BaseStore": (_UNGATED, "Use GovernedByteStore from langchain_governed_memory."),
+    _CHAT_HISTORY: (_OUTLIVES, "Use GovernedChatHistory from langchain_governed_memory."),
+    "deepagents.FilesystemBackend": (_OUTLIVES, _USE_BACKEND),
+    "deepagents.ContextHubBackend": (_OUTLIVES, _USE_BACKEND),
+    "llama_index.BasePydanticVectorStore": (_UNGATED, _USE_LLAMA_STORE),
+    "llama_index.BaseIndex": (_UNGATED, _USE_LLAMA_STORE),
+    "llama_index.BaseMemory": (_OUTLIVES, "Use GovernedChatMemory from llama_index_governed_memory."),
+    "mem0.MemoryBase": (_OUTLIVES, _USE_MEM0),
+    "mem0.MemoryClient": (_OUTLIVES, _USE_MEM0),
+    "mem0.AsyncMemoryClient": (_OUTLIVES, "Use AsyncMemory from mem0_governed_memory."),
+    "chromadb.CollectionCommon": (_UNGATED, _USE_VECTOR_STORE),
+    "chromadb.ClientAPI": (_UNGATED, _USE_VECTOR_STORE),
 }
-# Inside these there is nothing of the application's.
-_OPAQUE = {"governed_memory.GovernedMemory", "governed_memory.Conversation", "logging.Logger"}
-_SCALARS = (str, bytes, int, float, type(None), type)
+# These may keep their text in other holders, and are then as good as those.
+_WRAPPERS = {_RETRIEVER, "langchain_classic.EncoderBackedStore", "llama_index.VectorStoreIndex"}
+# Inside these there is nothing of the application's, or only what they put behind the gates.
+_OPAQUE = {
+    "governed_memory.GovernedMemory",
+    "governed_memory.Conversation",
+    "governed_memory.Admin",
+    "langchain_governed_memory._MemoryRetriever",
+    "llama_index_governed_memory._MemoryRetriever",
+    "mem0_governed_memory.GuardedClient",
+    "logging.Logger",
+}
+# A graph's builder has its nodes as they were before `govern`, and an index's context has unused stores.
+_UNUSED = ("builder", "_storage_context")
+_PATH_OF_A_NODE = re.compile(r"agent(\.nodes\[[^]]*\]\.bound(\._node)?)+")
+_SCALARS = (str, bytes, int, float, type(None))
 _MOST_OBJECTS = 200_000
 
 
@@ -125,8 +154,19 @@ class Inspection:
         for path, each in self._held:
             kind = _holder_kind(each)
             # The guard's callback observes what any retriever returns.
-            if kind and not _is_ours(each) and not (kind == _RETRIEVER and is_guarded):
-                yield Gap("storage", f"{path} is a stock {type(each).__name__}. {' '.join(_HOLDERS[kind])}")
+            if not kind or _is_ours(each) or _wraps_a_holder(each) or (kind == _RETRIEVER and is_guarded):
+                continue
+            if not (kind == _GRAPH_STORE and self._is_redirected(each)):
+                name = (each if isinstance(each, type) else type(each)).__name__
+                yield Gap("storage", f"{path} is a stock {name}. {' '.join(_HOLDERS[kind])}")
+
+    def _is_redirected(self, store: object) -> bool:
+        """Whether this agent's runs use its governed store wherever they name `store`."""
+        if not _is_ours(getattr(self._agent, "store", None)):
+            return False
+        from langgraph_governed_memory.replaced import is_replaced
+
+        return is_replaced(store)
 
 
 def inspect_agent(reference: str) -> Inspection:
@@ -200,12 +240,16 @@ def _is_guarded(tool: object) -> bool:
 def _walk(agent: object) -> Iterator[tuple[str, Any]]:
     """Each object that the agent can reach, once, with the shortest path to it."""
     pending, visited = deque([("agent", agent)]), {id(agent): agent}
+    # A graph that is a node runs on its parent's store and saver, whatever it was compiled with.
+    inherited = [f".{name}" for name in ("store", "checkpointer") if _is_ours(getattr(agent, name, None))]
     while pending:
         path, item = pending.popleft()
         yield path, item
-        if _holder_kind(item) or _classes(item) & _OPAQUE:
+        if _classes(item) & _OPAQUE or (_holder_kind(item) and not _classes(item) & _WRAPPERS):
             continue
         for name, part in _parts(item):
+            if name in inherited and _is_a(item, _GRAPH) and _PATH_OF_A_NODE.fullmatch(path):
+                continue
             if id(part) not in visited and not isinstance(part, _SCALARS) and not inspect.ismodule(part):
                 visited[id(part)] = part
                 pending.append((name if name[0].isalpha() else path + name, part))
@@ -225,10 +269,19 @@ def _parts(item: Any) -> Iterator[tuple[str, object]]:
         yield from ((".__self__", item.__self__), (".__func__", item.__func__))
     elif inspect.isfunction(item):
         yield from ((f"The variable {name!r} of {item.__name__}()", part) for name, part in _variables(item))
-    else:
+    elif not isinstance(item, type):
         attributes = {**getattr(item, "__dict__", {}), **(getattr(item, "__pydantic_private__", None) or {})}
-        # A graph's builder has its nodes as they were before `govern`.
-        yield from ((f".{name}", part) for name, part in attributes.items() if name != "builder")
+        yield from ((f".{name}", part) for name, part in attributes.items() if name not in _UNUSED)
+        kind: Any = type(item)
+        yield from ((f".{method.__name__}", method) for method in _own_methods(kind))
+
+
+@functools.cache
+def _own_methods(kind: type) -> list[Any]:
+    """The methods that the application wrote for a class, such as a tool's `_run`."""
+    bases = (each for each in kind.__mro__ if not _package_of(each).endswith("governed_memory"))
+    methods = (each for base in bases for each in vars(base).values() if inspect.isfunction(each))
+    return [each for each in methods if not each.__code__.co_filename.startswith(_library_folders())]
 
 
 def _variables(function: Any) -> Iterator[tuple[str, object]]:
@@ -254,11 +307,16 @@ def _names(code: Any) -> list[str]:
 
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
-    return tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    return ("<frozen ", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 
 
 def _holder_kind(item: object) -> str | None:
     return next((kind for kind in _HOLDERS if _is_a(item, kind)), None)
+
+
+def _wraps_a_holder(item: object) -> bool:
+    is_wrapper = bool(_classes(item) & _WRAPPERS)
+    return is_wrapper and any(_holder_kind(each) for _, each in _walk(item) if each is not item)
 
 
 def _is_ours(item: object) -> bool:
@@ -270,6 +328,9 @@ def _is_a(item: object, name: str) -> bool:
 
 
 def _classes(item: object) -> frozenset[str]:
+    # A chat history is made when its session begins, so until then only its class shows it.
+    if isinstance(item, type) and _CHAT_HISTORY in _lineage_of(item) and not inspect.isabstract(item):
+        return _lineage_of(item)
     kind: Any = type(item)
     return _lineage_of(kind)
 
@@ -277,4 +338,8 @@ def _classes(item: object) -> frozenset[str]:
 @functools.cache
 def _lineage_of(kind: type) -> frozenset[str]:
     """The package and name of a class and of each of its bases."""
-    return frozenset(f"{str(each.__module__).partition('.')[0]}.{each.__name__}" for each in kind.__mro__)
+    return frozenset(f"{_package_of(each)}.{each.__name__}" for each in kind.__mro__)
+
+
+def _package_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]

@@ -68,9 +68,9 @@ def test_stores_in_a_closure_or_a_global_and_a_mistyped_rule_are_found(findings)
 
 
 def test_an_input_key_is_a_gap_until_its_source_is_named(findings):
-    [gap] = [each for each in findings("with_mail_as_input") if each.startswith("agent.input")]
-    assert "'mail'" in gap
-    assert not any(each.startswith("agent.input") for each in findings("with_declared_input"))
+    [gap] = findings("with_mail_as_input")
+    assert gap.startswith("agent.input") and "'mail'" in gap
+    assert findings("with_declared_input", exit_code=0) == []
 
 
 @pytest.mark.parametrize("name", ["llama", "openai"])
