@@ -23,10 +23,13 @@ from mcp_governed_memory import create_server
 
 MODULES = [
     "governed_memory",
-    *(f"governed_memory.{name}" for name in ("adapting", "detection", "facts", "importing", "types")),
+    *(
+        f"governed_memory.{name}"
+        for name in ("adapting", "detection", "facts", "importing", "testing", "types")
+    ),
     *(
         f"{name}_governed_memory"
-        for name in ("langchain", "langgraph", "llama_index", "mem0", "fastapi", "mcp")
+        for name in ("langchain", "langgraph", "llama_index", "mem0", "fastapi", "mcp", "openai_agents")
     ),
 ]
 # Users never construct these.
