@@ -2,7 +2,7 @@
 
 from governed_memory.agents.guard import ToolCall, ToolGuard, running_tool
 from governed_memory.agents.messages import Refusal, refusal_message
-from governed_memory.agents.provider_tools import provider_results
+from governed_memory.agents.results import provider_results
 from governed_memory.authoring.checks import policy_warnings
 from governed_memory.detection.protocol import strings_in
 from governed_memory.engine.actions import ParallelCalls

@@ -7,7 +7,6 @@ except ModuleNotFoundError as error:
         'This adapter needs an extra. In a clone of governed-memory, run: pip install ".[mcp]"'
     ) from error
 
-from mcp_governed_memory.app import create_app
-from mcp_governed_memory.server import create_server, run_stdio
+from mcp_governed_memory.server import create_app, create_server, run_stdio
 
 __all__ = ["create_app", "create_server", "run_stdio"]

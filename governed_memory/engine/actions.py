@@ -39,7 +39,7 @@ from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import TOOL_PREFIX
 from governed_memory.kernel.policy_sections import ActionRule
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
-from governed_memory.ledger.flows import Observation
+from governed_memory.ledger.conversations import Observation
 from governed_memory.ledger.records import StoredRecord
 from governed_memory.ledger.reviews import StoredReview
 

@@ -29,9 +29,8 @@ from governed_memory.kernel.access import may_erase
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.ledger.conversations import StoredConversation
-from governed_memory.ledger.erasures import ErasureStatus, StoredErasure
+from governed_memory.ledger.erasures import ErasureStatus, StoredErasure, Surveyed
 from governed_memory.ledger.reviews import StoredReview
-from governed_memory.ledger.survey import Surveyed
 
 _MEMORY = "Dropped, and never served again. Other processes drop theirs at their next search in this tenant."
 _OUTSIDE_CHROMA = "The Chroma given as chroma= no longer returns the vectors."

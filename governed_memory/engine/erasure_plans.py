@@ -28,8 +28,7 @@ from governed_memory.errors import Conflict, InvalidInput, NotFound, TamperedErr
 from governed_memory.index.view import Vectors
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.ledger.conversations import ConversationBody
-from governed_memory.ledger.erasures import ErasureStatus, StoredErasure
-from governed_memory.ledger.survey import Surveyed
+from governed_memory.ledger.erasures import ErasureStatus, StoredErasure, Surveyed
 from governed_memory.results import Record
 
 _MINUTES = 15

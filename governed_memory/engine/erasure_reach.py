@@ -18,7 +18,7 @@ from governed_memory.index.terms import terms
 from governed_memory.kernel.labels import ONCE_CURRENT
 from governed_memory.kernel.lineage import FlowKind, descendants
 from governed_memory.kernel.names import OWN, checked_name, optional_name
-from governed_memory.ledger.survey import Surveyed
+from governed_memory.ledger.erasures import Surveyed
 from governed_memory.notices import logger
 
 _WILDCARDS = "*%?. "

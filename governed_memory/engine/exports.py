@@ -21,8 +21,8 @@ from governed_memory.errors import NotFound
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.ledger.conversations import StoredConversation
+from governed_memory.ledger.erasures import Surveyed
 from governed_memory.ledger.state import Address
-from governed_memory.ledger.survey import Surveyed
 from governed_memory.limits import MAX_STATE_BYTES
 from governed_memory.results import as_json
 

@@ -22,7 +22,7 @@ from governed_memory.kernel.labels import RatedLabel, Standing
 from governed_memory.kernel.policy import TOOL_PREFIX, USER
 from governed_memory.kernel.reads import Reader, Relation, may_lose_its_label, may_read
 from governed_memory.kernel.write_labels import treat_sensitive
-from governed_memory.ledger.flows import Observation
+from governed_memory.ledger.conversations import Observation
 
 
 def observe(

@@ -44,7 +44,7 @@ _READS_ANYWHERE = _READS_LAST | vocabulary("describe fetch find get read recall 
 _READS_FIRST = vocabulary(
     "analyse analyze browse calc calculate check classify compare compute convert count crawl divide "
     "estimate explain extract glob grep inspect list load look ls multiply parse preview scrape show "
-    "subtract sum summarise summarize tidy translate validate view visit"
+    "subtract sum summarise summarize translate validate view visit"
 )
 # A name made only of these is a source of answers, as `weather` and `query_engine_tool` are.
 _REFERENCES = vocabulary(

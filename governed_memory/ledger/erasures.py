@@ -1,13 +1,52 @@
-"""Erasures, from plan to receipt, and the Chromas that they must reach."""
+"""Erasures' rows, and looking through a tenant's records without stopping at one that does not open."""
 
 import json
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, func, insert, or_, select, update
 
-from governed_memory.ledger.schema import erasures, settings
+from governed_memory.errors import TamperedError
+from governed_memory.kernel.labels import Status
+from governed_memory.ledger.crypto import DESTROYED
+from governed_memory.ledger.records import StoredRecord, opened
+from governed_memory.ledger.schema import erasures, keys, records, settings, tags
 from governed_memory.ledger.sql import AnyRow, Sql, new_id, with_key
+
+_OF_TENANT = with_key(erasures).where(erasures.c.tenant == bindparam("tenant"))
+_GET = _OF_TENANT.where(erasures.c.id == bindparam("id"))
+_WITH_STATUS = _OF_TENANT.where(erasures.c.status == bindparam("status")).order_by(erasures.c.seq)
+_KEYED = select(erasures.c.id).where(erasures.c.lookup == bindparam("lookup"))
+_ADD = insert(erasures)
+_SAVE = update(erasures).where(erasures.c.id == bindparam("of"))
+_PAGE = 1_000
+_REMOVED = "removed"
+_AMONG = bindparam("among", expanding=True)  # type: ignore[var-annotated]
+_MINE = records.c.tenant == bindparam("tenant")
+_HAS_KEY = keys.c.wrapped != DESTROYED
+# A row that is marked as purged but still has its key counts as unpurged.
+_UNPURGED = (
+    select(records, keys.c.wrapped)
+    .outerjoin(keys, keys.c.owner == records.c.id)
+    .where(_MINE, or_(records.c.status != Status.PURGED.value, _HAS_KEY))
+)
+_BY_ID = _UNPURGED.where(records.c.id.in_(_AMONG))
+_BY_SLOT = _UNPURGED.where(records.c.slot.in_(_AMONG))
+_CHANGED = (
+    _UNPURGED.where(records.c.id > bindparam("after"), records.c.revision > bindparam("since"))
+    .order_by(records.c.id)
+    .limit(_PAGE)
+)
+_IN_SPACE = select(records.c.id).where(_MINE, records.c.space == bindparam("space"))
+_STATUSES = select(records.c.id, records.c.status).where(_MINE, records.c.id.in_(_AMONG))
+_FILLED = select(records.c.id).where(
+    records.c.id.in_(_AMONG), func.coalesce(records.c.content, records.c.state, records.c.vector).is_not(None)
+)
+_TAGGED = select(tags.c.record).where(tags.c.record.in_(_AMONG))
+_LIVE_KEYS = select(keys.c.owner).where(keys.c.owner.in_(_AMONG), _HAS_KEY)
+_ROWLESS = _LIVE_KEYS.outerjoin(records, records.c.id == keys.c.owner).where(records.c.id.is_(None))
 
 
 class ErasureStatus(StrEnum):
@@ -25,14 +64,6 @@ class StoredErasure:
     plan: bytes | None
     work: str | None
     receipt: str | None
-
-
-_OF_TENANT = with_key(erasures).where(erasures.c.tenant == bindparam("tenant"))
-_GET = _OF_TENANT.where(erasures.c.id == bindparam("id"))
-_WITH_STATUS = _OF_TENANT.where(erasures.c.status == bindparam("status")).order_by(erasures.c.seq)
-_KEYED = select(erasures.c.id).where(erasures.c.lookup == bindparam("lookup"))
-_ADD = insert(erasures)
-_SAVE = update(erasures).where(erasures.c.id == bindparam("of"))
 
 
 class Erasures:
@@ -93,3 +124,78 @@ class Erasures:
 
     def _place(self, id: str) -> str:
         return f"erasure/{id}/{self._sql.tenant}"
+
+
+class Surveyed(NamedTuple):
+    """`opened` is None if the row was tampered with."""
+
+    id: str
+    space: str
+    slot: str
+    position: int
+    status: str
+    opened: StoredRecord | None
+
+    @property
+    def record(self) -> StoredRecord:
+        if self.opened is None:
+            raise TamperedError(
+                f"The ledger's record {self.id} was changed outside governed-memory. "
+                "Restore it from a backup, or erase it by its id."
+            )
+        return self.opened
+
+
+class Survey:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def by_id(self, ids: Collection[str]) -> Iterator[Surveyed]:
+        return self._opened(self._sql.rows_among(_BY_ID, ids, tenant=self._sql.tenant))
+
+    def by_slot(self, slots: Collection[str]) -> Iterator[Surveyed]:
+        return self._opened(self._sql.rows_among(_BY_SLOT, slots, tenant=self._sql.tenant))
+
+    def changed_since(self, revision: int = -1) -> Iterator[Surveyed]:
+        after = ""
+        while rows := self._sql.rows(_CHANGED, tenant=self._sql.tenant, after=after, since=revision):
+            yield from self._opened(rows)
+            after = rows[-1].id
+
+    def ids_in_space(self, space: str) -> list[str]:
+        """The ids of the space's records, purged ones too."""
+        return [row.id for row in self._sql.rows(_IN_SPACE, tenant=self._sql.tenant, space=space)]
+
+    def statuses(self, ids: Collection[str]) -> dict[str, str]:
+        """The status of each that has a row, purged or not."""
+        return dict(self._sql.rows_among(_STATUSES, ids, tenant=self._sql.tenant))
+
+    def removed(self, ids: Collection[str]) -> list[Surveyed]:
+        """Ids with a key but no row. Only the chain can say whether they were this tenant's records."""
+        rows = self._sql.rows_among(_ROWLESS, ids)
+        return [Surveyed(row.owner, _REMOVED, "", 0, _REMOVED, None) for row in rows]
+
+    def replace_removed(self, found: Iterable[Surveyed]) -> None:
+        """Give removed records empty rows to erase, since caches learn of an erasure from its row."""
+        blank = {"tenant": self._sql.tenant, "slot": "", "tip": False, "position": 0, "revision": 0}
+        removed = [each for each in found if each.status == _REMOVED]
+        rows = [blank | {"id": each.id, "space": each.space, "status": each.status} for each in removed]
+        self._sql.upsert(records, rows)
+
+    def remains_of(self, ids: Collection[str]) -> set[str]:
+        """Those that still have a key or, if they are records, any content or tag."""
+        return {
+            row[0] for check in (_LIVE_KEYS, _FILLED, _TAGGED) for row in self._sql.rows_among(check, ids)
+        }
+
+    def _opened(self, rows: Iterable[AnyRow]) -> Iterator[Surveyed]:
+        for row in rows:
+            yield Surveyed(row.id, row.space, row.slot, row.position, row.status, self._try_to_open(row))
+
+    def _try_to_open(self, row: AnyRow) -> StoredRecord | None:
+        if not isinstance(row.wrapped, bytes):
+            return None
+        try:
+            return opened(row, self._sql.key_of(row), with_vector=True)
+        except TamperedError:
+            return None

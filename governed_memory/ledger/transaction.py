@@ -5,17 +5,15 @@ from dataclasses import asdict, dataclass
 from functools import lru_cache
 
 from governed_memory.ledger.api_keys import ApiKeys
-from governed_memory.ledger.conversations import Conversations
-from governed_memory.ledger.erasures import Erasures
+from governed_memory.ledger.conversations import Conversations, Flows
+from governed_memory.ledger.erasures import Erasures, Survey
 from governed_memory.ledger.evidence import EvidenceLogs
-from governed_memory.ledger.flows import Flows
 from governed_memory.ledger.people import People
 from governed_memory.ledger.records import Content, Records
 from governed_memory.ledger.reviews import Reviews
 from governed_memory.ledger.schema import settings
 from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.state import StateEntries
-from governed_memory.ledger.survey import Survey
 from governed_memory.ledger.tenants import Tenant
 
 EMBEDDER_SETTING = "embedder"

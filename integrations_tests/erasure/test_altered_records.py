@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from governed_memory import Conflict, Denied, GovernedMemory, NotFound, TamperedError
 from governed_memory.engine import audit
-from governed_memory.ledger.survey import Survey
+from governed_memory.ledger.erasures import Survey
 from integrations_tests.erasure.support import erase, on_sqlite, visible
 from integrations_tests.support import BOB, DANA, JANE, KEY, Clock, hashed_words, texts
 

@@ -9,7 +9,7 @@ from typing import Any
 import tomli_w
 from starlette.responses import Response
 
-from fastapi_governed_memory.console import graph
+from fastapi_governed_memory.console import rendering
 from fastapi_governed_memory.console.rendering import spell_out_invisible
 from fastapi_governed_memory.console.sessions import PAGE_SIZE, PageContext
 from governed_memory import InvalidInput, NotFound, Policy, PolicyError, Review, Trust, load_policy
@@ -124,8 +124,8 @@ def _lineage(ctx: PageContext, id: str) -> Response:
         "record",
         id=id,
         lineage=lineage,
-        graph=graph.layout(id, lineage),
-        box=(graph.WIDTH, graph.HEIGHT),
+        graph=rendering.layout(id, lineage),
+        box=(rendering.WIDTH, rendering.HEIGHT),
     )
 
 

@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from fastapi_governed_memory.console import graph
+from fastapi_governed_memory.console import rendering
 from governed_memory import Principal, StorageError, verify_statement
 from integrations_tests.support import DANA, JANE, texts
 
@@ -109,7 +109,7 @@ def test_the_graph_follows_the_flows_past_a_purge_and_a_confusing_name(chat, mem
         ("write", reader.id, middle.id),
         ("parent", middle.id, leaf.id),
     )
-    drawn = graph.layout(root.id, lineage)
+    drawn = rendering.layout(root.id, lineage)
     assert [node.record and node.record.text for node in drawn.nodes] == ["Root", None, None, "Leaf"]
     assert [arrow.kind for arrow in drawn.arrows] == ["read", "write", "parent"]
 
@@ -121,7 +121,7 @@ def test_a_huge_lineage_is_drawn_in_part_and_says_so(dana, chat):
         last = chat.write(f"deep {n}", parents=[last.id], index=False)
     page = dana.get(f"/records/{root.id}")
     drawn = page.text.count('<g class="node')
-    assert drawn <= graph.MOST_ROWS * graph.MOST_COLUMNS and "deep 7" in page.text
+    assert drawn <= rendering.MOST_ROWS * rendering.MOST_COLUMNS and "deep 7" in page.text
     assert f"{166 - drawn} of them are not drawn" in words(page)
     assert "And 65 more records" in dana.get(f"/records/{root.id}/quarantine").text
 
