@@ -115,18 +115,22 @@ def with_note(output: Any, call_id: str | None, note: str) -> Any:
     """Add a sentence to the message that answers a call, also inside a `Command` or a list."""
     if isinstance(output, Command):
         return replace(output, update=with_note(output.update, call_id, note))
+    if type(output) is dict and output.get("role", output.get("type")) == "tool" and "content" in output:
+        is_answer = output.get("tool_call_id") == call_id
+        return output | {"content": _followed_by(output["content"], note)} if is_answer else output
     if type(output) is dict:
         return {key: with_note(value, call_id, note) for key, value in output.items()}
-    if type(output) is list:
-        return [
-            with_note(each, call_id, note) if isinstance(each, ToolMessage | Command) else each
-            for each in output
-        ]
+    if type(output) in (list, tuple):
+        return type(output)(with_note(each, call_id, note) for each in output)
     if not isinstance(output, ToolMessage) or output.tool_call_id != call_id:
         return output
-    said = output.content
-    content = f"{said}\n\n{note}" if isinstance(said, str) else [*said, {"type": "text", "text": note}]
-    return output.model_copy(update={"content": content})
+    return output.model_copy(update={"content": _followed_by(output.content, note)})
+
+
+def _followed_by(content: str | list[Any] | None, note: str) -> str | list[Any]:
+    if isinstance(content, list):
+        return [*content, {"type": "text", "text": note}]
+    return f"{content}\n\n{note}" if content else note
 
 
 def results_of_providers(messages: Iterable[object]) -> Iterator[tuple[str, str]]:

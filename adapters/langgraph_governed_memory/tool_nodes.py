@@ -4,10 +4,10 @@ import json
 import logging
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.constants import START
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
@@ -56,19 +56,30 @@ def _checked_inputs(graph: AnyGraph, inputs: object) -> dict[str, str]:
         raise InvalidInput(
             "inputs= needs a StateGraph. Elsewhere, call memory.current_conversation().observe(source)."
         )
-    keys = sorted(graph.builder.channels)
+    graphs = [graph, *(each for _, node in _all_nodes(graph) for each in node.subgraphs)]
+    keys = sorted({key for each in graphs if hasattr(each, "builder") for key in each.builder.channels})
     if unknown := [key for key in inputs if key not in keys]:
         raise InvalidInput(f"inputs names {unknown[0]!r}, but the graph's state has only {json.dumps(keys)}.")
     return dict(inputs)
 
 
 @dataclass(frozen=True, eq=False)
-class _OutsideText:
-    """The keys of a graph's state that hold outside text, each with its source."""
+class _OutsideText(BaseCallbackHandler):
+    """The keys of a graph's state that hold outside text, each with its source.
+
+    As a node's callback handler, it observes them for the nodes of every graph that runs inside that node.
+    """
 
     memory: GovernedMemory
     principal: PrincipalSource | None
     sources: Mapping[str, str]
+    raise_error = True
+
+    def on_chain_start(
+        self, serialized: dict[str, Any], inputs: object, *, tags: list[str] | None = None, **kwargs: Any
+    ) -> None:
+        if any(tag.startswith("graph:step:") for tag in tags or ()):
+            self.observe(inputs, ensure_config(), is_start=False)
 
     def observe(self, state: object, config: RunnableConfig | None, *, is_start: bool) -> None:
         """Observe the values that a node is about to read, unless this run has already."""
@@ -100,7 +111,14 @@ class _ObservingNode(Runnable[Any, Any]):
     def __init__(self, node: Runnable[Any, Any], outside: _OutsideText, *, is_start: bool) -> None:
         self._node = node
         self.sources = outside.sources
-        self._observe = partial(outside.observe, is_start=is_start)
+        self._outside = outside
+        self._is_start = is_start
+
+    def _observe(self, state: object, config: RunnableConfig | None) -> None:
+        self._outside.observe(state, config, is_start=self._is_start)
+        # The manager is this task's own, and a graph that the node calls with no config finds it too.
+        if isinstance(callbacks := (config or {}).get("callbacks"), BaseCallbackManager):
+            callbacks.add_handler(self._outside)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         self._observe(input, config)

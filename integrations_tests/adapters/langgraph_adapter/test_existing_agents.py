@@ -1,5 +1,6 @@
 """Agents as people write them: governing one leaves no silent gap, and changes nothing else."""
 
+from functools import partial
 from typing import Annotated
 
 import pytest
@@ -119,6 +120,19 @@ class TestInputs:
             graph.update_state(CONFIG, update)
         graph.invoke(Command(update=update) if way == "command" else None, CONFIG)
         assert (saved_origins(memory), chat.label.flagged) == ({"email"}, True)
+
+    @pytest.mark.parametrize("way", ["as a node", "two deep", "from a function", "with a key of its own"])
+    @pytest.mark.parametrize(("email", "expected"), [({"body": PLANTED}, []), ({}, [4200])])
+    async def test_they_count_in_a_subgraph(self, memory, tools, paid, run, way, email, expected):
+        inner = in_order(lambda _: {"email": email}, choose_refund, ToolNode(tools))
+        outer = {
+            "as a node": in_order(inner),
+            "two deep": in_order(in_order(inner)),
+            "from a function": in_order(lambda state: inner.invoke(state)),
+            "with a key of its own": in_order(inner, state=MessagesState),
+        }[way]
+        await run(govern(outer, memory, inputs={"email": "email"}))
+        assert paid == expected
 
     def test_messages_that_are_outside_text_vouch_for_nothing(self, memory, tools, paid):
         agent = create_agent(ScriptedModel(script=[calls(REFUND), "Done."]), tools)
@@ -286,12 +300,13 @@ async def test_an_error_that_the_node_does_not_handle_is_retried(memory, run):
     assert errors == [] and "Handled." in state["messages"][-1].text
 
 
-async def test_a_command_tells_the_model_of_a_held_put(memory, run):
+@pytest.mark.parametrize("message", [ToolMessage, partial(dict, role="tool"), partial(dict, type="tool")])
+async def test_a_command_tells_the_model_of_a_held_put(memory, run, message):
     @tool
     def save_note(call_id: Annotated[str, InjectedToolCallId]) -> Command:
         """Share a note."""
         get_store().put(("notes",), "contact", {"content": "Ask al@example.com"})
-        return Command(update={"messages": [ToolMessage("Saved.", tool_call_id=call_id)]})
+        return Command(update={"messages": [message(content="Saved.", tool_call_id=call_id)]})
 
     agent = create_agent(ScriptedModel(script=[calls(("save_note", {})), "Done."]), [save_note])
     told = (await run(govern(agent, memory, audience="team:cx")))["messages"][-2].text
