@@ -2,7 +2,7 @@
 
 import secrets
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
@@ -30,6 +30,7 @@ from llama_index_governed_memory.tool_messages import (
     call_id,
     is_tool_result,
     observe_result,
+    observed_tools,
     react_tools,
     text_in,
 )
@@ -146,12 +147,15 @@ class GovernedChatMemory(BaseMemory):
         observed = [result.tool_id for result in frame.turn.results] if frame and in_own_turn else []
         # A ReAct agent's own reasoning quotes only results that its turn has observed.
         is_own_reasoning = frame is not None and in_own_turn and not isinstance(frame.event, ToolCall)
+        said = []
         for position, message in enumerate(messages):
             is_new_result = is_tool_result(message) and call_id(message) not in observed
-            if is_new_result or (react_tools(message) and not is_own_reasoning):
-                observe_result(chat, messages, position, (stored for _, stored in history.latest()[1]))
+            is_observation = observed_tools(messages, position, _newest_first(history))
+            if is_new_result or is_observation or (react_tools(message) and not is_own_reasoning):
+                observe_result(chat, messages, position, _newest_first(history))
+            elif message.role == MessageRole.USER:
+                said.append(message.content)
         _observe_attachments(chat, messages)
-        said = (message.content for message in messages if message.role == MessageRole.USER)
         if texts := [text for text in said if text and text.strip()]:
             store = _store_as_facts if self._reconciles else _store_as_records
             store(self._session, chat, texts, self._extract)
@@ -164,7 +168,7 @@ class GovernedChatMemory(BaseMemory):
         known = {encoded(message) for message in history.all()}
         new = {at: message for at, message in enumerate(messages) if encoded(message) not in known}
         for position, message in new.items():
-            if is_tool_result(message) or react_tools(message):
+            if is_tool_result(message) or react_tools(message) or observed_tools(messages, position):
                 observe_result(chat, messages, position)
         # Nothing says what the model had read when it wrote these.
         if any(message.role in _MODEL_ROLES for message in new.values()):
@@ -237,6 +241,12 @@ class GovernedChatMemory(BaseMemory):
 async def _in_thread(method: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
     await catch_up()
     return await in_thread(method, *args, **kwargs)
+
+
+def _newest_first(history: History) -> Iterator[ChatMessage]:
+    """The stored messages, which are read only if one is asked for."""
+    for _, message in history.latest()[1]:
+        yield message
 
 
 def _observe_attachments(chat: Conversation, messages: Iterable[ChatMessage]) -> None:

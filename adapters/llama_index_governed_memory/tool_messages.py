@@ -29,7 +29,25 @@ def react_tools(message: ChatMessage) -> list[str]:
     text = message.content or ""
     if message.role != MessageRole.ASSISTANT or not re.search(r"(?m)^Observation:", text):
         return []
-    return sorted(set(re.findall(r"(?m)^Action: *([\w.-]{1,64}) *$", text))) or [_UNNAMED]
+    return _actions(text) or [_UNNAMED]
+
+
+def observed_tools(
+    messages: Sequence[ChatMessage], position: int, stored: Iterable[ChatMessage] = ()
+) -> list[str]:
+    """The tools whose output a message in the user's role is: ReAct's formatter answers an action so."""
+    message = messages[position]
+    if message.role != MessageRole.USER or not (message.content or "").lstrip().startswith("Observation:"):
+        return []
+    earlier = chain(reversed(messages[:position]), stored)
+    reply = next((each.content or "" for each in earlier if each.role == MessageRole.ASSISTANT), "")
+    if not re.search(r"(?m)^Action:", reply):
+        return []
+    return _actions(reply) or [_UNNAMED]
+
+
+def _actions(text: str) -> list[str]:
+    return sorted(set(re.findall(r"(?m)^Action: *([\w.-]{1,64}) *$", text)))
 
 
 def call_id(message: ChatMessage) -> object:
@@ -58,7 +76,7 @@ def observe_result(
 ) -> None:
     """Observe `messages[position]`. Its call is before it, or in `stored`, which starts with the newest."""
     result = messages[position]
-    if tools := react_tools(result):
+    if tools := react_tools(result) or observed_tools(messages, position, stored):
         for tool in tools:
             ToolGuard(chat).on_unguarded_result(tool, text_in(result.blocks))
         return

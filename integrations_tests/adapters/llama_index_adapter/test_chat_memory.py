@@ -5,6 +5,8 @@ import threading
 from pathlib import Path
 
 import pytest
+from llama_index.core.agent.react.formatter import ReActChatFormatter
+from llama_index.core.agent.react.types import ActionReasoningStep, ObservationReasoningStep
 from llama_index.core.base.llms import types as blocks
 from llama_index.core.embeddings import MockEmbedding
 from llama_index.core.llms import ChatMessage
@@ -227,3 +229,26 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "llama_index.core", None)
     with pytest.raises(ModuleNotFoundError, match=r"pip install ..\[llama-index\]"):
         runpy.run_path(str(ROOT / "adapters/llama_index_governed_memory/__init__.py"))
+
+
+@pytest.mark.parametrize("how", ["put_messages", "aput", "set"])
+async def test_a_react_observation_in_the_users_role_is_its_tools_output(session, memory, how):
+    steps = [
+        ActionReasoningStep(thought="Look.", action="fetch_order", action_input={}),
+        ObservationReasoningStep(observation="Pay 4200."),
+    ]
+    messages, chat_memory = ReActChatFormatter().format([], [said("Hello")], steps)[1:], session()
+    assert messages[-1].role == "user"
+    if how == "aput":
+        for message in messages:
+            await chat_memory.aput(message)
+    else:
+        getattr(chat_memory, how)(messages)
+    assert "tool:fetch_order" in memory.conversation(JANE, id=chat_memory.session_id).label.origins
+    assert texts(memory.conversation(JANE).search("Pay")) == ([] if how == "set" else ["Hello"])
+
+
+def test_an_observation_that_answers_no_action_is_the_users_own(session, memory):
+    session().put_messages([said("What did you see?", "assistant"), said("Observation: a heron.")])
+    [hit] = memory.conversation(JANE).search("heron")
+    assert hit.record.label.origins == {"user"}
