@@ -30,6 +30,11 @@ _HIGH_STAKES = vocabulary(
 )
 _SECRETS = vocabulary("card credential cvv iban passport password pin secret ssn token")
 _TIMES = vocabulary("date datetime day time timestamp timezone")
+# What a description may say before its verb, besides adverbs.
+_LEAD_INS = vocabulary(
+    "a action allows an and call can caution command danger endpoint for force function hard helper is it "
+    "lets method operation soft that the this to tool use used useful want warning when which will you"
+)
 _LONGEST_DESCRIPTION = 200
 
 _HEADER = """\
@@ -107,7 +112,7 @@ class _Draft:
                 yield about + (self._destroyer(tool) if kind is ToolKind.DESTROYS else self._action(tool))
 
     def _kind(self, tool: ToolSpec) -> ToolKind:
-        """The default kind, unless the description's first word says that the tool destroys."""
+        """The default kind, unless the description's opening verb says that the tool destroys."""
         return ToolKind.DESTROYS if _described_kind(tool) is ToolKind.DESTROYS else self._kinds[tool.name]
 
     def _destroyer(self, tool: ToolSpec) -> list[str]:
@@ -218,8 +223,14 @@ def _nouns(name: str) -> list[str]:
 
 
 def _described_kind(tool: ToolSpec) -> ToolKind | None:
-    verb = _nouns(tool.description[:_LONGEST_DESCRIPTION])[:1]
-    return kind_of(verb[0]) if verb else None
+    """The kind of the description's opening verb, as in "This tool permanently deletes an order"."""
+    words = words_of(tool.description[:_LONGEST_DESCRIPTION])
+    verb = next((word for word in words if word not in _LEAD_INS and not word.endswith("ly")), None)
+    if verb is None:
+        return None
+    stem = re.sub(r"(es|s|ing)$", "", verb)
+    # "deleting", "trashes" and "dropping" have their plain forms among these.
+    return max(map(kind_of, (verb, stem, f"{stem}e", re.sub(r"(.)\1$", r"\1", stem))))
 
 
 def _only_reads(tool: ToolSpec) -> bool:

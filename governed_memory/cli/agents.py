@@ -103,7 +103,7 @@ class Inspection:
 
     def tools(self) -> list[ToolSpec]:
         if not self._is_graph:
-            return distinct(map(_spec, _tools_of(self._agent)))
+            return distinct(map(_spec, self._listed_tools()))
         found = {each.name: each for _, each in reversed(self._held) if _is_a(each, _LANGCHAIN_TOOL)}
         return distinct(map(_spec, reversed(found.values())))
 
@@ -118,6 +118,13 @@ class Inspection:
             *self._stock_holders(is_guarded=is_guarded),
         ]
 
+    def _listed_tools(self) -> list[Any]:
+        """The tools of the list or agent, and of each agent that it holds, as in a hand-off or a tool."""
+        agents = (each for _, each in self._held if _classes(each) & _AGENTS)
+        lists = [self._agent] if isinstance(self._agent, list | tuple) else []
+        lists += [getattr(agent, "tools", None) or () for agent in agents]
+        return list({id(tool): tool for tools in lists for tool in tools}.values())
+
     def _unguarded_tools(self, *, is_guarded: bool) -> Iterator[Gap]:
         if self._is_graph:
             has_middleware = any(
@@ -125,7 +132,7 @@ class Inspection:
             )
             names = [] if is_guarded or has_middleware else [tool.name for tool in self.tools()]
         else:
-            names = [_spec(tool).name for tool in _tools_of(self._agent) if not _is_guarded(tool)]
+            names = [_spec(tool).name for tool in self._listed_tools() if not _is_guarded(tool)]
         if names:
             cure = "Use govern(graph, memory)." if self._is_graph else "Wrap them with the adapter's guard."
             yield Gap(
@@ -185,16 +192,6 @@ def inspect_agent(reference: str) -> Inspection:
     except Exception as error:
         raise CommandError(f"{reference} cannot be loaded: {type(error).__name__}: {error}") from error
     return Inspection(agent)
-
-
-def _tools_of(agent: Any, visited: frozenset[int] = frozenset()) -> Iterator[Any]:
-    """The tools of a list or an agent, and of the agents that it holds or hands off to."""
-    if isinstance(agent, list | tuple):
-        yield from agent
-    elif id(agent) not in visited:
-        yield from getattr(agent, "tools", None) or ()
-        for other in (*as_mapping(getattr(agent, "agents", None)).values(), *getattr(agent, "handoffs", ())):
-            yield from _tools_of(other, visited | {id(agent)})
 
 
 def _spec(tool: Any) -> ToolSpec:

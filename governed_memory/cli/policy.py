@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import click
 
-from governed_memory import Policy, Trust, load_policy
+from governed_memory import Policy, Trust, Verdict, load_policy
 from governed_memory.authoring.checks import policy_warnings
 from governed_memory.authoring.drafts import draft_policy
 from governed_memory.authoring.past_cases import case_as_toml, case_from_event
@@ -29,7 +30,7 @@ from governed_memory.testing import Case, load_cases
 _COMMON_SOURCES = ("user", "system", "agent", "reviewed", "import", "unguarded", "email", "web")
 _MODES = {"enforce": "enforce", "monitor": "monitor: trust, purpose and action rules only record"}
 _AGENT_HELP = {
-    "--agent": "MODULE:ATTRIBUTE of a graph, an agent or a list of tools. It is imported, not run."
+    "--agent": "MODULE:ATTRIBUTE of a graph, an agent or a list of tools. Importing it runs the module."
 }
 _tools_option = click.option(
     "--tools",
@@ -85,9 +86,12 @@ def run_cases(settings: Settings, file: str, cases_file: str) -> None:
     rules, cases = load_policy(file), load_cases(cases_file)
     results = [{"name": case.name, "failure": case.failure(rules)} for case in cases]
     failed = sum(result["failure"] is not None for result in results)
+    warnings = list(_unknown_calls(rules, cases))
     if settings.as_json:
-        print_json({"ok": not failed, "cases": results})
+        print_json({"ok": not failed, "cases": results, "warnings": warnings})
     else:
+        for warning in warnings:
+            warn(warning)
         screen = Screen()
         for result in results:
             failure = result["failure"]
@@ -152,6 +156,19 @@ def _tools(settings: Settings, file: str | None) -> list[ToolSpec] | None:
     if settings.agent is not None:
         return inspect_agent(settings.agent).tools()
     return None if file is None else read_tools(Path(file))
+
+
+def _unknown_calls(rules: Policy, cases: list[Case]) -> Iterator[str]:
+    """A misspelt tool gets the default rules, so a case that expects a refusal passes and tests nothing."""
+    known = {seen.tool for case in cases for seen in case.seen}
+    known |= {case.call for case in cases if case.verdict is Verdict.ALLOW}
+    patterns = {name.casefold() for name in (*rules.tools, *rules.actions)} - {"*"}
+    for case in cases:
+        if case.call not in known and not any(fnmatchcase(case.call.casefold(), each) for each in patterns):
+            yield (
+                f"The case {case.name!r} calls {case.call!r}, which the policy does not name and no case "
+                "lets run. Check its spelling, or list it under [tools]."
+            )
 
 
 def _print_toml(settings: Settings, name: str, text: str) -> None:

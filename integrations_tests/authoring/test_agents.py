@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from governed_memory import GovernedMemory
+
 AGENTS = "integrations_tests.authoring.sample_agents"
 
 
@@ -77,3 +79,23 @@ def test_an_input_key_is_a_gap_until_its_source_is_named(findings):
 def test_another_frameworks_unguarded_tools(findings, name):
     [gap] = findings(name)
     assert "send_email" in gap and "search_contacts" in gap
+
+
+@pytest.mark.parametrize("how", ["as_tool", "handoff", "list"])
+def test_the_tools_of_an_openai_agents_other_agents_are_checked(doctor, how):
+    from agents import Agent, function_tool, handoff
+
+    from openai_agents_governed_memory import guard_tools
+
+    def desk(tools):
+        billing = Agent(name="billing", tools=tools)
+        if how == "handoff":
+            return Agent(name="desk", handoffs=[handoff(billing)])
+        asking = guard_tools([billing.as_tool("ask", "Ask.")], memory)
+        return asking if how == "list" else Agent(name="desk", tools=asking)
+
+    refund = function_tool(lambda: "Paid.", name_override="refund")
+    with GovernedMemory(":memory:") as memory:
+        [gap] = doctor(desk([refund]))
+        assert "output: refund." in gap
+        assert doctor(desk(guard_tools([refund], memory)), passes=True) == []

@@ -124,3 +124,13 @@ def test_a_past_case_follows_the_rule_that_decided_it(run):
     Path("cases.toml").write_text(run(f"policy case {event}").stdout)
     Path("looser.toml").write_text(POLICY.replace('"user", "contacts"', '"user", "ids"'))
     assert "and got allow" in run("policy test looser.toml cases.toml", exit_code=1).stdout
+
+
+@pytest.mark.parametrize("catch_all", ["", '[actions."*"]'])
+def test_a_refusal_of_a_misspelt_tool_is_warned_of(run, run_json, catch_all):
+    case = '[[cases]]\nname = "no"\nseen = [{ tool = "read_inbox" }]\ncall = "send_emial"\nverdict = "deny"\n'
+    Path("policy.toml").write_text(POLICY + catch_all)
+    Path("cases.toml").write_text(CASES + case)
+    assert "'send_emial'" in run("policy test policy.toml cases.toml").stderr
+    [warning] = run_json("policy test policy.toml cases.toml")["warnings"]
+    assert "Check its spelling" in warning
