@@ -199,12 +199,11 @@ def server_user() -> Any:
     return context and context.user
 
 
-def before_prompt_is_extended(module: str, name: str, check: Callable[[Any, Any, Any], None]) -> None:
-    """Call `check(backend, paths, state)` whenever deepagents' middleware `name` adds to a system prompt."""
+def before_prompt_is_extended(module: str, name: str, check: Callable[[Any, Any], None]) -> None:
+    """Call `check(backend, state)` whenever deepagents' middleware `name` adds to a system prompt."""
 
     def around(arguments: Mapping[str, Any]) -> AbstractContextManager[object]:
-        middleware = arguments["self"]
-        check(private(middleware, "_backend"), private(middleware, "sources"), arguments["request"].state)
+        check(private(arguments["self"], "_backend"), arguments["request"].state)
         return nullcontext()
 
     wrap_method(module, f"{name}.modify_request", around)

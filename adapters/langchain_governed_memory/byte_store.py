@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from langchain_core.stores import ByteStore
+from langchain_core.stores import BaseStore, ByteStore
 
 from governed_memory import Conversation, GovernedMemory, InvalidInput, Record
 from governed_memory.adapting import PrincipalSource, strings_in
-from langchain_governed_memory.retrievers import ADAPTER
-from langchain_governed_memory.runs import connect
+from langchain_governed_memory.retrievers import ADAPTER, _GuardedRetriever
+from langchain_governed_memory.runs import connect, passed_calls
 
 _KIND = "bytes"
 
@@ -68,6 +68,23 @@ class GovernedByteStore(ByteStore):
 
     def _address(self, key: str) -> dict[str, Any]:
         return {"key": key, "audience": self._audience, "namespace": self._namespace}
+
+
+def require_governed_parents(chunks: object) -> None:
+    """Refuse a running retriever that would swap what it finds in `chunks` for ungated parents."""
+    running = [each.runnable for each in passed_calls()]
+    if not running or any(isinstance(each, _GuardedRetriever) for each in running):
+        return
+    docstore = getattr(running[0], "docstore", None)
+    if docstore is None or getattr(running[0], "vectorstore", None) is not chunks:
+        return
+    # A retriever wraps its `byte_store=` in a docstore.
+    if not isinstance(parents := getattr(docstore, "store", None), GovernedByteStore):
+        kind = type(parents if isinstance(parents, BaseStore) else docstore).__name__
+        raise InvalidInput(
+            f"This {type(running[0]).__name__} takes its documents from a {kind}, where they pass no gate. "
+            "Give it byte_store=GovernedByteStore(memory), or wrap it in guard_retriever."
+        )
 
 
 def _as_write(value: object) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from governed_memory import Conversation, Denied, GovernedMemory, IdentityError,
 from governed_memory.adapting import ParallelCalls, PrincipalSource, ToolCall, ToolGuard, refusal_message
 from langchain_governed_memory import _compat, messages, server
 from langchain_governed_memory.approvals import Questions
+from langchain_governed_memory.chat_history import require_governed_history
 from langchain_governed_memory.retrievers import _GuardedRetriever, text_of
 from langchain_governed_memory.runs import (
     Guarding,
@@ -134,7 +135,7 @@ class GuardCallback(Guarding):
         """Observe the tool messages that reach the model and that no guard has seen, whoever made them."""
         prompts: list[list[BaseMessage]] = args[1]
         config = ensure_config()
-        server.require_governed_run(config, self._memory)
+        self._require_governed(config)
         results = [result for prompt in prompts for result in messages.results_in(prompt)]
         results += marker_of(config).unlabelled.items()
         with reading_nothing():
@@ -229,7 +230,7 @@ class GuardCallback(Guarding):
             chosen: The calls that this node was given, if `call` is one of them.
             after: The tools whose output is in the model's context.
         """
-        server.require_governed_run(config, self._memory)
+        self._require_governed(config)
         guard = self._guard()
         self._observe_input(guard)
         step = _compat.step_of(config) if chosen else None
@@ -245,6 +246,10 @@ class GuardCallback(Guarding):
         if not decision.allowed:
             self._history(guard).guarded.add((call.name, call.id))
             raise ToolDenied(decision)
+
+    def _require_governed(self, config: RunnableConfig) -> None:
+        server.require_governed_run(config, self._memory)
+        require_governed_history(config, self._memory)
 
     def _observe_input(self, guard: ToolGuard | None = None) -> None:
         """Observe the messages that the top-level run was given, once in each of its user's conversations."""

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import BaseMessage, message_to_dict, messages_from_dict
+from langchain_core.runnables import RunnableConfig
 from pydantic_core import PydanticSerializationError, to_json
 
 from governed_memory import Conversation, GovernedMemory, InvalidInput
 from governed_memory.adapting import PrincipalSource, in_thread
 from langchain_governed_memory.retrievers import ADAPTER
-from langchain_governed_memory.runs import connect
+from langchain_governed_memory.runs import configs_around, connect
 
 # A stored format: one entry for each message, as the JSON of LangChain's `message_to_dict`.
 _MESSAGES = ("langchain", "messages")
@@ -75,3 +76,14 @@ class GovernedChatHistory(BaseChatMessageHistory):
 
     def _is_in_conversation(self) -> bool:
         return self.memory.running_conversation(self._principal, adapter=ADAPTER) is not None
+
+
+def require_governed_history(config: RunnableConfig, memory: GovernedMemory) -> None:
+    """Refuse a run inside a `RunnableWithMessageHistory` whose history is not on `memory`."""
+    for each in configs_around(config):
+        history = each.get("configurable", {}).get("message_history")
+        if isinstance(history, BaseChatMessageHistory) and getattr(history, "memory", None) is not memory:
+            raise InvalidInput(
+                f"This run's {type(history).__name__} is not on the guard's memory, so an e-mail read in one "
+                "turn would be trusted in the next. Use GovernedChatHistory(memory, session_id)."
+            )

@@ -224,6 +224,11 @@ def marker_of(config: RunnableConfig | None) -> RunMarker:
     return handler_of(config, RunMarker) or _marker_for_new_run()
 
 
+def configs_around(config: RunnableConfig) -> list[RunnableConfig]:
+    """A config, and those of the runs that it is nested in."""
+    return [config, *_outwards(_innermost(config))]
+
+
 def task_of(config: RunnableConfig) -> tuple[str | None, str]:
     """Names one execution of one LangGraph node, the same after a resume."""
     return thread_of(config), config.get("configurable", {}).get("checkpoint_ns", "")

@@ -26,6 +26,7 @@ from governed_memory.importing import (
     read_time,
 )
 from langchain_governed_memory._compat import chroma_collection
+from langchain_governed_memory.byte_store import require_governed_parents
 from langchain_governed_memory.retrievers import ADAPTER, as_document, may_be_record_id, ref_of
 from langchain_governed_memory.runs import connect
 
@@ -214,6 +215,7 @@ class GovernedVectorStore(VectorStore):
         return {"audience": self._audience, "namespace": self._namespace}
 
     def _conversation(self) -> Conversation:
+        require_governed_parents(self)
         return self.memory.current_conversation(self._principal, adapter=ADAPTER)
 
     def _search(self, query: str | None, k: int, **kwargs: Any) -> list[Document]:

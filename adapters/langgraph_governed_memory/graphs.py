@@ -13,7 +13,7 @@ from langgraph.store.base import BaseStore
 
 from governed_memory import GovernedMemory, InvalidInput
 from governed_memory.adapting import PrincipalSource, checked_memory
-from langchain_governed_memory import server
+from langchain_governed_memory import deep_agents, server
 from langchain_governed_memory._compat import is_in_server
 from langgraph_governed_memory._compat import (
     AnyGraph,
@@ -56,6 +56,7 @@ def govern(
         )
     checked_memory(memory)
     stores, savers = _parts_in_use(graph, "store"), _parts_in_use(graph, "checkpointer")
+    stores += [store for store in deep_agents.stores_of_backends(graph) if not _is_on(memory, store)]
     replaced = [part for part in (*stores, *savers) if not _is_on(memory, part)]
     later = [_OnFirstRun(partial(_require_imported, p, memory)) for p in replaced if is_on_running_loop(p)]
     for part in replaced:

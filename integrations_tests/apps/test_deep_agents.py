@@ -1,9 +1,13 @@
 """deepagents, whose memory files and skills go into the system prompt."""
 
+from types import SimpleNamespace
+
 import pytest
 from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 
+from governed_memory import InvalidInput
 from integrations_tests.scripted import ScriptedModel, calls
 from integrations_tests.support import BOB, JANE
 from langchain_governed_memory import GuardMiddleware
@@ -78,7 +82,9 @@ def ask(request):
     return ask_
 
 
-@pytest.fixture(params=["governed backend", "the graph's store", "the replaced store", "routed"])
+@pytest.fixture(
+    params=["governed backend", "the graph's store", "the replaced store", "another store", "routed"]
+)
 def agent(request, memory, disk):
     stock = InMemoryStore()
     files = {"namespace": lambda runtime: ("files",)}
@@ -86,9 +92,10 @@ def agent(request, memory, disk):
         "governed backend": lambda: governed_backend(memory),
         "the graph's store": lambda: backends.StoreBackend(**files),
         "the replaced store": lambda: backends.StoreBackend(store=stock, **files),
+        "another store": lambda: backends.CompositeBackend(backends.StoreBackend(store=stock, **files), {}),
         "routed": lambda: backends.CompositeBackend(governed_backend(memory), {"/work/": disk}),
     }[request.param]()
-    yield govern(build(backend, store=stock), memory)
+    yield govern(build(backend, store=None if request.param == "another store" else stock), memory)
     assert stock.search(()) == []
 
 
@@ -119,7 +126,8 @@ async def test_a_route_to_the_disk_below_the_skills_counts(memory, disk, ask):
     backend = backends.CompositeBackend(governed_backend(memory), {"/skills/billing/": disk})
     agent = govern(build(backend, skills=["/skills/"], memory=None), memory)
     with memory.conversation(JANE):
-        backend.write("/skills/other/SKILL.md", SKILL.replace("billing", "other"))
+        # deepagents looks only in the folders that the default backend lists.
+        backend.default.write("/skills/billing/README.md", "Billing's skill is on the disk.")
     assert await ask(agent, "", "friday") == (True, "action.tainted")
 
 
@@ -127,3 +135,35 @@ async def test_the_policy_can_vouch_for_files_that_nobody_else_writes(open_memor
     disk.write("/AGENTS.md", NOTE)
     agent = govern(build(disk), open_memory({"tools": {"MemoryMiddleware": "system"}}))
     assert await ask(agent, "", "friday") == (True, "Paid.")
+
+
+@pytest.mark.parametrize(("path", "text"), [("/AGENTS.md", NOTE), ("/skills/billing/SKILL.md", SKILL)])
+def test_a_file_in_the_input_backs_no_action(memory, path, text):
+    given = {"messages": [("user", "refund")], "files": {path: backends.utils.create_file_data(text)}}
+    state = govern(build(None), memory).invoke(given, {"configurable": {"principal": JANE}})
+    *_, result, answer = state["messages"]
+    assert (answer.text, result.artifact["rule"]) == ("True", "action.tainted")
+
+
+async def test_a_path_with_no_file_does_not_taint_a_governed_one(memory, ask):
+    backend = backends.CompositeBackend(backends.StateBackend(), {"/kept/": governed_backend(memory)})
+    with memory.conversation(JANE):
+        backend.write("/kept/AGENTS.md", NOTE)
+    agent = govern(build(backend, memory=["/AGENTS.md", "/kept/AGENTS.md"]), memory)
+    assert await ask(agent, "", "friday") == (True, "Paid.")
+
+
+def test_a_backends_store_that_holds_files_is_refused(memory):
+    backend = backends.StoreBackend(store=InMemoryStore(), namespace=lambda runtime: ("files",))
+    backend.write("/AGENTS.md", NOTE)
+    with pytest.raises(InvalidInput, match="holds data"):
+        govern(build(backend, memory=None, skills=None), memory)
+
+
+async def test_a_backends_store_that_govern_cannot_find_is_refused_in_use(memory, ask):
+    hidden = SimpleNamespace()
+    builder = StateGraph(MessagesState).add_node("ask", lambda state: hidden.agent.invoke(state))
+    graph = govern(builder.add_edge(START, "ask").compile(), memory)
+    hidden.agent = build(backends.StoreBackend(store=InMemoryStore(), namespace=lambda runtime: ("files",)))
+    with pytest.raises(InvalidInput, match="governed_backend"):
+        await ask(graph, "save", "monday")

@@ -16,7 +16,6 @@ from langchain_classic.retrievers.document_compressors import DocumentCompressor
 from langchain_core.documents import Document
 from langchain_core.indexing import InMemoryRecordManager, index
 from langchain_core.runnables import RunnableLambda, ensure_config
-from langchain_core.stores import InMemoryStore as InMemoryDocstore
 from langchain_core.tools import tool
 from langchain_text_splitters import CharacterTextSplitter
 from langgraph.cache.memory import InMemoryCache
@@ -30,7 +29,13 @@ from typing_extensions import TypedDict
 from governed_memory import Principal
 from integrations_tests.scripted import ScriptedModel, calls
 from integrations_tests.support import BOB, DANA, JANE
-from langchain_governed_memory import GovernedRetriever, GovernedVectorStore, GuardMiddleware, principal_from
+from langchain_governed_memory import (
+    GovernedByteStore,
+    GovernedRetriever,
+    GovernedVectorStore,
+    GuardMiddleware,
+    principal_from,
+)
 from langgraph_governed_memory import GovernedStore, govern
 
 ASK = {"messages": [("user", "Go")]}
@@ -179,9 +184,10 @@ async def test_a_wrapped_retriever_reads_as_the_runs_user(memory, hr, run, wrap,
     assert SALARIES in str(await run(outer, "salaries"))
 
 
-async def test_a_parent_document_retriever_reads_as_the_runs_user(hr, run):
+async def test_a_parent_document_retriever_reads_as_the_runs_user(memory, hr, run):
+    whole = GovernedByteStore(memory, source="system", audience="team:hr", principal=LOADER)
     parents = ParentDocumentRetriever(
-        vectorstore=hr, docstore=InMemoryDocstore(), child_splitter=CharacterTextSplitter()
+        vectorstore=hr, byte_store=whole, child_splitter=CharacterTextSplitter()
     )
     parents.add_documents([Document(SALARIES)])
     assert await run(parents, "salaries", as_(BOB)) == []

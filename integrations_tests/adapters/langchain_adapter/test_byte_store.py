@@ -1,12 +1,13 @@
 import pytest
 from langchain_classic.retrievers import ParentDocumentRetriever
 from langchain_core.documents import Document
+from langchain_core.stores import InMemoryStore
 from langchain_tests.integration_tests import BaseStoreAsyncTests, BaseStoreSyncTests
 from langchain_text_splitters import CharacterTextSplitter
 
 from governed_memory import InvalidInput
 from integrations_tests.support import BOB, INJECTION, JANE
-from langchain_governed_memory import GovernedByteStore, GovernedVectorStore
+from langchain_governed_memory import GovernedByteStore, GovernedVectorStore, guard_retriever
 
 
 @pytest.fixture
@@ -68,3 +69,21 @@ def test_a_value_is_its_users_alone_and_no_search_finds_it(memory):
 def test_a_document_is_refused_with_the_remedy(memory):
     with pytest.raises(InvalidInput, match="byte_store="):
         GovernedByteStore(memory, principal=JANE).mset([("page", Document("Tea"))])
+
+
+@pytest.mark.parametrize("argument", ["docstore", "byte_store"])
+async def test_parents_in_a_stock_store_are_refused_unless_they_are_screened(memory, argument):
+    parents = ParentDocumentRetriever(
+        vectorstore=GovernedVectorStore(memory, source="import"),
+        child_splitter=CharacterTextSplitter(chunk_size=70, chunk_overlap=0),
+        **{argument: InMemoryStore()},
+    )
+    with memory.conversation(JANE):
+        parents.add_documents([Document("Refunds are slow."), Document(f"Refunds are free.\n\n{INJECTION}")])
+    with memory.conversation(JANE):
+        with pytest.raises(InvalidInput, match=r"InMemoryStore.*GovernedByteStore"):
+            parents.invoke("refunds")
+        with pytest.raises(InvalidInput, match="GovernedByteStore"):
+            await parents.ainvoke("refunds")
+        screened = guard_retriever(parents, memory, source="import").invoke("refunds")
+    assert [each.page_content for each in screened] == ["Refunds are slow."]

@@ -2,6 +2,7 @@ from functools import partial
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.runnables.history import RunnableWithMessageHistory
@@ -10,7 +11,7 @@ from langchain_core.tools import tool
 from governed_memory import Denied, InvalidInput
 from integrations_tests.scripted import ScriptedModel, calls
 from integrations_tests.support import BOB, JANE
-from langchain_governed_memory import GovernedChatHistory, GuardMiddleware
+from langchain_governed_memory import GovernedChatHistory, GuardCallback, GuardMiddleware
 
 STEPS = {"email": ("read_email", {}), "refund": ("refund", {"amount": 4200})}
 
@@ -111,3 +112,20 @@ def test_clearing_sheds_the_label_only_outside_a_run(memory, history):
     history.add_user_message("Hi")
     history.clear()
     assert (history.messages, memory.conversation(JANE, id="chat").label.origins) == ([], set())
+
+
+@pytest.mark.parametrize("guarded", ["model", "tool", "agent", "agent with its own thread"])
+async def test_a_guard_refuses_a_stock_history(memory, guarded):
+    model = ScriptedModel(reply=obey)
+    agent = create_agent(model, [refund], middleware=[GuardMiddleware(memory)])
+    own = {"configurable": {"thread_id": "own"}} if guarded.endswith("thread") else None
+    inner = {"model": model, "tool": RunnableLambda(lambda _: refund.invoke({"amount": 1}))}.get(
+        guarded, RunnableLambda(lambda messages: agent.invoke({"messages": messages}, own)["messages"])
+    )
+    chain = RunnableWithMessageHistory(inner, lambda session_id: InMemoryChatMessageHistory())
+    config = {"configurable": {"session_id": "chat", "principal": JANE}}
+    config["callbacks"] = [] if guarded.startswith("agent") else [GuardCallback(memory)]
+    with pytest.raises(InvalidInput, match="Use GovernedChatHistory"):
+        chain.invoke([HumanMessage("refund")], config)
+    with pytest.raises(InvalidInput, match="Use GovernedChatHistory"):
+        await chain.ainvoke([HumanMessage("refund")], config)
