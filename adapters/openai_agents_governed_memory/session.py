@@ -17,7 +17,7 @@ from agents import (
     TResponseInputItem,
 )
 
-from governed_memory import Conflict, Conversation, GovernedMemory, Principal
+from governed_memory import Conflict, Conversation, GovernedMemory, InvalidInput, Principal
 from governed_memory.adapting import CallSite, Run, ToolGuard, checked_memory, in_thread
 from openai_agents_governed_memory.hooks import GuardHooks
 from openai_agents_governed_memory.runs import (
@@ -70,17 +70,21 @@ class GovernedSession:
         await in_thread(self._decide, item, self._memory.admin(reviewer).reject)
         state.reject(item)
 
-    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+    async def get_items(
+        self, limit: int | None = None, *, wrapper: object = None
+    ) -> list[TResponseInputItem]:
+        self._refuse_other_runs(wrapper)
         return await in_thread(self._latest, limit)
 
-    async def add_items(self, items: list[TResponseInputItem]) -> None:
+    async def add_items(self, items: list[TResponseInputItem], *, wrapper: object = None) -> None:
+        self._refuse_other_runs(wrapper)
         await in_thread(self._append, items)
 
-    async def pop_item(self) -> TResponseInputItem | None:
+    async def pop_item(self, *, wrapper: object = None) -> TResponseInputItem | None:
         """Remove the last item. The conversation keeps its label."""
         return next(iter(await in_thread(self._latest, 1, remove=True)), None)
 
-    async def clear_session(self) -> None:
+    async def clear_session(self, *, wrapper: object = None) -> None:
         """Destroy the history, and with it the conversation's label. Long-term records stay."""
         await self._conversation().state.aclear()
 
@@ -100,6 +104,18 @@ class GovernedSession:
             yield options | {"session": self, "hooks": GuardHooks(options.get("hooks"))}
         finally:
             running.reset(token)
+
+    def _is_running(self) -> bool:
+        run = running.get()
+        return run is not None and run.memory is self._memory and run.site.thread == self.session_id
+
+    def _refuse_other_runs(self, wrapper: object) -> None:
+        """A `Runner` passes its context as `wrapper`, provided that all four history methods take one."""
+        if wrapper is not None and not self._is_running():
+            raise InvalidInput(
+                "A Runner that is only given a GovernedSession runs its tools with no guard. "
+                "Use `session.run(agent, ...)` or `session.run_streamed(agent, ...)`."
+            )
 
     def _conversation(self) -> Conversation:
         user = self._principal.user if self._principal else None
@@ -126,8 +142,8 @@ class GovernedSession:
         return [json.loads(found[key]) for key in keys]
 
     def _append(self, items: list[TResponseInputItem]) -> None:
-        chat, site = self._conversation(), current_site()
-        if site is None or site.thread != self.session_id:
+        chat = self._conversation()
+        if not self._is_running():
             observe_history(ToolGuard(chat), items)
         values = [json.dumps(item).encode() for item in items]
         with chat.state.transaction() as state:

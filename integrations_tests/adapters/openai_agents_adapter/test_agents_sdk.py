@@ -105,10 +105,30 @@ async def test_one_list_of_tools_serves_many_users_at_once(memory, tools, paid):
     assert sorted(paid) == [0, 2, 4]
 
 
-async def test_outside_a_sessions_run_a_guarded_tool_does_not_run(session, tools, paid):
+async def test_outside_a_sessions_run_a_guarded_tool_does_not_run(tools, paid):
     with pytest.raises(UserError, match=r"session\.run"):
-        await Runner.run(agent(tools, REFUND), "Go", session=session, **QUIET)
+        await Runner.run(agent(tools, REFUND), "Go", **QUIET)
     assert paid == []
+
+
+async def test_a_runner_that_is_only_given_the_session_is_refused(session, plain_tools, paid):
+    support = agent(plain_tools, EMAIL, REFUND)
+    with pytest.raises(InvalidInput, match=r"session\.run"):
+        await Runner.run(support, "Go", session=session, **QUIET)
+    with pytest.raises(InvalidInput, match=r"session\.run"):
+        async for _ in Runner.run_streamed(support, "Go", session=session, **QUIET).stream_events():
+            pass
+    assert (paid, support.model.remaining_steps, await session.get_items()) == ([], 3, [])
+
+
+async def test_a_runner_that_resumes_with_only_the_session_never_reaches_the_model(session, plain_tools):
+    plain_tools[1].needs_approval = True
+    support = agent(plain_tools, EMAIL, REFUND)
+    result = await session.run(support, "Go", **QUIET)
+    (state := result.to_state()).approve(*result.interruptions)
+    with pytest.raises(InvalidInput, match=r"session\.run"):
+        await Runner.run(support, state, session=session, **QUIET)
+    assert support.model.remaining_steps == 1
 
 
 async def test_a_session_cannot_rename_the_caller(session, memory):
