@@ -84,7 +84,7 @@ def names(page, needs, request, tmp_path, monkeypatch):
         with suppress(pytest.FixtureLookupError):
             found.append(request.getfixturevalue(f"{kind}_{page.stem.lower()}"))
     names, *more = found or [{}]
-    names.update(*more, __name__="manual")
+    names.update(*more, __name__="__main__" if page.name == "README.md" else "manual")
     yield names
     for value in names.values():
         if isinstance(memory := getattr(value, "memory", value), GovernedMemory):
