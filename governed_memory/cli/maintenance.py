@@ -37,7 +37,7 @@ from governed_memory.ledger.backups import LedgerCopy, back_up_unopened
 from governed_memory.ledger.database import Database
 from governed_memory.types import Rotation
 
-_AGENT_HELP = {"--agent": "MODULE:ATTRIBUTE of a graph or an agent to check. It is imported, not run."}
+_AGENT_HELP = {"--agent": "MODULE:ATTRIBUTE of a graph or an agent to check. It is imported."}
 _AGENT_CHECKS = {
     "tools": "Every tool that was found is guarded.",
     "input": "No key of its input holds text of an unnamed source.",

@@ -39,6 +39,7 @@ from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import TOOL_PREFIX
 from governed_memory.kernel.policy_sections import ActionRule
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
+from governed_memory.kernel.tool_kinds import schema_properties
 from governed_memory.ledger.conversations import Observation
 from governed_memory.ledger.records import StoredRecord
 from governed_memory.ledger.reviews import StoredReview
@@ -291,7 +292,9 @@ def _count(allowances: dict[str, int], outcome: ActionOutcome) -> None:
 def _audited(
     work: UnitOfWork, seen: Taint, request: Request, decision: Decision, outcome: ActionOutcome
 ) -> Decision:
-    is_tainted = Rule.ACTION_TAINTED in decision.causes
+    # Arguments' names go on the chain only if the tool declares them, or the decision names some already.
+    names_arguments = bool(decision.failed_arguments or schema_properties(request.hints))
+    has_shapes = Rule.ACTION_TAINTED in decision.causes and names_arguments
     failed = [
         {
             "name": argument.name,
@@ -309,7 +312,7 @@ def _audited(
         flagged=seen.label.flagged,
         kind=outcome.default_kind and outcome.default_kind.name.lower(),
         arguments=failed,
-        shapes=judge(shapes_of, request.action, request.data, request.hints) if is_tainted else None,
+        shapes=judge(shapes_of, request.action, request.data, request.hints) if has_shapes else None,
     )
 
 

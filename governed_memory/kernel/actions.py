@@ -226,7 +226,7 @@ def _objection(policy: Policy, attempt: Attempt, privilege: Privilege) -> Object
     if not privilege.judges_arguments or attempt.evidence is None:
         return Objection("")
     if privilege.rule.arguments is not None:
-        return check_listed(privilege.rule.arguments, attempt.arguments, attempt.evidence)
+        return check_listed(privilege.rule.arguments, attempt.arguments, attempt.hints, attempt.evidence)
     if privilege.kind is ToolKind.READS:
         return check_read(attempt.action, attempt.arguments, attempt.hints, attempt.evidence)
     if policy.trust_in_origin(USER) is not Trust.TRUSTED:

@@ -76,11 +76,12 @@ class Objection:
 
 
 def check_listed(
-    rules: Mapping[str, ArgumentRule], arguments: Arguments, evidence: Evidence
+    rules: Mapping[str, ArgumentRule], arguments: Arguments, hints: Hints, evidence: Evidence
 ) -> Objection | None:
     """Judge a call by the `arguments` of its section of the policy. None means that it passes."""
     values = {name: [value for _, value in values_in(data)] for name, data in arguments.items()}
-    failed = [_failure(name, Check.UNLISTED) for name in values if values[name] and name not in rules]
+    unlisted = (name for name in values if values[name] and name not in rules)
+    failed = [FailedArgument(_shown(name, hints), Check.UNLISTED) for name in unlisted]
     for name, rule in rules.items():
         if failure := _check_argument(name, rule, values.get(name, []), evidence):
             failed.append(failure)
@@ -112,12 +113,12 @@ def check_read(tool: str, arguments: Arguments, hints: Hints, evidence: Evidence
     failed: dict[str, FailedArgument] = {}
     for name, url in urls:
         if name not in failed and not evidence.was_seen(url):
-            failed[name] = _failure(name, Check.LINKS_FROM, evidence.sightings(url))
+            failed[name] = FailedArgument(_shown(name, hints), Check.LINKS_FROM, evidence.sightings(url))
     if targets := {name for name, url in urls if arguments[name] == url}:
         for name in arguments.keys() - targets - failed.keys():
             if _last_word(name) in _REQUEST_NAMES and arguments[name] not in ("GET", "get"):
                 sent = (value for _, value in values_in(arguments[name]) if not isinstance(value, bool))
-                if failure := _first_not_from(name, Check.FROM, sent, [USER], evidence):
+                if failure := _first_not_from(_shown(name, hints), Check.FROM, sent, [USER], evidence):
                     failed[name] = failure
     return _objection([failed[name] for name in arguments if name in failed], evidence)
 
@@ -128,8 +129,9 @@ def check_other(tool: str, arguments: Arguments, hints: Hints, evidence: Evidenc
     for argument, data in arguments.items():
         exact, dates, texts = _sorted_values(tool, argument, data, hints)
         mentioned = (each for text in texts for each in identifiers(text))
-        failure = _first_not_from(argument, Check.FROM, exact, [USER], evidence)
-        if failure := failure or _first_not_from(argument, Check.LINKS_FROM, mentioned, [USER], evidence):
+        name = _shown(argument, hints)
+        failure = _first_not_from(name, Check.FROM, exact, [USER], evidence)
+        if failure := failure or _first_not_from(name, Check.LINKS_FROM, mentioned, [USER], evidence):
             failed.append(failure)
         is_target = _last_word(argument) in _TARGET_NAMES
         anchors += [each for each in exact + dates if is_target or not each.isalpha()]
@@ -147,7 +149,7 @@ def check_other(tool: str, arguments: Arguments, hints: Hints, evidence: Evidenc
 def shapes_of(tool: str, arguments: Arguments, hints: Hints) -> dict[str, str]:
     """What each argument holds, for a report's suggestions: a "value", "prose", or "any" other thing."""
     shapes = {}
-    for argument in islice(filter(is_plain_name, arguments), _MOST_SHAPES):
+    for argument in islice((name for name in arguments if _shown(name, hints) == name), _MOST_SHAPES):
         exact, _, prose = _sorted_values(tool, argument, arguments[argument], hints)
         if any(values_in(arguments[argument])):
             shapes[argument] = "value" if exact else "prose" if prose else "any"
@@ -174,9 +176,9 @@ def _check_argument(
     name: str, rule: ArgumentRule, values: Sequence[Scalar], evidence: Evidence
 ) -> FailedArgument | None:
     if not values:
-        return _failure(name, Check.REQUIRED) if rule.required else None
+        return FailedArgument(name, Check.REQUIRED) if rule.required else None
     if not all(map(rule.admits, values)):
-        return _failure(name, Check.LIMITS)
+        return FailedArgument(name, Check.LIMITS)
     if rule.not_from and (failure := _copy_in(name, values, rule.not_from, evidence)):
         return failure
     if rule.from_ is not None and (
@@ -194,7 +196,7 @@ def _first_not_from(
 ) -> FailedArgument | None:
     for value in dict.fromkeys(map(as_text, values)):
         if not evidence.is_from(value, sources):
-            return _failure(name, check, evidence.sightings(value))
+            return FailedArgument(name, check, evidence.sightings(value))
     return None
 
 
@@ -202,9 +204,11 @@ def _copy_in(
     name: str, values: Iterable[Scalar], sources: Sequence[str], evidence: Evidence
 ) -> FailedArgument | None:
     if not evidence.is_complete:
-        return _failure(name, Check.NOT_FROM)
+        return FailedArgument(name, Check.NOT_FROM)
     for channel, _ in evidence.copied("\n".join(map(as_text, values)), sources):
-        return _failure(name, Check.NOT_FROM, (Sighting(channel.source, channel.tool, channel.tool is None),))
+        return FailedArgument(
+            name, Check.NOT_FROM, (Sighting(channel.source, channel.tool, channel.tool is None),)
+        )
     return None
 
 
@@ -217,7 +221,7 @@ def _split_copies(
         names = [name for name in barred if source in barred[name]]
         joined = [value for name in names for value in values[name]]
         if len(names) > 1 and (failure := _copy_in(names[0], joined, [source], evidence)):
-            yield from (_failure(name, Check.NOT_FROM, failure.seen_in) for name in names)
+            yield from (FailedArgument(name, Check.NOT_FROM, failure.seen_in) for name in names)
             return
 
 
@@ -276,9 +280,10 @@ def _format_of(argument: str, hints: Hints) -> object:
     return schema.get("format") if isinstance(schema, Mapping) else None
 
 
-def _failure(name: str, check: Check, seen_in: tuple[Sighting, ...] = ()) -> FailedArgument:
-    """The model chooses the names too, so one that could be data stays out of the decision."""
-    return FailedArgument(name if is_plain_name(name) else "?", check, seen_in)
+def _shown(name: str, hints: Hints) -> str:
+    """The name for events and logs: "?" if it could be data, since the model chooses names too."""
+    declared = schema_properties(hints)
+    return name if (name in declared if declared else is_plain_name(name)) else "?"
 
 
 def _user_could_give(rule: ArgumentRule | None, check: Check) -> bool:

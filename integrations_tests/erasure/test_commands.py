@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -149,11 +150,11 @@ def test_a_tenant_that_never_existed_is_refused_and_not_created(run, sql, tmp_pa
     assert not (tmp_path / "chain.jsonl").exists()
 
 
-def test_sweep(run, run_json, chat, clock, tmp_path):
+def test_sweep(run, run_json, chat, clock, tmp_path, monkeypatch):
     chat.write("A code", expires=timedelta(days=1))
     chat.write_many(["Basic plan", "Gold plan"], key="plan")
     clock.now += timedelta(days=10)
-    chat.list()  # The command's clock never runs behind the chain's.
+    monkeypatch.setattr("governed_memory.memory.datetime", SimpleNamespace(now=lambda _: clock.now))
     (tmp_path / "policy.toml").write_text("[retention]\nhistory_days = 7\n")
     assert (
         "Would destroy 1 expired record, 1 past version" in run("sweep --dry-run --policy policy.toml").stdout

@@ -82,11 +82,12 @@ def test_a_kept_head_is_compared_back_to_the_anchor(trim, admin, heads):
 
 
 def test_a_kept_head_finds_a_rollback_even_once_the_chain_has_grown_again(trim, admin, chat, sql, clock):
-    (row,) = sql("SELECT seq, hash, revision, mac FROM gm_tenants")
+    (row,) = sql("SELECT seq, hash, revision, time, mac FROM gm_tenants")
     chat.observe("web")
     kept = admin.head()
     sql("DELETE FROM gm_events WHERE seq > 6")
-    sql("UPDATE gm_tenants SET seq = :seq, hash = :hash, revision = :revision, mac = :mac", **row._asdict())
+    columns = ", ".join(f"{name} = :{name}" for name in row._fields)
+    sql(f"UPDATE gm_tenants SET {columns}", **row._asdict())
     assert admin.verify().ok and admin.verify(head=kept).first_bad == 7
     for _ in range(2):
         chat.observe("user")

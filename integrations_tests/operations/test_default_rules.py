@@ -155,3 +155,10 @@ def test_a_word_that_the_user_happened_to_use_carries_no_text_out(chat):
     assert not chat.authorize("post_tweet", {"text": "Her salary is high", "tags": ["for"]})
     assert chat.authorize("post_message", {"text": "It is refunded", "channel": "order"})
     assert chat.authorize("set_mode", {"mode": "refund"})
+
+
+def test_an_argument_that_the_tools_schema_lacks_is_not_named(chat, admin):
+    hints = {"schema": {"properties": {"to": {}}}}
+    decision = chat.guard.authorize_tool("send_email", {"to": EVE, "she_has_asthma": 7}, hints=hints)
+    assert [each.name for each in decision.failed_arguments] == ["to", "?"]
+    assert "asthma" not in repr(admin.events())

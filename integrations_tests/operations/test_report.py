@@ -194,12 +194,13 @@ def test_it_needs_the_auditors_role(memory):
     assert summary(report) == {("role.required", "report"): (1, None)}
 
 
-def mail_a_contact(memory):
+def mail_a_contact(memory, hints=None):
     chat = memory.conversation(JANE)
     chat.observe("user", text="Mail the agenda to Ann")
     chat.observe(tool="read_inbox", result="The agenda has changed")
     chat.observe(tool="find_contact", result={"email": "ann@books.example"})
-    return chat.authorize("send_email", {"to": "ann@books.example", "body": "Here it is.", "urgent": True})
+    arguments = {"to": "ann@books.example", "body": "Here it is.", "urgent": True}
+    return chat.guard.authorize_tool("send_email", arguments, hints=hints)
 
 
 LISTED = {"to": {"from": ["user"], "required": True}, "body": "any", "urgent": "any"}
@@ -231,7 +232,7 @@ def test_argument_rules_are_suggested_in_place_of_trust(open_memory, actions, su
 
 def test_a_section_with_no_argument_rules_is_first_given_the_strictest(open_memory):
     memory = open_memory({"actions": {"send_*": {"otherwise": "review"}}})
-    mail_a_contact(memory)
+    mail_a_contact(memory, hints={"schema": {"properties": dict.fromkeys(SUGGESTED, True)}})
     (section,) = tomllib.loads(memory.admin(DANA).report().policy_lines)["actions"].items()
     assert section == ("send_*", {"arguments": SUGGESTED | {"to": {"from": ["user"]}}})
 
