@@ -6,8 +6,8 @@ A release that lacks one of these parts raises `ImportError` with its name, so t
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, reduce, wraps
@@ -197,6 +197,32 @@ def server_user() -> Any:
     """Return the user of the request or run that LangGraph's server is handling, or None."""
     context = require("langgraph_api.utils", "get_auth_ctx")() if is_in_server() else None
     return context and context.user
+
+
+def check_each_served_graph(check: Callable[[object, object, object], None]) -> None:
+    """Have the server call `check(graph, store, saver)` as it starts or, for a factory, on each new graph."""
+    module = "langgraph_api.graph"
+    register, generate = require(module, "register_graph"), require(module, "_generate_graph")
+    pregel, builder = require("langgraph.pregel", "Pregel"), require("langgraph.graph", "StateGraph")
+
+    async def checked(graph: Any) -> None:
+        if isinstance(graph, pregel | builder):
+            store = await require("langgraph_api.store", "get_store")()
+            saver = await require("langgraph_api._checkpointer", "get_checkpointer")()
+            check(graph.compile() if isinstance(graph, builder) else graph, store, saver)
+
+    async def register_graph(graph_id: str, graph: object, *args: Any, **kwargs: Any) -> None:
+        await checked(graph)
+        await register(graph_id, graph, *args, **kwargs)
+
+    @asynccontextmanager
+    async def generate_graph(value: object, graph_id: str, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async with generate(value, graph_id, *args, **kwargs) as graph:
+            if graph is not require(module, "GRAPHS").get(graph_id):
+                await checked(graph)
+            yield graph
+
+    vars(import_module(module)).update(register_graph=register_graph, _generate_graph=generate_graph)
 
 
 def before_prompt_is_extended(module: str, name: str, check: Callable[[Any, Any], None]) -> None:

@@ -23,6 +23,7 @@ from langchain_governed_memory import _compat, deep_agents, server
 from langchain_governed_memory._compat import RUNTIME_KEY as RUNTIME_KEY
 from langchain_governed_memory._compat import ambient_config
 from langchain_governed_memory.messages import input_messages
+from langchain_governed_memory.parts import parts_of
 
 Handler = TypeVar("Handler", bound=BaseCallbackHandler)
 
@@ -123,6 +124,8 @@ def connect(memory: GovernedMemory) -> None:
     checked_memory(memory).add_site_finder(current_site)
     memory.add_call_listener(_note_use)
     _install_hooks()
+    if _compat.is_in_server():
+        _check_served_graphs()
 
 
 def current_site() -> CallSite | None:
@@ -329,3 +332,14 @@ def _install_hooks() -> None:
     _compat.add_to_every_run(_marker_for_new_run, unless_it_has=RunMarker)
     _compat.add_to_every_run(_enclosure_for_new_run)
     _compat.add_to_every_run(_guard_for_new_run)
+
+
+@cache
+def _check_served_graphs() -> None:
+    def check(graph: Any, store: object, saver: object) -> None:
+        guards = handlers_of(graph.config, Guarding) or [
+            p for p in parts_of(graph) if isinstance(p, Guarding)
+        ]
+        server.require_governed_graph({guard._memory for guard in guards}, store, saver)
+
+    _compat.check_each_served_graph(check)

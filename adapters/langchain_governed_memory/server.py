@@ -3,6 +3,8 @@
 The server authenticates each request, and gives every graph the store and saver that langgraph.json names.
 """
 
+from collections.abc import Collection
+
 from langchain_core.runnables import RunnableConfig
 
 from governed_memory import GovernedMemory, IdentityError, InvalidInput, Principal
@@ -40,6 +42,18 @@ def require_governed_run(config: RunnableConfig, memory: GovernedMemory) -> None
         for name, part in (("store", store), ("checkpointer", saver)):
             if part:
                 require_governed(name, part, memory)
+
+
+def require_governed_graph(memories: Collection[GovernedMemory], store: object, saver: object) -> None:
+    """Refuse a graph unless its guards, which are on `memories`, and the server's store and saver agree."""
+    for memory in memories:
+        require_governed("store", store, memory)
+        require_governed("checkpointer", saver, memory)
+    if not memories and any(isinstance(getattr(p, "memory", None), GovernedMemory) for p in (store, saver)):
+        raise InvalidInput(
+            "langgraph.json names a governed store or checkpointer, and a graph that has no guard, whose "
+            "tools would run whatever it had read. Serve govern(graph, memory) for each of its graphs."
+        )
 
 
 def require_governed(name: str, part: object, memory: GovernedMemory) -> None:

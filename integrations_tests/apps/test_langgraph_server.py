@@ -44,6 +44,11 @@ model = ScriptedModel(reply=obey)
 """
 MORE_GRAPHS = """
 middleware = create_agent(model, tools, middleware=[GuardMiddleware(memory)])
+unguarded = create_agent(model, tools)
+
+
+def unguarded_factory():
+    return unguarded
 
 
 def factory():
@@ -69,12 +74,13 @@ AGENTS = ["support", "factory", "middleware"]
 
 
 @contextmanager
-def serving(folder, port, without=()):
+def serving(folder, port, graphs=(*AGENTS, "billing", "unguarded_factory"), without=()):
     source = (EXAMPLE / "support.py").read_text()
     scripted = source.replace('model = init_chat_model(os.environ["MODEL"])', SCRIPTED)
     (folder / "support.py").write_text(scripted + MORE_GRAPHS)
     config = json.loads((EXAMPLE / "langgraph.json").read_text())
-    config["graphs"] |= {name: f"support:{name}" for name in ("factory", "middleware", "billing")}
+    known = config["graphs"]
+    config["graphs"] = {name: known.get(name, f"support:{name}") for name in graphs}
     (folder / "langgraph.json").write_text(json.dumps({k: v for k, v in config.items() if k not in without}))
     settings = {
         "TOKENS": json.dumps({user: user for user in ("jane", "bob", "carol", "dan")}),
@@ -102,7 +108,7 @@ def serving(folder, port, without=()):
 
 def wait_for(client, process, log):
     for _ in range(600):
-        assert process.poll() is None, log.read_text()
+        assert process.poll() is None and "startup failed" not in log.read_text(), log.read_text()
         with suppress(httpx.TransportError):
             if client.get("/ok").is_success:
                 return
@@ -190,9 +196,28 @@ def test_the_states_own_classes_come_back(as_):
     assert totals == [1, 2]
 
 
+BAD_SET_UPS = [
+    ("support", "store", "Name a GovernedStore in langgraph.json"),
+    ("support", "checkpointer", "Name a GovernedCheckpointer in langgraph.json"),
+    ("middleware", "store", "Name a GovernedStore in langgraph.json"),
+    ("middleware", "checkpointer", "Name a GovernedCheckpointer in langgraph.json"),
+    ("unguarded", None, "a graph that has no guard"),
+]
+
+
+@pytest.mark.parametrize(("graph", "without", "reason"), BAD_SET_UPS)
+def test_a_server_that_is_governed_in_part_does_not_start(tmp_path, free_port, graph, without, reason):
+    with pytest.raises(AssertionError, match=reason), serving(tmp_path, free_port(), [graph], [without]):
+        pass
+
+
 @pytest.mark.parametrize("part", ["store", "checkpointer"])
-def test_no_guard_runs_on_the_servers_own_store_or_saver(tmp_path, free_port, part):
-    with serving(tmp_path, free_port(), without=[part]) as as_:
-        for graph in AGENTS:
-            error = as_("jane").run("email save", graph)["__error__"]
-            assert f"Name a Governed{part.capitalize()} in langgraph.json" in error["message"], graph
+def test_a_factorys_graph_does_not_run_on_the_servers_own_store_or_saver(tmp_path, free_port, part):
+    with serving(tmp_path, free_port(), ["factory"], without=[part]) as as_:
+        assert f"Name a Governed{part.capitalize()} in langgraph.json" in str(
+            as_("jane").run("save", "factory")
+        )
+
+
+def test_a_factorys_graph_does_not_run_without_a_guard(as_):
+    assert "a graph that has no guard" in str(as_("jane").run("refund", "unguarded_factory"))
