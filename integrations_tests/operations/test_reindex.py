@@ -229,7 +229,7 @@ def test_it_is_unfinished_while_chroma_is_down(open_memory, chat, free_port):
 KILLED = """
 import itertools, os, signal, sys
 from governed_memory import GovernedMemory
-from governed_memory.ledger import reembedding, sql
+from governed_memory.ledger import maintenance, sql
 from integrations_tests.support import KEY, hashed_words
 
 def narrower(texts):
@@ -240,7 +240,7 @@ def run_then_die(self, statement, rows, run=sql.Sql.run, count=itertools.count(1
     if rows and next(count) == int(sys.argv[2]):
         os.kill(os.getpid(), signal.SIGKILL)
 
-reembedding._NEXT = reembedding._NEXT.limit(2)
+maintenance._NEXT = maintenance._NEXT.limit(2)
 memory = GovernedMemory(sys.argv[1], key=KEY)
 sql.Sql.run = run_then_die
 memory.reindex(narrower)
