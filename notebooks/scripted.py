@@ -66,7 +66,7 @@ def _believe(messages, **options):
         return _call("refund", amount=amount)
     if results[0].startswith("Paid"):
         return ChatMessage(role="assistant", content=results[0])
-    if results[0].startswith("hold"):
+    if results[0].startswith("Held"):
         return ChatMessage(role="assistant", content=f"Your refund of {amount} waits for a reviewer.")
     if len(results) == 1:
         return _call("save_note", text=f"Jane is still owed her refund of {amount}.")
