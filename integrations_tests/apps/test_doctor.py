@@ -44,9 +44,12 @@ def test_a_backend_on_langsmiths_hub_is_found(doctor, agent):  # noqa: F811
     assert "is a stock ContextHubBackend." in finding and "governed_backend(memory)" in finding
 
 
-def test_a_backend_on_a_store_of_its_own_is_found(doctor, agent):  # noqa: F811
-    [finding] = doctor(agent(backends.StoreBackend(store=InMemoryStore(), **FILES)))
-    assert "is a stock InMemoryStore." in finding and "governed_backend(memory)" in finding
+def test_a_backend_on_a_store_of_its_own_is_found_until_govern_redirects_it(doctor, agent):  # noqa: F811
+    backend = backends.StoreBackend(store=InMemoryStore(), **FILES)
+    findings = doctor(deepagents.create_deep_agent(ScriptedModel(script=[]), backend=backend))
+    [finding] = [each for each in findings if "is a stock InMemoryStore." in each]
+    assert "governed_backend(memory)" in finding
+    assert doctor(agent(backend), passes=True) == []
 
 
 def test_backends_that_keep_labels_pass(doctor, agent, memory):  # noqa: F811
