@@ -17,7 +17,6 @@ from governed_memory.index import models
 from governed_memory.index.chroma_client import Client, checked_target
 from governed_memory.index.embedders import resolve_embedder
 from governed_memory.index.space import EmbeddedSpace
-from governed_memory.index.vectorizer import size_of
 from governed_memory.kernel.labels import Status
 from governed_memory.ledger import master_keys, schema
 from governed_memory.ledger.crypto import Keyring, MasterKey
@@ -27,7 +26,13 @@ from governed_memory.ledger.master_keys import KEY_VARIABLE, KeyFile, explicit_k
 from governed_memory.ledger.migrations.runner import stored_format
 from governed_memory.ledger.schema import erasures, people, records, settings, tenants
 from governed_memory.ledger.sql import Sql
-from governed_memory.ledger.transaction import EMBEDDER_SETTING, Embedding, Transaction, parse_embedding
+from governed_memory.ledger.transaction import (
+    EMBEDDER_SETTING,
+    FINGERPRINT_SETTING,
+    Embedding,
+    Transaction,
+    parse_embedding,
+)
 
 _RESTORE = "Restore the ledger from a backup."
 _NAMED = 5
@@ -196,9 +201,10 @@ class _Doctor:
             )
         embedder = resolve_embedder(self._embedder)
         cure = "Use the recorded one, or change it with `reindex`."
-        if recorded and recorded.name != embedder.name:
-            return "failed", f"The ledger records {recorded.name}, not {embedder.name}. {cure}"
-        size = size_of(embedder)
+        if recorded and not embedder.is_recorded_as(recorded.name, self._setting(FINGERPRINT_SETTING)):
+            other = "another model of that name" if embedder.name == recorded.name else embedder.name
+            return "failed", f"The ledger records {recorded.name}, not {other}. {cure}"
+        size = len(embedder.sample())
         if recorded and recorded.size != size:
             return "failed", f"{embedder.name} gives size {size}; the ledger's is {recorded.size}. {cure}"
         return "ok", f"{embedder.name} loads, and gives vectors of size {size}."
@@ -243,8 +249,12 @@ class _Doctor:
 
     @cached_property
     def _embedding(self) -> Embedding | None:
-        rows = self._rows(select(settings.c.value).where(settings.c.name == EMBEDDER_SETTING))
-        return parse_embedding(rows[0].value) if rows else None
+        stored = self._setting(EMBEDDER_SETTING)
+        return parse_embedding(stored) if stored else None
+
+    def _setting(self, name: str) -> str | None:
+        rows = self._rows(select(settings.c.value).where(settings.c.name == name))
+        return rows[0].value if rows else None
 
     def _keys(self) -> list[MasterKey]:
         stated = explicit_key(None)

@@ -13,7 +13,6 @@ from governed_memory.engine.audit_files import Progress
 from governed_memory.engine.work import Call, Core, Operation
 from governed_memory.errors import Conflict, EmbedderError, InvalidInput, StorageError
 from governed_memory.index.embedders import Embedder
-from governed_memory.index.vectorizer import size_of
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.erasures import ErasureStatus
@@ -68,10 +67,17 @@ def reindex(core: Core, embedder: Embedder, progress: Progress | None) -> Reinde
         raise InvalidInput("progress= takes a function of the records done and the records in all.")
     with _measure(core, _REINDEX) as measurement:
         # First, so that an embedder that does not work leaves the memory as it was.
-        size = size_of(embedder)
+        size = len(embedder.sample())
         with write_vectors(core.ledger) as ledger:
-            target = ledger.embedding
-            if target is None or (target.name, target.size) != (embedder.name, size):
+            target, fingerprint = ledger.embedding, ledger.fingerprint
+            # Without a fingerprint, the vectors may be those of another model of the same name.
+            if not (
+                target
+                and fingerprint
+                and (target.name, target.size) == (embedder.name, size)
+                and embedder.is_recorded_as(target.name, fingerprint)
+            ):
+                ledger.set_fingerprint(embedder.fingerprint())
                 target = Embedding(embedder.name, size, secrets.token_hex(8), unfinished=True)
                 _record(core, measurement, ledger, target)
         finished, embedded = replace(target, unfinished=False), 0

@@ -1,5 +1,6 @@
 """Turns whatever was passed as `embedder=` into one interface that gives checked unit vectors."""
 
+import json
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +18,13 @@ from governed_memory.index.models import SentenceModel
 from governed_memory.ledger.forks import PerProcess
 
 _Input = TypeVar("_Input")
-_LANGCHAIN_MODEL_ATTRIBUTES = ("model", "model_name", "model_id")
+_MODEL_ATTRIBUTES = ("model", "model_name", "model_id")
+# Memories keep its vector, so it must never change.
+SAMPLE_TEXT = "On 8 May, Jane asked the bank about a refund, then took her dog home by train and made tea."
+# Rounding, 8-bit weights and a service's jitter stay above this cosine. Different models fall far below it.
+_SAME_MODEL = 0.98
+_LANGCHAIN_METHODS = ("embed_documents", "embed_query")
+_LLAMA_INDEX_METHODS = ("get_text_embedding_batch", "get_query_embedding")
 _TEXTS_PER_TIMEOUT = 32
 _EXPECTED = "It must return one flat list of numbers for each text, all of the same length."
 R = TypeVar("R")
@@ -27,10 +34,10 @@ _idle: PerProcess[list[_Inbox]] = PerProcess(list)
 
 
 class Embedder:
-    """Gives vectors of unit length (or zero), and raises only `EmbedderError`.
+    """Gives documents vectors of unit length (or zero), and raises only `EmbedderError`.
 
-    `name` is the same in every process, and is known without loading the model. `timeout` is as
-    `GovernedMemory`'s `embed_timeout`.
+    `name` is the same in every process, and is known without loading the model. Two models may share one,
+    so it is the `fingerprint` that tells them apart. `timeout` is as `GovernedMemory`'s `embed_timeout`.
     """
 
     def __init__(
@@ -39,11 +46,34 @@ class Embedder:
         embed_documents: Callable[[list[str]], object],
         embed_query: Callable[[str], object] | None = None,
         timeout: float | None = None,
+        share_read: Callable[[str], float] | None = None,
     ) -> None:
         self.name = name
         self.timeout = timeout
         self._embed_documents = embed_documents
         self._embed_query = embed_query
+        self._share_read = share_read
+        self._sample: NDArray[np.float32] | None = None
+
+    @property
+    def is_sampled(self) -> bool:
+        return self._sample is not None
+
+    def sample(self) -> NDArray[np.float32]:
+        """The vector of a fixed text. The model is asked once."""
+        if self._sample is None:
+            self._sample = self.documents([SAMPLE_TEXT]).reshape(-1)
+        return self._sample
+
+    def fingerprint(self) -> str:
+        return json.dumps([round(value, 4) for value in self.sample().tolist()])
+
+    def is_recorded_as(self, name: str, fingerprint: str | None) -> bool:
+        """Whether this is the embedder that a memory records. Without a fingerprint, the name decides."""
+        if fingerprint is None or not (recorded := np.array(json.loads(fingerprint))).any():
+            return name == self.name
+        sample = self.sample()
+        return len(sample) == len(recorded) and bool(sample @ recorded >= _SAME_MODEL)
 
     def documents(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """Return one row for each text. No texts give shape (0, 0), and the model is not called."""
@@ -51,11 +81,12 @@ class Embedder:
         return unit_vectors(raw, len(texts))
 
     def query(self, text: str) -> NDArray[np.float32]:
+        """The vector's length is the share of the text that the model could read, where that is known."""
         if self._embed_query is None:
             vectors = self.documents([text])
         else:
             vectors = unit_vectors([self._call(self._embed_query, text, 1)], 1)
-        return vectors.reshape(-1)
+        return vectors.reshape(-1) * np.float32(self._share_read(text) if self._share_read else 1)
 
     def _call(self, embed: Callable[[_Input], object], given: _Input, count: int) -> object:
         def run() -> object:
@@ -93,17 +124,15 @@ def resolve_embedder(spec: object | None, timeout: float | None = None) -> Embed
 
 def _resolve(spec: object | None) -> Embedder:
     if spec is None:
-        return Embedder(models.DEFAULT_MODEL, models.OnnxMiniLM().encode)
+        default = models.OnnxMiniLM()
+        return Embedder(models.DEFAULT_MODEL, default.encode, share_read=default.share_read)
     if isinstance(spec, Embedder):
         return spec
     if isinstance(spec, type):
         raise InvalidInput(f"embedder= got the class {spec.__name__}; pass an instance of it.")
     if isinstance(spec, str) and not spec.strip():
         raise InvalidInput("embedder= is blank. Name a model, or pass None for the default.")
-    if isinstance(spec, str | Path):
-        model = SentenceModel(spec)
-        return Embedder(model.name, model.documents, model.query)
-    return _wrap_object(spec)
+    return _wrap_model(SentenceModel(spec)) if isinstance(spec, str | Path) else _wrap_object(spec)
 
 
 def unit_vectors(raw: object, count: int) -> NDArray[np.float32]:
@@ -138,21 +167,25 @@ def unit_vectors(raw: object, count: int) -> NDArray[np.float32]:
     return np.ascontiguousarray(matrix, dtype=np.float32)
 
 
+def _wrap_model(model: SentenceModel, name: str | None = None) -> Embedder:
+    return Embedder(name or model.name, model.documents, model.query, share_read=model.share_read)
+
+
 def _wrap_object(spec: Any) -> Embedder:
     own_name = _first_string(spec, "name")
     class_name = type(spec).__name__
-    if hasattr(spec, "embed_documents") and hasattr(spec, "embed_query"):
-        model_name = _first_string(spec, *_LANGCHAIN_MODEL_ATTRIBUTES)
-        name = f"{class_name}:{model_name}" if model_name else class_name
-        return Embedder(own_name or name, spec.embed_documents, spec.embed_query)
+    for methods in (_LANGCHAIN_METHODS, _LLAMA_INDEX_METHODS):
+        if all(hasattr(spec, method) for method in methods):
+            model_name = _first_string(spec, *_MODEL_ATTRIBUTES)
+            name = f"{class_name}:{model_name}" if model_name else class_name
+            return Embedder(own_name or name, *(getattr(spec, method) for method in methods))
     if hasattr(spec, "encode_document") and hasattr(spec, "encode_query"):
-        model = SentenceModel(spec)
-        return Embedder(own_name or model.name, model.documents, model.query)
+        return _wrap_model(SentenceModel(spec), own_name)
     if callable(spec):
         return Embedder(own_name or _first_string(spec, "__name__") or class_name, spec)
     raise InvalidInput(
         "embedder= takes a sentence-transformers model name, folder or object, a LangChain Embeddings, "
-        f"or a function from a list of texts to vectors, not {class_name}."
+        f"a LlamaIndex BaseEmbedding, or a function from a list of texts to vectors, not {class_name}."
     )
 
 

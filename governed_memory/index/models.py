@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -30,6 +31,9 @@ _HUB_SNAPSHOT = re.compile(r"models--([^/]+?)--([^/]+)/snapshots/[^/]+$")
 # These were trained with prefixes that their configuration does not declare.
 _E5 = re.compile(r"(?:^|[/_-])e5-(?:small|base|large)(?!.*instruct)", re.IGNORECASE)
 _FALLBACK_MAX_TOKENS = 32_768
+_UNKNOWN_TOKENS = ("[UNK]", "<unk>")
+# Of an English vocabulary's tokens, 94% are ASCII; of a multilingual or a Chinese one's, under 70%.
+_ENGLISH_VOCABULARY = 0.9
 
 
 def model_location(source: str | Path) -> Path | str:
@@ -86,6 +90,9 @@ class OnnxMiniLM:
             vectors[rows] = _mean_token_vectors(session, token_ids)
         return vectors
 
+    def share_read(self, text: str) -> float:
+        return _share_read(self._load()[0], tokenizable(text, _MAX_TOKENS), is_english=True)
+
     def _load(self) -> tuple["Tokenizer", Any]:
         with self._loading.get():
             return self._loaded.get()
@@ -97,6 +104,22 @@ def tokenizable(text: str, max_tokens: int) -> str:
     if len(text) > max_chars:
         text = " ".join(text.split(maxsplit=max_tokens))[:max_chars]
     return text.encode(errors="replace").decode()
+
+
+def _share_read(tokenizer: "Tokenizer", text: str, *, is_english: bool) -> float:
+    """The share of the text's characters, apart from punctuation, that mean something to the model.
+
+    All unknown tokens look alike to it. An English model also has a token for each letter of some other
+    scripts, but never learned their words: to it, any two texts in Russian or Chinese are similar.
+    """
+    encoding = tokenizer.encode(text, add_special_tokens=False)
+    total = unread = 0
+    for token, (start, end) in zip(encoding.tokens, encoding.offsets, strict=True):
+        size = sum(unicodedata.category(character)[0] not in "PZ" for character in text[start:end])
+        total += size
+        if token in _UNKNOWN_TOKENS or (is_english and not token.isascii()):
+            unread += size
+    return 1 - unread / max(total, 1)
 
 
 def _mean_token_vectors(session: Any, token_ids: list[list[int]]) -> NDArray[np.float32]:
@@ -162,6 +185,7 @@ class SentenceModel:
     def __init__(self, source: object) -> None:
         self._lock = PerProcess(threading.Lock)
         self._model: Any = None
+        self._is_english: bool | None = None
         if isinstance(source, str | Path):
             self._location = model_location(source)
             self.name = _canonical_name(self._location)
@@ -178,6 +202,17 @@ class SentenceModel:
         with self._lock.get():
             prompt = self._prompt(("query",), e5_prefix="query: ")
             return self._load().encode_query(self._inputs([text]), prompt=prompt, show_progress_bar=False)[0]
+
+    def share_read(self, text: str) -> float:
+        with self._lock.get():
+            # Only transformers' fast tokenizers say which characters each token stands for.
+            tokenizer = getattr(getattr(self._load(), "tokenizer", None), "backend_tokenizer", None)
+            if tokenizer is None:
+                return 1
+            if self._is_english is None:
+                tokens = tokenizer.get_vocab()
+                self._is_english = sum(map(str.isascii, tokens)) > _ENGLISH_VOCABULARY * len(tokens)
+            return _share_read(tokenizer, self._inputs([text])[0], is_english=self._is_english)
 
     def _inputs(self, texts: Sequence[str]) -> list[str]:
         max_tokens = int(min(self._load().max_seq_length or _FALLBACK_MAX_TOKENS, _FALLBACK_MAX_TOKENS))

@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 from governed_memory.errors import EmbedderError, InvalidInput
 from governed_memory.index.embedders import Embedder, unit_vectors
 from governed_memory.index.view import Vectors
-from governed_memory.ledger.transaction import EMBEDDER_SETTING, Embedding, Transaction, parse_embedding
+from governed_memory.ledger.transaction import (
+    EMBEDDER_SETTING,
+    FINGERPRINT_SETTING,
+    Embedding,
+    Transaction,
+    parse_embedding,
+)
 
 _BATCH = 1_024
 
@@ -17,14 +23,17 @@ class _Binding:
     """An embedder, and the one generation of the ledger's vectors that it was found to match.
 
     Attributes:
-        checked: For each tenant, the revision at which that last held. A reindex moves every revision.
+        is_recognised: That generation has a fingerprint, and it is this embedder's.
+        checked: For each tenant, the revision at which that last held, and whether the embedder had been
+            sampled by then. A reindex moves every revision.
     """
 
     embedder: Embedder
     embedding: Embedding | None = None
-    checked: dict[str, int] = field(default_factory=dict)
+    is_recognised: bool = False
+    checked: dict[str, tuple[int, bool]] = field(default_factory=dict)
 
-    def require(self, recorded: Embedding) -> None:
+    def require(self, ledger: Transaction, recorded: Embedding) -> None:
         if recorded.unfinished:
             raise EmbedderError(
                 f"This memory is being reindexed to the embedder {recorded.name!r}, and takes no search or "
@@ -36,12 +45,22 @@ class _Binding:
                 f"This memory was reindexed to the embedder {recorded.name!r} while it was open. "
                 "Open it again with that embedder=, and repeat the call."
             )
-        if recorded.name != self.embedder.name:
+        # One that has made no vector yet is not called just to confirm its name.
+        if not self.is_recognised and (self.embedder.is_sampled or recorded.name != self.embedder.name):
+            fingerprint = ledger.fingerprint
+            self.require_model(recorded, fingerprint)
+            if fingerprint is not None:
+                self.embedding, self.is_recognised = recorded, True
+
+    def require_model(self, recorded: Embedding, fingerprint: str | None) -> None:
+        if not self.embedder.is_recorded_as(recorded.name, fingerprint):
+            name = self.embedder.name
+            other = "another model of that name" if name == recorded.name else repr(name)
             raise EmbedderError(
                 f"This memory was built with the embedder {recorded.name!r} (vector size {recorded.size}), "
-                f"not {self.embedder.name!r}, and two embedders' vectors cannot be compared. Open it with "
-                "that embedder=; if it was only renamed, set its `name` attribute. To change the embedder, "
-                "run `governed-memory reindex`, or open it without embedder= and call memory.reindex()."
+                f"not {other}, and two embedders' vectors cannot be compared. Open it with the embedder= "
+                "that built it. To change the embedder, run `governed-memory reindex`, or open it without "
+                "embedder= and call memory.reindex()."
             )
 
 
@@ -53,12 +72,12 @@ class Vectorizer:
         self._thread = threading.local()
 
     def documents(self, texts: Sequence[str]) -> Iterator[Vectors]:
-        embedder = self._begin()
+        embedder = self._begin(will_embed=bool(texts))
         for start in range(0, len(texts), _BATCH):
             yield from embedder.documents(texts[start : start + _BATCH])
 
     def query(self, text: str, given: object = None) -> Vectors:
-        embedder = self._begin()
+        embedder = self._begin(will_embed=given is None)
         return embedder.query(text) if given is None else given_vector(given)
 
     def adopt(self, embedder: Embedder, embedding: Embedding) -> None:
@@ -70,12 +89,13 @@ class Vectorizer:
         Without a size it is only opening, which a reindex under way must not prevent.
         """
         binding, tenant = self._begun_with(), ledger.tenant
-        if binding.checked.get(tenant.name) != tenant.revision:
+        state = tenant.revision, binding.embedder.is_sampled
+        if binding.checked.get(tenant.name) != state:
             recorded = ledger.embedding
             if recorded is None or (recorded.unfinished and size is None):
                 return
-            binding.require(recorded)
-            binding.embedding, binding.checked[tenant.name] = recorded, tenant.revision
+            binding.require(ledger, recorded)
+            binding.embedding, binding.checked[tenant.name] = recorded, state
         if size is not None and binding.embedding:
             _require_size(size, binding.embedding.size)
 
@@ -87,14 +107,20 @@ class Vectorizer:
         recorded = earlier or parse_embedding(
             ledger.set_once(EMBEDDER_SETTING, Embedding(binding.embedder.name, min(sizes)).stored)
         )
-        binding.require(recorded)
+        binding.require(ledger, recorded)
+        if binding.embedder.is_sampled and not binding.is_recognised:
+            # The first write, or the first since a format that kept no fingerprint.
+            fingerprint = ledger.set_once(FINGERPRINT_SETTING, binding.embedder.fingerprint())
+            binding.require_model(recorded, fingerprint)
         # One that was only just set is not remembered, since this transaction may still be undone.
         binding.embedding = earlier or binding.embedding
         for size in sizes:
             _require_size(size, recorded.size)
 
-    def _begin(self) -> Embedder:
+    def _begin(self, *, will_embed: bool) -> Embedder:
         self._thread.binding = binding = self._binding
+        if will_embed:
+            binding.embedder.sample()  # Now, before any transaction is open.
         return binding.embedder
 
     def _begun_with(self) -> _Binding:
@@ -107,11 +133,6 @@ def given_vector(vector: object) -> Vectors:
     except EmbedderError:
         raise InvalidInput("vector must be one flat, non-empty list of finite numbers.") from None
     return unit
-
-
-def size_of(embedder: Embedder) -> int:
-    """Loads its model."""
-    return len(embedder.documents(["A sentence to measure."])[0])
 
 
 def _require_size(size: int, expected: int) -> None:

@@ -32,6 +32,7 @@ from governed_memory.ledger.schema import (
 from governed_memory.ledger.sql import AnyRow, Sql, with_key
 from governed_memory.ledger.transaction import (
     EMBEDDER_SETTING,
+    FINGERPRINT_SETTING,
     Embedding,
     Transaction,
     parse_embedding,
@@ -167,6 +168,13 @@ class Reembedding:
     def embedding(self) -> Embedding | None:
         stored = self._sql.setting(EMBEDDER_SETTING)
         return parse_embedding(stored) if stored else None
+
+    @property
+    def fingerprint(self) -> str | None:
+        return self._sql.setting(FINGERPRINT_SETTING)
+
+    def set_fingerprint(self, fingerprint: str) -> None:
+        self._sql.upsert(settings, [{"name": FINGERPRINT_SETTING, "value": fingerprint}], "value")
 
     @property
     def cursor(self) -> str:

@@ -17,6 +17,7 @@ from governed_memory.ledger.state import StateEntries
 from governed_memory.ledger.tenants import Tenant
 
 EMBEDDER_SETTING = "embedder"
+FINGERPRINT_SETTING = "embedder_fingerprint"
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,11 @@ class Transaction:
         if self._embedding is None and (stored := self._sql.setting(EMBEDDER_SETTING)):
             self._embedding = parse_embedding(stored)
         return self._embedding
+
+    @property
+    def fingerprint(self) -> str | None:
+        """What the embedder returns for a fixed text. None until it has embedded a write."""
+        return self._sql.setting(FINGERPRINT_SETTING)
 
     def set_once(self, name: str, value: str) -> str:
         """The setting as it now stands: settings are the whole ledger's, so another tenant may be first."""

@@ -71,7 +71,7 @@ def test_a_big_batch_gets_longer_and_no_timeout_means_no_other_thread(open_memor
     chat.search("first"), chat.write_many(f"note {n}" for n in range(65))
     open_memory().conversation(JANE).search("first")
     open_memory(embed_timeout=math.inf).conversation(JANE).search("first")
-    assert allowed == [2, 6]
+    assert allowed == [2, 2, 6]
 
 
 @on_sqlite
@@ -82,7 +82,7 @@ def test_the_embedder_runs_in_its_callers_context(open_memory):
         embedder=lambda batch: seen.append(request.get()) or hashed_words(batch), embed_timeout=60
     )
     memory.conversation(JANE).write("Drinks tea")
-    assert seen == [7]
+    assert set(seen) == {7}
 
 
 @pytest.mark.slow

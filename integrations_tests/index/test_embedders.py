@@ -67,7 +67,7 @@ def test_any_text_embeds_the_same_alone_or_in_a_batch(default):
     texts = [*AWKWARD_TEXTS, "lone \ud800"] * 3
     vectors = default.documents(texts)
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
-    np.testing.assert_allclose(vectors, [default.query(text) for text in texts], atol=1e-5)
+    np.testing.assert_allclose(vectors, [default.documents([text])[0] for text in texts], atol=1e-5)
 
 
 def test_a_huge_text_is_cut_before_it_is_tokenized(default):

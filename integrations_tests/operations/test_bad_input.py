@@ -109,7 +109,7 @@ def test_a_wrong_vector_size_is_refused(open_memory, chat, admin):
     shrunk.name = "hashed_words"
     other = open_memory(embedder=shrunk).conversation(JANE)
     for attempt in (other.write, other.search):
-        with pytest.raises(EmbedderError, match="8 dimensions, but this memory's have 64"):
+        with pytest.raises(EmbedderError, match=r"size 64\), not another model of that name"):
             attempt("Second")
     assert len(chat.list()) == 1
 
@@ -117,7 +117,7 @@ def test_a_wrong_vector_size_is_refused(open_memory, chat, admin):
 def test_another_embedder_is_refused_but_auditing_needs_none(open_memory, chat):
     chat.write("First")
     with pytest.raises(EmbedderError, match="built with the embedder 'hashed_words'"):
-        open_memory(embedder=lambda texts: hashed_words(texts))
+        open_memory(embedder=lambda texts: -hashed_words(texts))
     assert open_memory(embedder=None).admin(DANA).verify().ok
 
 

@@ -148,7 +148,7 @@ def test_redaction_comes_before_embedding_and_repeats(opening, embedded):
     assert first.text == "Paid with [card redacted]."
     cards = [{"n": "[card redacted]"}, "[card redacted]"]
     assert first.metadata == {"cards": cards, "password": "[credential redacted]", "n": 7, "ok": True}
-    assert embedded == ["card [card redacted]\n[credential redacted]"]
+    assert embedded[1:] == ["card [card redacted]\n[credential redacted]"]
     assert memory.admin(DANA).events()[-1].body["redacted"] == ["card", "credential"]
     chat.write("Nothing to hide", vector=given)
     assert texts(chat.search(vector=given, min_score=0.9)) == ["Nothing to hide"]

@@ -46,7 +46,7 @@ class Service(BaseHTTPRequestHandler):
         self.server.requests.append((self.command, path, body))
         reply = self.server.replies.get(path)
         if path == "/embeddings":
-            vectors = enumerate(hashed_words(body["input"]))
+            vectors = enumerate(hashed_words(body["input"]) * (-1 if body["model"] == "other" else 1))
             reply = {"data": [{"index": at, "embedding": (v / (v @ v) ** 0.5).tolist()} for at, v in vectors]}
         elif path == "/chat/completions" and reply is not None:
             reply = {"choices": [{"message": {"role": "assistant", "content": reply}}]}

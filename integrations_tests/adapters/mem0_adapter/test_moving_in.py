@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from governed_memory import EmbedderError, InvalidInput
+from governed_memory.index.embedders import SAMPLE_TEXT
 from integrations_tests.cli.conftest import run, run_json  # noqa: F401
 from mem0_governed_memory import Memory
 
@@ -64,7 +65,7 @@ def test_an_import_does_not_put_a_memorys_own_embedder_up_for_change(real, run, 
     service.requests.clear()
     with pytest.raises(EmbedderError, match="reindex"):
         Memory(CONFIG)
-    assert service.requests == []
+    assert [body["input"] for _, _, body in service.requests] == [[SAMPLE_TEXT]]
 
 
 @pytest.mark.parametrize("name", [API_EMBEDDER, "their_app:config"])

@@ -156,6 +156,9 @@ def test_another_model_of_the_same_langchain_class_is_refused(tmp_path):
     class Named(DeterministicFakeEmbedding):
         model: str
 
+        def embed_query(self, text):
+            return super().embed_query(self.model + text)
+
     def opened(model):
         embedder = {"provider": "langchain", "config": {"model": Named(model=model, size=8)}}
         return Memory.from_config({"embedder": embedder, "governance": {"location": tmp_path / "memory"}})
