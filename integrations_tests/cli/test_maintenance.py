@@ -145,7 +145,7 @@ def test_reindex_carries_on_and_the_doctor_follows(filled, run, run_json, doctor
     with GovernedMemory("memory") as memory:
         assert texts(memory.conversation(JANE).search("boat", k=1)) == ["owns a boat"]
     monkeypatch.setattr(models.OnnxMiniLM, "encode", lambda _, texts: hashed_words(texts))
-    assert "gives size 64" in doctor(failed=["embedder"])["embedder"]
+    assert "another model of that name" in doctor(failed=["embedder"])["embedder"]
 
 
 def test_stats_counts_one_tenant(run, run_json, location, memory, chat, admin):
