@@ -122,6 +122,8 @@ class _Doctor:
             if master is None:
                 return "failed", f"PostgreSQL needs a master key. Set {KEY_VARIABLE}."
             self._keyring = master_keys.load_keyring(connection, master, self._keys)
+        if master.in_vault:
+            return "ok", f"Vault unwraps the master key, with its key {explicit_key(None)}."
         source = KEY_VARIABLE if explicit_key(None) is not None else self._key_file.path
         return "ok", f"The master key in {source} opens the ledger."
 
@@ -256,9 +258,9 @@ class _Doctor:
         rows = self._rows(select(settings.c.value).where(settings.c.name == name))
         return rows[0].value if rows else None
 
-    def _keys(self) -> list[MasterKey]:
+    def _keys(self, in_vault: str | None) -> list[MasterKey]:
         stated = explicit_key(None)
-        return self._key_file.keys() if stated is None else keys_from(stated)
+        return self._key_file.keys() if stated is None else keys_from(stated, in_vault)
 
     def _rows(self, statement: Executable) -> list[Row[*tuple[str, ...]]]:
         with self._database.read_transaction() as connection:

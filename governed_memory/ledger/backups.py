@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Connection, MetaData, func, insert, inspect, select, union
@@ -59,7 +60,7 @@ def back_up_unopened(location: str, path: str) -> LedgerCopy:
         return _back_up(
             database,
             path,
-            lambda source: master_keys.find_master(source, lambda: candidate_keys(explicit, database)),
+            lambda source: master_keys.find_master(source, partial(candidate_keys, explicit, database)),
             has_own_key=explicit is None,
             may_copy_files=True,
         )

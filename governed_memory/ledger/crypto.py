@@ -42,11 +42,13 @@ class DataKey:
 
 
 class MasterKey:
-    def __init__(self, secret: bytes) -> None:
+    """`in_vault` is this key as Vault wrapped it, if it comes from there."""
+
+    def __init__(self, secret: bytes, in_vault: str | None = None) -> None:
         derived = HKDF(SHA256(), KEY_BYTES + _FINGERPRINT_BYTES, None, b"governed-memory master").derive(
             secret
         )
-        self.secret = secret
+        self.secret, self.in_vault = secret, in_vault
         self._key = DataKey(derived[:KEY_BYTES])
         self.fingerprint = derived[KEY_BYTES:]
 
@@ -66,12 +68,14 @@ def fingerprint_in(wrapped: bytes) -> bytes:
     return wrapped[:_FINGERPRINT_BYTES]
 
 
+# Gives the keys that may open a ledger, from what the ledger stores for Vault to unwrap, if anything.
+KeyLoader = Callable[[str | None], list[MasterKey]]
+
+
 class Keyring:
     """The keys that belong to the ledger as a whole."""
 
-    def __init__(
-        self, master: MasterKey, blinding: DataKey, signing: DataKey, reload: Callable[[], list[MasterKey]]
-    ) -> None:
+    def __init__(self, master: MasterKey, blinding: DataKey, signing: DataKey, reload: KeyLoader) -> None:
         # It may have been rotated since. `Sql` checks, so wrap and unwrap through that.
         self.master = master
         # The key that this process is rotating to. Its other threads may see the commit first.
@@ -80,14 +84,14 @@ class Keyring:
         self.signing = Ed25519PrivateKey.from_private_bytes(signing.secret)
         self._blinding = blinding.secret
 
-    def follow(self, signing_key: bytes) -> MasterKey:
+    def follow(self, signing_key: bytes, in_vault: Callable[[], str | None]) -> MasterKey:
         """The master key that wrapped the ledger's signing key, loaded again if it has been rotated."""
         for known in (self.master, self.incoming):
             if known.wrapped(signing_key):
                 self.master = known
                 return known
         try:
-            found = next((key for key in self._reload() if key.wrapped(signing_key)), None)
+            found = next((key for key in self._reload(in_vault()) if key.wrapped(signing_key)), None)
         except MasterKeyError as error:
             raise MasterKeyError(f"{ROTATED} {error}") from error
         if found is None:

@@ -36,6 +36,11 @@ def private_file(path: Path) -> Iterator[BinaryIO]:
     sync(path.parent)
 
 
+def data_folder() -> Path:
+    """The user's folder for what must outlive a memory's own. It may begin with "~"."""
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
+
+
 def make_private(file: Path | int) -> None:
     """Close a regular file, given by path or descriptor, to other users. Anything else is left alone."""
     mode = os.stat(file).st_mode  # noqa: PTH116

@@ -12,6 +12,7 @@ from governed_memory.kernel.names import OWN
 from governed_memory.ledger import master_keys, schema
 from governed_memory.ledger.crypto import MasterKey
 from governed_memory.ledger.database import POOL_SIZE, Database
+from governed_memory.ledger.erasure_log import ErasureLog, store_entry
 from governed_memory.ledger.forks import this_process
 from governed_memory.ledger.master_keys import (
     HOW_TO_MAKE_ONE,
@@ -20,14 +21,19 @@ from governed_memory.ledger.master_keys import (
     KeyFile,
     explicit_key,
     keys_from,
+    new_master,
     new_secret,
 )
 from governed_memory.ledger.migrations.runner import create_tables, migrate, stored_format
 from governed_memory.ledger.schema import settings
 from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.transaction import Transaction
+from governed_memory.ledger.vault import VAULT_KEY_VARIABLE, VaultKey
 
-_NEEDS_A_KEY = f"PostgreSQL needs a master key: pass key= or set {KEY_VARIABLE}. {HOW_TO_MAKE_ONE}"
+_NEEDS_A_KEY = (
+    f"PostgreSQL needs a master key: pass key=, or set {KEY_VARIABLE} or {VAULT_KEY_VARIABLE}. "
+    f"{HOW_TO_MAKE_ONE}"
+)
 _POLICY_SETTING = "policy"
 
 
@@ -40,16 +46,17 @@ class Ledger:
         pool_size: int = POOL_SIZE,
     ) -> None:
         # None where the ledger makes its own: the folder's file, or a throwaway.
-        self.explicit_key = explicit_key(key)
-        given = [] if self.explicit_key is None else keys_from(self.explicit_key)
+        self.explicit_key = key = explicit_key(key)
+        given = [] if key is None or isinstance(key, VaultKey) else keys_from(key)
         self._database = Database(location, wait, pool_size)
         self.backend = self._database.backend
         self.key_file = KeyFile(self._database.folder.path) if self._database.folder else None
         try:
-            self._open(given)
+            self._open(self._ask_vault(key) if isinstance(key, VaultKey) else given)
         except BaseException:
             self._database.close()
             raise
+        self.erasure_log = ErasureLog(self._database, self.keyring, location)
 
     @property
     def database(self) -> Database:
@@ -73,7 +80,10 @@ class Ledger:
             if process != this_process():
                 raise StorageError("This transaction began before a fork, and is the parent's to finish.")
             transaction.flush()
-        self._database.scrub(destroyed_a_key=sql.destroyed_a_key)
+            store_entry(sql)
+        if sql.destroyed:
+            self.erasure_log.write_or_warn()
+        self._database.scrub(destroyed_a_key=bool(sql.destroyed))
 
     def space(self, tenant: str, audience: str, user: str) -> str:
         return self.keyring.blind(tenant, "space", audience, user if audience == OWN else None)
@@ -89,7 +99,18 @@ class Ledger:
         """A tenant's `Sql` on a connection that spans tenants, in this database or in a copy of it."""
         return Sql(connection.connection.cursor(), connection.dialect.name, self.keyring, tenant)
 
+    def _ask_vault(self, key: VaultKey) -> list[MasterKey]:
+        """Between transactions, so that a slow Vault holds up no other process."""
+        with self._database.admin_transaction() as connection:
+            is_new = stored_format(connection) is None
+            in_vault = None if is_new else master_keys.stored_for_vault(connection)
+        return [new_master(key)] if is_new else keys_from(key, in_vault)
+
     def _open(self, given: list[MasterKey]) -> None:
+        def load(in_vault: str | None) -> list[MasterKey]:
+            # Another process may have created the ledger, or rotated its key, since Vault was asked.
+            return given if given and given[0].in_vault == in_vault else self._load_keys(in_vault)
+
         with self._database.admin_transaction() as connection:
             if folder := self._database.folder:
                 # A move may have ended while this waited for the lock.
@@ -101,7 +122,7 @@ class Ledger:
                 create_tables(connection)
                 master_keys.create_ledger_keys(connection, master)
             else:
-                master = master_keys.find_master(connection, given.copy if given else self._load_keys)
+                master = master_keys.find_master(connection, load)
             self.keyring = master_keys.load_keyring(connection, master, self._load_keys)
             if found not in (None, schema.FORMAT):
                 migrate(connection, self.keyring)
@@ -109,8 +130,8 @@ class Ledger:
             with self._database.admin_transaction() as connection:
                 self.key_file.settle(master_keys.wrapped_ledger_key(connection))
 
-    def _load_keys(self) -> list[MasterKey]:
-        return candidate_keys(self.explicit_key, self._database)
+    def _load_keys(self, in_vault: str | None) -> list[MasterKey]:
+        return candidate_keys(self.explicit_key, self._database, in_vault)
 
     def _first_key(self) -> MasterKey:
         if not self._database.is_sqlite:
@@ -123,10 +144,10 @@ class Ledger:
         return MasterKey(secret)
 
 
-def candidate_keys(explicit: ExplicitKey | None, database: Database) -> list[MasterKey]:
+def candidate_keys(explicit: ExplicitKey | None, database: Database, in_vault: str | None) -> list[MasterKey]:
     """The keys that may open a ledger: the explicit ones, or else its folder's."""
     if explicit is not None:
-        return keys_from(explicit)
+        return keys_from(explicit, in_vault)
     if database.folder is None:
         raise MasterKeyError(_NEEDS_A_KEY)
     return KeyFile(database.folder.path).keys()

@@ -15,7 +15,7 @@ from governed_memory.ledger.database import Database
 from governed_memory.ledger.erasures import ErasureStatus
 from governed_memory.ledger.folder import KEY_FILE
 from governed_memory.ledger.ledger import Ledger
-from governed_memory.ledger.master_keys import ExplicitKey, keys_from, new_secret
+from governed_memory.ledger.master_keys import ExplicitKey, new_master, new_secret
 from governed_memory.ledger.migrations.runner import stored_format
 from governed_memory.ledger.records import opened, vector_place
 from governed_memory.ledger.schema import (
@@ -38,6 +38,7 @@ from governed_memory.ledger.transaction import (
     parse_embedding,
     searchable_text,
 )
+from governed_memory.ledger.vault import VaultKey
 
 _PAGE = 1_000
 _KEYS = select(keys).where(keys.c.owner > bindparam("after")).order_by(keys.c.owner).limit(_PAGE)
@@ -78,6 +79,8 @@ class Rotation:
 
 
 def rotate(ledger: Ledger, new_key: ExplicitKey | None, audit: Audit) -> Rotation:
+    if new_key is None and isinstance(ledger.explicit_key, VaultKey):
+        new_key = ledger.explicit_key
     if new_key is None and ledger.explicit_key is not None:
         raise MasterKeyError(
             f"This memory's key does not come from its folder's {KEY_FILE}, so a new one would have nowhere "
@@ -85,7 +88,7 @@ def rotate(ledger: Ledger, new_key: ExplicitKey | None, audit: Audit) -> Rotatio
             "--new-key-env or --new-key-file."
         )
     secret = new_secret()
-    new = keys_from(secret if new_key is None else new_key)[0]
+    new = new_master(secret if new_key is None else new_key)
     with ledger.database.admin_transaction() as connection:
         stored_format(connection)
         ledger.database.lock_table(connection, tenants)
@@ -100,7 +103,7 @@ def rotate(ledger: Ledger, new_key: ExplicitKey | None, audit: Audit) -> Rotatio
         ledger.keyring.incoming = new
     ledger.keyring.master = new
     # A provider stays the place to ask after later rotations.
-    if new_key is not None and (callable(new_key) or not callable(ledger.explicit_key)):
+    if new_key is not None and not (callable(ledger.explicit_key) and isinstance(new_key, str | bytes)):
         ledger.explicit_key = new_key
     _tidy_key_file(ledger)
     return Rotation(rewrapped, purged=ledger.checkpoint(), old_key_file=kept)
@@ -118,6 +121,7 @@ def _change_master(
         audit(name, transaction)
         transaction.flush()
     master_keys.retire(connection, old)
+    master_keys.store_for_vault(connection, new)
     return _rewrap(ledger.sql_on(connection), old, new)
 
 

@@ -3,7 +3,7 @@
 A folder's key is in master.key. A new one waits in master.key.next until the ledger has committed to it, so
 wherever a process dies, one of the two files opens the ledger.
 
-Copies for backups are kept outside the folder. No open reads them, so a backup does not open by itself.
+Copies for backups are kept outside the folder. Only a restore reads them, so no backup opens by itself.
 
 The ledger's own two keys, for signing and for look-ups, are wrapped like any other. Their rows therefore
 tell which master key is in force.
@@ -16,18 +16,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from governed_memory.errors import MasterKeyError, TamperedError
-from governed_memory.ledger.crypto import KEY_BYTES, DataKey, Keyring, MasterKey, fingerprint_in
-from governed_memory.ledger.folder import KEY_FILE, WAL_FILE, keep_out_of_git, private_file, sync
+from governed_memory.ledger.crypto import KEY_BYTES, DataKey, KeyLoader, Keyring, MasterKey, fingerprint_in
+from governed_memory.ledger.folder import KEY_FILE, WAL_FILE, data_folder, keep_out_of_git, private_file, sync
 from governed_memory.ledger.schema import keys, settings
+from governed_memory.ledger.vault import VAULT_KEY_VARIABLE, VaultKey
 
 KEY_VARIABLE = "GOVERNED_MEMORY_KEY"
 HOW_TO_MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe(32))"'
 # Returns the master key or, around a rotation, both the new and the old.
 KeyProvider = Callable[[], str | bytes | Sequence[str | bytes]]
-ExplicitKey = str | bytes | KeyProvider
+ExplicitKey = str | bytes | KeyProvider | VaultKey
+VAULT_SETTING = "vault-wrapped-key"
 KEPT_KEYS_FOLDER = "governed-memory-keys"
 BLINDING, SIGNING = "ledger:blinding", "ledger:signing"
 LEDGER_KEYS_MISSING = "The ledger's own keys are missing. Restore it from a backup."
@@ -35,10 +37,29 @@ LEDGER_KEYS_MISSING = "The ledger's own keys are missing. Restore it from a back
 
 def explicit_key(key: ExplicitKey | None) -> ExplicitKey | None:
     """The key given as an argument or in the environment. None leaves it to the folder's file."""
-    return os.environ.get(KEY_VARIABLE) if key is None else key
+    if key is not None:
+        return key
+    secret, name = os.environ.get(KEY_VARIABLE), os.environ.get(VAULT_KEY_VARIABLE)
+    if secret and name:
+        raise MasterKeyError(
+            f"Both {KEY_VARIABLE} and {VAULT_KEY_VARIABLE} are set. Keep the one that the memory is under."
+        )
+    return VaultKey(name) if name else secret
 
 
-def keys_from(key: ExplicitKey) -> list[MasterKey]:
+def new_master(key: ExplicitKey) -> MasterKey:
+    """The key for a new ledger, or to rotate to."""
+    return key._generate() if isinstance(key, VaultKey) else keys_from(key)[0]
+
+
+def keys_from(key: ExplicitKey, in_vault: str | None = None) -> list[MasterKey]:
+    if isinstance(key, VaultKey):
+        if in_vault is None:
+            raise MasterKeyError(
+                "This memory's master key is not wrapped by Vault. Open it with the key that it has, "
+                f"or move it with: governed-memory rotate-key --new-vault-key {key}"
+            )
+        return [key._unwrap(in_vault)]
     if not callable(key):
         return [checked_key(key)]
     try:
@@ -161,21 +182,28 @@ def keep_for_backups(key: MasterKey, outside: Path, place: Path | None = None) -
     return path
 
 
+def kept_key(fingerprint: bytes, backup: Path) -> MasterKey | None:
+    """The key with this fingerprint, from wherever `keep_for_backups` put it."""
+    places = [backup.with_name(KEPT_KEYS_FOLDER)]
+    with suppress(RuntimeError):  # This user has no home folder.
+        places.insert(0, _kept_keys_folder())
+    for file in (file for place in places for file in _copies(place, fingerprint)):
+        with _key_file_errors(file):
+            return checked_key(file.read_bytes().strip())
+    return None
+
+
 def _kept_key_hint(fingerprint: bytes) -> str:
     """A sentence for the error of a ledger that lacks the key with this fingerprint."""
     return (
         f"If this is a backup of a folder with its own key, that was kept as {fingerprint.hex()}-*.key in "
-        f"{_data_folder() / KEPT_KEYS_FOLDER} of the user who made it, or else in "
+        f"{data_folder() / KEPT_KEYS_FOLDER} of the user who made it, or else in "
         f"{KEPT_KEYS_FOLDER} beside the backup."
     )
 
 
-def _data_folder() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
-
-
 def _kept_keys_folder() -> Path:
-    return _data_folder().expanduser().absolute() / KEPT_KEYS_FOLDER
+    return data_folder().expanduser().absolute() / KEPT_KEYS_FOLDER
 
 
 def _copies(place: Path, fingerprint: bytes) -> list[Path]:
@@ -196,6 +224,19 @@ def _not_kept(reason: str) -> MasterKeyError:
 def create_ledger_keys(connection: Connection, master: MasterKey) -> None:
     rows = [{"owner": owner, "wrapped": master.wrap(DataKey(), owner)} for owner in (BLINDING, SIGNING)]
     connection.execute(insert(keys), rows)
+    store_for_vault(connection, master)
+
+
+def store_for_vault(connection: Connection, master: MasterKey) -> None:
+    """Store the key in force as Vault wrapped it, if it did, and no earlier one."""
+    connection.execute(delete(settings).where(settings.c.name == VAULT_SETTING))
+    if master.in_vault:
+        connection.execute(insert(settings), {"name": VAULT_SETTING, "value": master.in_vault})
+
+
+def stored_for_vault(connection: Connection) -> str | None:
+    found: str | None = connection.scalar(select(settings.c.value).where(settings.c.name == VAULT_SETTING))
+    return found
 
 
 def wrapped_ledger_key(connection: Connection, owner: str = SIGNING) -> bytes:
@@ -205,19 +246,21 @@ def wrapped_ledger_key(connection: Connection, owner: str = SIGNING) -> bytes:
     return found
 
 
-def load_keyring(connection: Connection, master: MasterKey, reload: Callable[[], list[MasterKey]]) -> Keyring:
+def load_keyring(connection: Connection, master: MasterKey, reload: KeyLoader) -> Keyring:
     blinding, signing = (
         master.unwrap(wrapped_ledger_key(connection, owner), owner) for owner in (BLINDING, SIGNING)
     )
     return Keyring(master, blinding, signing, reload)
 
 
-def find_master(connection: Connection, load: Callable[[], list[MasterKey]]) -> MasterKey:
+def find_master(connection: Connection, load: KeyLoader) -> MasterKey:
     """The master key in force, of those that `load` gives."""
-    signing_key = wrapped_ledger_key(connection)
+    signing_key, in_vault = wrapped_ledger_key(connection), stored_for_vault(connection)
     hint = _kept_key_hint(fingerprint_in(signing_key)) if connection.dialect.name == "sqlite" else ""
+    if in_vault:
+        hint = f"This memory's key is wrapped by Vault: {VAULT_KEY_VARIABLE} or key=VaultKey(NAME) opens it."
     try:
-        given = load()
+        given = load(in_vault)
     except MasterKeyError as error:
         raise MasterKeyError(f"{error} {hint}".strip()) from error
     if master := next((key for key in given if key.wrapped(signing_key)), None):

@@ -2,13 +2,14 @@
 
 import secrets
 import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 
 from sqlalchemy import bindparam, delete, insert, select
 
 from governed_memory.errors import TamperedError
 from governed_memory.ledger.crypto import DataKey
-from governed_memory.ledger.schema import people
+from governed_memory.ledger.schema import erased_people, people
 from governed_memory.ledger.sql import AnyRow, Sql, with_key
 
 _FIND = select(people.c.id).where(people.c.lookup == bindparam("lookup"))
@@ -16,6 +17,7 @@ _GET = with_key(people).where(people.c.id == bindparam("id"), people.c.tenant ==
 _FOLDED = with_key(people).where(people.c.folded == bindparam("folded"))
 _ADD = insert(people)
 _REMOVE = delete(people).where(people.c.id == bindparam("of"))
+_ERASED = select(erased_people).where(erased_people.c.lookup.in_(bindparam("among", expanding=True)))
 
 
 class People:
@@ -63,6 +65,14 @@ class People:
         """Unlink the pseudonym from its name. If the user comes back, they get another."""
         self._sql.run(_REMOVE, [{"of": pseudonym}])
         self._sql.destroy_keys([pseudonym])
+
+    def note_erased(self, user: str) -> None:
+        self._sql.upsert(erased_people, [{"lookup": self._sql.blind("erased person", user)}])
+
+    def erased_among(self, users: Iterable[str]) -> set[str]:
+        """Those who were ever erased, whether or not they have come back."""
+        names = {self._sql.blind("erased person", user): user for user in users}
+        return {names[row.lookup] for row in self._sql.rows_among(_ERASED, names)}
 
     def _folded(self, user: str) -> str:
         return self._sql.blind("folded name", unicodedata.normalize("NFKC", user).casefold().strip())

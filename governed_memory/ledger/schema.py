@@ -195,3 +195,21 @@ erasures = Table(
     Index("gm_erasures_lookup", "lookup", unique=True),
     Index("gm_erasures_status", "tenant", "status", "seq"),
 )
+
+# The whole ledger's, not a tenant's. Each line is signed, and gets its position after its commit.
+erasure_log = Table(
+    "gm_erasure_log",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("position", BigInteger),
+    Column("line", Text, nullable=False),
+    Index("gm_erasure_log_position", "position", unique=True),
+)
+
+# Keyed hashes of erased names, which imports leave out. No column or row order ties one to a pseudonym.
+erased_people = Table(
+    "gm_erased_people",
+    metadata,
+    Column("lookup", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)

@@ -84,7 +84,7 @@ class Sql:
         # A snapshot may read rows from both sides of a rotation.
         self._masters = [keyring.master]
         self._wrapping: MasterKey | None = None
-        self.destroyed_a_key = False
+        self.destroyed: list[str] = []
 
     def rows(self, statement: ClauseElement, **parameters: object) -> list[AnyRow]:
         return self._fetch(prepared(statement, self._backend, tuple(parameters)), parameters)
@@ -148,7 +148,7 @@ class Sql:
         row = self.first(_SIGNING_KEY)
         if row is None:
             raise TamperedError(master_keys.LEDGER_KEYS_MISSING)
-        master = self.keyring.follow(row.wrapped)
+        master = self.keyring.follow(row.wrapped, lambda: self.setting(master_keys.VAULT_SETTING))
         if master.fingerprint != self._masters[0].fingerprint:
             self._masters.insert(0, master)
         return master
@@ -156,7 +156,7 @@ class Sql:
     def destroy_keys(self, owners: Collection[str]) -> None:
         self.flush_keys()
         self.run(_DESTROY_KEY, [{"of": owner} for owner in owners])
-        self.destroyed_a_key |= bool(owners)
+        self.destroyed += owners
 
     def flush_keys(self) -> None:
         self.run(_ADD_KEY, self._new_keys)

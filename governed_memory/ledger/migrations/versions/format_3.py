@@ -3,11 +3,12 @@
 import unicodedata
 
 from alembic import context, op
-from sqlalchemy import Column, Connection, Integer, LargeBinary, Text, text
+from sqlalchemy import BigInteger, Column, Connection, Integer, LargeBinary, Text, text
 
 from governed_memory.errors import TamperedError
 from governed_memory.ledger.crypto import Keyring
 from governed_memory.ledger.migrations.format_3_conversations import date_conversations
+from governed_memory.ledger.migrations.format_3_erasures import log_earlier_erasures
 from governed_memory.ledger.migrations.format_3_mem0 import rename_mem0_runs
 from governed_memory.ledger.migrations.format_3_records import date_tenants, restate_records
 
@@ -29,6 +30,14 @@ def upgrade() -> None:
     )
     op.add_column("gm_people", Column("folded", Text))
     op.create_index("gm_people_folded", "gm_people", ["folded"])
+    op.create_table(
+        "gm_erasure_log",
+        Column("id", Text, primary_key=True),
+        Column("position", BigInteger),
+        Column("line", Text, nullable=False),
+    )
+    op.create_index("gm_erasure_log_position", "gm_erasure_log", ["position"], unique=True)
+    op.create_table("gm_erased_people", Column("lookup", Text, primary_key=True), sqlite_with_rowid=False)
     # A new ledger has no keys yet, and nothing to convert.
     if keyring := context.config.attributes["keyring"]:
         date_tenants(op.get_bind(), keyring)
@@ -36,6 +45,7 @@ def upgrade() -> None:
         date_conversations(op.get_bind(), keyring)
         rename_mem0_runs(op.get_bind(), keyring)
         _fold_names(op.get_bind(), keyring)
+        log_earlier_erasures(op.get_bind(), keyring)
 
 
 def _fold_names(connection: Connection, keyring: Keyring) -> None:
