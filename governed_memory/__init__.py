@@ -23,8 +23,10 @@ from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
+from governed_memory.ledger.vault import VaultKey
 from governed_memory.memory import GovernedMemory
 from governed_memory.policies import load_policy
+from governed_memory.restoring import restore
 from governed_memory.results import Context, Hit, Record, Results, Review, as_json
 
 __all__ = [
@@ -57,9 +59,11 @@ __all__ = [
     "TamperedError",
     "Throttled",
     "Trust",
+    "VaultKey",
     "Verdict",
     "as_json",
     "load_policy",
+    "restore",
     "verify_audit",
     "verify_statement",
 ]

@@ -20,6 +20,7 @@ from governed_memory.engine.audit_files import Progress
 from governed_memory.engine.credentials import AdmitOptions
 from governed_memory.engine.inputs import checked_count, checked_strings
 from governed_memory.engine.maintenance import Reindexing, reindex, rotate_key
+from governed_memory.engine.restores import catch_up
 from governed_memory.engine.scans import checked_scanners, redact
 from governed_memory.engine.work import Caller, Core, names_of_conversations, open_conversation, stored_policy
 from governed_memory.errors import IdentityError, InvalidInput
@@ -36,6 +37,7 @@ from governed_memory.ledger.database import POOL_SIZE
 from governed_memory.ledger.ledger import Ledger, remember_policy, remembered_policy
 from governed_memory.ledger.maintenance import Rotation
 from governed_memory.ledger.master_keys import KeyProvider
+from governed_memory.ledger.vault import VaultKey
 from governed_memory.policies import PolicySource, load_policy
 from governed_memory.telemetry import Telemetry
 
@@ -58,8 +60,8 @@ class GovernedMemory:
             runs besides, as the policy sets it.
         chroma: A Chroma server's URL, or a client. The default is a Chroma in this process's memory.
         exact_below: Fewer records than this are scored exactly, which is faster; 0 always uses Chroma.
-        key: The master key, 32 or more random characters or bytes; or a function that fetches it, as from
-            a KMS. The default is `GOVERNED_MEMORY_KEY`, else a file in the folder.
+        key: The master key, 32 or more random characters or bytes; a `VaultKey`; or a function that fetches
+            it. The default is `GOVERNED_MEMORY_KEY` or `GOVERNED_MEMORY_VAULT_KEY`, else the folder's file.
         tracer_provider: The default is OpenTelemetry's global one.
         meter_provider: Likewise, for metrics.
         cache_records: How many decrypted records the index keeps in memory, over all spaces.
@@ -79,7 +81,7 @@ class GovernedMemory:
         scanners: Sequence[Scanner] | None = None,
         chroma: object = None,
         exact_below: int = 1_000,
-        key: str | bytes | KeyProvider | None = None,
+        key: str | bytes | KeyProvider | VaultKey | None = None,
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
         cache_records: int = 120_000,
@@ -115,6 +117,7 @@ class GovernedMemory:
                 self._remember_policy(given)
             elif remembered := remembered_policy(ledger):
                 self._core = replace(self._core, policy=stored_policy(remembered))
+            self._catch_up()
         except BaseException:
             self.close()
             raise
@@ -239,13 +242,14 @@ class GovernedMemory:
                 spaces = self._core.index.spaces(operation.ledger, list(call.spaces.values()))
             self._core.index.load_chroma(spaces)
 
-    def rotate_key(self, new_key: str | bytes | KeyProvider | None = None) -> Rotation:
+    def rotate_key(self, new_key: str | bytes | KeyProvider | VaultKey | None = None) -> Rotation:
         """Rewrap every tenant's live keys under a new master key.
 
         Earlier backups still need the old one, so a folder's own key is kept in the user's data folder.
 
         Args:
-            new_key: Store it safely first. The default makes a key, which replaces the folder's master.key.
+            new_key: Store it safely first. By default a key is made: by Vault if the memory's is from
+                there, and otherwise to replace the folder's master.key.
         """
         return rotate_key(self._core, new_key)
 
@@ -289,6 +293,9 @@ class GovernedMemory:
 
     def _remember_policy(self, policy: Policy) -> None:
         remember_policy(self._core.ledger, policy.canonical.decode())
+
+    def _catch_up(self) -> None:
+        catch_up(self._core)
 
     def _sites(self, given: CallSite | None = None) -> list[CallSite]:
         return [each for each in (given, *(find() for find in list(self._finders))) if each]

@@ -13,6 +13,7 @@ from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger.backups import LedgerCopy
 from governed_memory.ledger.maintenance import Rotation, Stats
 from governed_memory.ledger.master_keys import KeyProvider
+from governed_memory.restoring import Restoration
 from governed_memory.results import Event, Explanation, Lineage, Reading
 from governed_memory.state import State, StateTransaction
 
@@ -33,6 +34,7 @@ __all__ = [
     "Reindexing",
     "Report",
     "ReportFinding",
+    "Restoration",
     "ReviewKind",
     "ReviewStatus",
     "Rotation",

@@ -4,12 +4,13 @@ import click
 
 from governed_memory.cli.api_keys import keys
 from governed_memory.cli.audit import audit
+from governed_memory.cli.backups import backup, move, restore
 from governed_memory.cli.decisions import explain, report, review
 from governed_memory.cli.demo.command import demo
 from governed_memory.cli.erasure import erase, export, sweep
 from governed_memory.cli.facts import facts
 from governed_memory.cli.importing.command import import_files
-from governed_memory.cli.maintenance import accept_clock, backup, doctor, move, reindex, rotate_key, stats
+from governed_memory.cli.maintenance import accept_clock, doctor, reindex, rotate_key, stats
 from governed_memory.cli.options import shared_options
 from governed_memory.cli.output import ReportingGroup
 from governed_memory.cli.policy import policy
@@ -43,6 +44,7 @@ from governed_memory.cli.servers import mcp, serve
         report,
         rotate_key,
         backup,
+        restore,
         move,
         doctor,
         accept_clock,
@@ -59,7 +61,7 @@ def main() -> None:
 
     `COMMAND --help` lists a command's options. Those that commands share, such as --memory, --tenant,
     --user, --purpose and --json, also work before the command. The master key comes from
-    GOVERNED_MEMORY_KEY, else from the memory's folder.
+    GOVERNED_MEMORY_KEY or GOVERNED_MEMORY_VAULT_KEY, else from the memory's folder.
 
     The exit code is 0 when done, 1 for a failure or a refusal, and 2 for a wrong command line.
     """

@@ -1,4 +1,4 @@
-"""Commands that maintain a memory: checking, counting, copying, and changing its key, embedder or time."""
+"""Commands that maintain a memory: checking, counting, and changing its key, embedder or time."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from rich.filesize import decimal
 
-from governed_memory import GovernedMemory, MasterKeyError, StorageError
+from governed_memory import GovernedMemory, MasterKeyError, StorageError, VaultKey
 from governed_memory.authoring.checks import policy_warnings
 from governed_memory.cli.agents import inspect_agent
 from governed_memory.cli.embedders import load_embedder
@@ -33,8 +33,9 @@ from governed_memory.cli.output import (
     warn,
 )
 from governed_memory.engine.doctor import Finding, diagnose
-from governed_memory.ledger.backups import LedgerCopy, back_up_unopened
 from governed_memory.ledger.database import Database
+from governed_memory.ledger.master_keys import ExplicitKey, explicit_key
+from governed_memory.ledger.vault import VAULT_KEY_VARIABLE
 from governed_memory.types import Rotation
 
 _AGENT_HELP = {"--agent": "MODULE:ATTRIBUTE of a graph or an agent to check. It is imported."}
@@ -145,76 +146,29 @@ def _by_status(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "0"
 
 
-@click.command(short_help="Copy the whole memory to a new folder, while it is in use.")
-@click.argument("folder")
-@using("--memory")
-def backup(settings: Settings, folder: str) -> None:
-    """Copy the whole memory, with every tenant, to a new FOLDER while it is in use.
-
-    The master key is left out. A folder's own key is kept in ~/.local/share/governed-memory-keys, so that
-    the backup outlives the folder. To restore, copy the backup and open the copy with that key.
-    """
-    require_memory(settings.location)
-    copy = back_up_unopened(settings.location, folder)
-    advice = "It opens only with the master key that is in force now, which is not in it."
-    if copy.key_file:
-        advice += (
-            " That is kept in the file below. To survive the loss of this host, copy it to a secret store."
-        )
-    _report_copy(settings, copy, "backed up", advice)
-
-
-@click.command(short_help="Move a folder's memory to an empty PostgreSQL database.")
-@click.argument("url")
-@using("--memory")
-def move(settings: Settings, url: str) -> None:
-    """Move a folder's memory, with every tenant, to the empty PostgreSQL database at URL.
-
-    Stop everything that uses the memory first. The folder then refuses to open. Put a password in
-    PGPASSWORD or ~/.pgpass, since other users can see a command's arguments.
-    """
-    with open_memory(settings) as memory:
-        copy = memory.move(url)
-    _report_copy(
-        settings,
-        copy,
-        "moved",
-        "Every chain verifies there. Open it with the same master key, as GOVERNED_MEMORY_KEY or key=.",
-        "The folder no longer opens, but no erasure reaches its data. Remove it when you are sure.",
-    )
-
-
-def _report_copy(settings: Settings, copy: LedgerCopy, done: str, *advice: str) -> None:
-    if settings.as_json:
-        print_json(copy)
-        return
-    screen = Screen()
-    held = f"{counted(copy.tenants, 'tenant')} and {counted(copy.events, 'event')}"
-    screen.row(("OK", "bold green"), f": {held} {done} to {copy.location}")
-    for paragraph in advice:
-        screen.say(paragraph)
-    if copy.key_file:
-        screen.row(copy.key_file)
-
-
 @click.command("rotate-key")
 @click.option("--new-key-env", metavar="VARIABLE", help="The name of a variable that holds the new key.")
 @click.option("--new-key-file", metavar="FILE", help="A file that holds the new key, as text.")
+@click.option("--new-vault-key", metavar="NAME", help="A Transit key in Vault, which is to wrap the new key.")
 @using("--memory", "--policy")
-def rotate_key(settings: Settings, new_key_env: str | None, new_key_file: str | None) -> None:
+def rotate_key(
+    settings: Settings, new_key_env: str | None, new_key_file: str | None, new_vault_key: str | None
+) -> None:
     """Rewrap every live key under a new master key.
 
-    With neither option, a new master.key replaces the folder's. The old one is kept in
-    ~/.local/share/governed-memory-keys, for the backups made so far. If the command is interrupted, run it
-    again.
+    With no option, a memory under Vault gets its new key from there. Otherwise a new master.key replaces the
+    folder's, and the old one is kept in ~/.local/share/governed-memory-keys, for the backups made so far.
+    If the command is interrupted, run it again.
     """
-    new_key = _new_key(new_key_env, new_key_file)
+    if sum(each is not None for each in (new_key_env, new_key_file, new_vault_key)) > 1:
+        raise click.UsageError("Give only one of --new-key-env, --new-key-file and --new-vault-key.")
+    new_key = _new_key(new_key_env, new_key_file) if new_vault_key is None else VaultKey(new_vault_key)
     with _open_with_either_key(settings, new_key) as memory:
         rotation = memory.rotate_key(new_key)
     if settings.as_json:
         print_json(rotation)
     else:
-        _show_rotation(Screen(), rotation, is_stated=new_key is not None)
+        _show_rotation(Screen(), rotation, new_key or explicit_key(None))
     if not rotation.purged:
         warn(
             "Keys wrapped by the old master key remain in PostgreSQL's dead rows, WAL and replicas."
@@ -225,8 +179,6 @@ def rotate_key(settings: Settings, new_key_env: str | None, new_key_file: str | 
 
 def _new_key(variable: str | None, file: str | None) -> str | None:
     """Read the new key. No message repeats either option, in case the key itself was typed there."""
-    if variable is not None and file is not None:
-        raise click.UsageError("Give --new-key-env or --new-key-file, not both.")
     if variable is not None:
         if variable not in os.environ:
             raise CommandError("--new-key-env takes the name of a variable, and that one is not set.")
@@ -245,7 +197,7 @@ def _new_key(variable: str | None, file: str | None) -> str | None:
     return text
 
 
-def _open_with_either_key(settings: Settings, new_key: str | None) -> GovernedMemory:
+def _open_with_either_key(settings: Settings, new_key: str | VaultKey | None) -> GovernedMemory:
     try:
         return open_memory(settings)
     except MasterKeyError as refusal:
@@ -258,16 +210,17 @@ def _open_with_either_key(settings: Settings, new_key: str | None) -> GovernedMe
             raise refusal from None
 
 
-def _show_rotation(screen: Screen, rotation: Rotation, *, is_stated: bool) -> None:
+def _show_rotation(screen: Screen, rotation: Rotation, new_key: ExplicitKey | None) -> None:
     if not rotation.keys:
         screen.say("The memory is under that master key already, so nothing was rewrapped.")
         return
     screen.say(("OK", "bold green"), f": {counted(rotation.keys, 'key')} rewrapped under a new master key.")
-    screen.say(
-        "Give the new key to everything that opens this memory."
-        if is_stated
-        else "It has replaced the folder's master.key. Keep a copy of that file somewhere safe."
-    )
+    if isinstance(new_key, VaultKey):
+        screen.say(f"Vault wraps it. Open this memory with {VAULT_KEY_VARIABLE}={new_key}, and no other key.")
+    elif new_key is None:
+        screen.say("It has replaced the folder's master.key. Keep a copy of that file somewhere safe.")
+    else:
+        screen.say("Give the new key to everything that opens this memory.")
     screen.say("Earlier backups open only with the old key. Destroy it once you no longer need them.")
     if rotation.old_key_file:
         screen.row(f"The old key is kept in {rotation.old_key_file}")

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import click
 
-from governed_memory import Admin, GovernedMemory, Policy, Principal, load_policy
+from governed_memory import Admin, GovernedMemory, Policy, Principal, VaultKey, load_policy
 from governed_memory.cli.embedders import load_embedder
 from governed_memory.cli.output import CommandError, Screen, one_line, warn
 from governed_memory.ledger.drivers import looks_like_url
@@ -156,7 +156,9 @@ class _TemporaryPolicyMemory(GovernedMemory):
         """Do nothing, or a draft that is tried out would be the application's policy at its next start."""
 
 
-def open_memory(settings: Settings, *, create: bool = False, key: str | None = None) -> GovernedMemory:
+def open_memory(
+    settings: Settings, *, create: bool = False, key: str | VaultKey | None = None
+) -> GovernedMemory:
     """Open the memory, with --policy for this run alone. Without `create`, a missing one is an error."""
     if not create:
         require_memory(settings.location)

@@ -42,7 +42,7 @@ _INTERRUPTED = "Not done yet. Erase again with the same plan and idempotency key
 _BEYOND_REACH = (
     "Backups, snapshots and freed disk blocks, for as long as the master key of their time exists.",
     "Keyed hashes of names in unused parts of SQLite's pages, until a VACUUM.",
-    "The keyed hashes that an import keeps, so that a rerun brings nothing back.",
+    "Keyed hashes of an erased name and of what was imported, so that no import brings them back.",
     "PostgreSQL's WAL, dead rows and replicas, if the ledger is there, for just as long.",
     "A Chroma server's disk, and a Chroma that was last sent vectors before the ledger's format 3.",
     "Saved workflow contexts, traces with content, and whatever else an application or a model was given.",
@@ -83,7 +83,7 @@ def destroy(operation: Operation, reach: Reach) -> Cleanup:
     ledger.survey.replace_removed(reach.records.values())
     ledger.records.erase({*reach.records, *emptied_before})
     # Afterwards, so that closing a review opens none of the rows, which may have been tampered with.
-    for review in _open_reviews(operation, reach):
+    for review in open_reviews(operation, reach):
         lapse(operation, review)
     ledger.reviews.destroy(reach.reviews)
     ledger.state.clear(reach.conversations)
@@ -91,6 +91,8 @@ def destroy(operation: Operation, reach: Reach) -> Cleanup:
     if reach.person:
         ledger.state.forget(reach.person)
         ledger.people.erase(reach.person)
+    if reach.subject:
+        ledger.people.note_erased(reach.subject)
     vectors = defaultdict(list)
     for found in reach.records.values():
         vectors[found.space].append((found.position, found.id))
@@ -101,7 +103,7 @@ def destroy(operation: Operation, reach: Reach) -> Cleanup:
     )
 
 
-def _open_reviews(operation: Operation, reach: Reach) -> list[StoredReview]:
+def open_reviews(operation: Operation, reach: Reach) -> list[StoredReview]:
     """The open reviews within reach, or about a record that is. An unreadable record needs a full scan."""
     reviews, ids = operation.ledger.reviews, set(reach.reviews)
     for state in (found.opened.state for found in reach.records.values() if found.opened):
@@ -127,12 +129,14 @@ def clean_up(call: Call, cleanup: Cleanup) -> Iterator[ErasureStep]:
 
 
 def _check_ledger(call: Call, cleanup: Cleanup) -> tuple[Outcome, str]:
+    """Also fails until the erasure log outside the ledger has the erasure, since a restore would undo it."""
     with call.snapshot() as operation:
         ledger = operation.ledger
         owners = [*cleanup.records, *cleanup.conversations, *cleanup.reviews, *filter(None, [cleanup.person])]
         left = ledger.survey.remains_of(owners) | set(filter(ledger.state.has_any, cleanup.conversations))
         if left or (cleanup.person and ledger.state.has_any_about(cleanup.person)):
             raise StorageError("Some of its rows still have a key or content, as if they had been put back.")
+    call.core.ledger.erasure_log.write()
     return Outcome.PURGED, "Read back: every key is zero, and no row has text, a vector or state."
 
 

@@ -1,4 +1,4 @@
-"""Copying a whole ledger as it is stored: to a backup folder, or to PostgreSQL."""
+"""Copying a whole ledger as it is stored: to a backup folder, back from one, or to PostgreSQL."""
 
 import logging
 import os
@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import Connection, MetaData, func, insert, inspect, select, union
 
@@ -18,15 +19,18 @@ from governed_memory.ledger import master_keys, schema
 from governed_memory.ledger.crypto import MasterKey
 from governed_memory.ledger.database import IN_MEMORY, Database, is_disk_refusal
 from governed_memory.ledger.drivers import looks_like_url
+from governed_memory.ledger.erasure_log import mark_as_backup
 from governed_memory.ledger.folder import LEDGER_FILE, SET_UP_FILE, WAL_FILE, Folder, sync
-from governed_memory.ledger.ledger import Ledger, candidate_keys
-from governed_memory.ledger.master_keys import explicit_key
+from governed_memory.ledger.ledger import Ledger, candidate_keys, look_for_ledger
+from governed_memory.ledger.master_keys import ExplicitKey, KeyFile, explicit_key
 from governed_memory.ledger.migrations.runner import create_tables, stored_format
 from governed_memory.ledger.tenants import Tenant
 
 logger = logging.getLogger("governed_memory")
 # Few, since one row may hold megabytes.
 _BATCH = 100
+# A tenant whose row was deleted still has events.
+_TENANTS = union(select(schema.tenants.c.name), select(schema.events.c.tenant))
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,7 @@ def _back_up(
                 format = _format_of(source)
                 master = master_of(source)
                 counts = _copy(source, target, format)
+                mark_as_backup(target)
             if not backup.checkpoint():
                 raise StorageError("Something else opened the backup while it was being written. Try again.")
         (draft / SET_UP_FILE).unlink(missing_ok=True)
@@ -132,13 +137,93 @@ def _copy_files(folder: Folder, copy: Path) -> Path:
         files = [file for file in folder.files() if file.name in (LEDGER_FILE, WAL_FILE)]
         return {file: (file.stat().st_size, file.stat().st_mtime_ns) for file in files}
 
-    copy.mkdir()
+    copy.mkdir(mode=0o700)
     before = versions()
     for file in before:
         shutil.copyfile(file, copy / file.name)
     if versions() != before:
         raise Conflict("The ledger changed while its files were being copied. Try again.")
     return copy
+
+
+class Draft(NamedTuple):
+    """A private copy of a backup. `key_file` is where its key was found, if none was given."""
+
+    folder: Path
+    key: ExplicitKey
+    key_file: str | None
+
+
+@contextmanager
+def draft_from(
+    backup: str | os.PathLike[str], location: str | os.PathLike[str], key: ExplicitKey | None
+) -> Iterator[Draft]:
+    """Copy a backup to where nothing opens it, and remove that copy afterwards."""
+    if looks_like_url(os.fspath(backup)) or os.fspath(location) == IN_MEMORY:
+        raise InvalidInput("A restore goes from a backup's folder to a folder or a postgresql:// URL.")
+    require_ledger(backup)
+    source = Folder(os.fspath(backup))
+    with closing(Database(location)) as target:
+        _require_empty(target)
+    try:
+        # Within the folder, which may be a mount point, so that the ledger can be renamed into it.
+        with tempfile.TemporaryDirectory(
+            ".partial", ".restore-", target.folder and target.folder.path
+        ) as scratch:
+            folder, key_file = _copy_files(source, Path(scratch, "draft")), None
+            if key is None:
+                with closing(Database(folder)) as database, database.read_transaction() as connection:
+                    _format_of(connection)
+                    master, file = master_keys.find_kept_key(connection, source.path)
+                key, key_file = master.secret, str(file)
+            yield Draft(folder, key, key_file)
+    except OSError as error:
+        raise StorageError(f"The backup cannot be copied to {target.name}: {error.strerror}.") from error
+
+
+def put_in_place(ledger: Ledger, draft: Draft, location: str | os.PathLike[str]) -> None:
+    """Close the draft's ledger, and make it the memory at `location`. A folder gets a key that was found."""
+    with closing(Database(location)) as target:
+        if target.folder is None:
+            move(ledger, os.fspath(location))
+            return
+        if not ledger.checkpoint():
+            raise StorageError("Something else opened the ledger while it was being restored. Try again.")
+        ledger.close()
+        _require_empty(target)
+        if draft.key_file:
+            KeyFile(target.folder.path).propose(ledger.keyring.master.secret)
+        (draft.folder / LEDGER_FILE).rename(target.folder.ledger)
+        sync(target.folder.path)
+
+
+def require_ledger(location: str | os.PathLike[str]) -> None:
+    name = os.fspath(location)
+    if looks_like_url(name):
+        name, is_there = look_for_ledger(name)
+    else:
+        is_there = os.path.isfile(Path(name).expanduser() / LEDGER_FILE)  # noqa: PTH113  It never raises.
+    if not is_there:
+        raise InvalidInput(f"There is no ledger at {name}, so there is nothing to restore.")
+
+
+def _require_empty(target: Database) -> None:
+    if target.folder:
+        # A key that waits there, and no ledger, is what an interrupted restore leaves.
+        is_used = any(file.suffix != ".next" for file in target.folder.files())
+    else:
+        with target.read_transaction() as connection:
+            is_used = bool(inspect(connection).get_table_names())
+    if is_used:
+        raise Conflict(
+            f"{target.name} is not empty, and a restore replaces nothing. Stop everything that uses it and "
+            "set it aside, or name another location."
+        )
+
+
+def tenant_names(ledger: Ledger) -> list[str]:
+    with ledger.database.read_transaction() as connection:
+        return sorted(connection.scalars(_TENANTS))
 
 
 def move(ledger: Ledger, url: str) -> LedgerCopy:
@@ -192,8 +277,7 @@ def _copy(source: Connection, target: Connection, format: str) -> tuple[int, int
 
 def _verify(ledger: Ledger, target: Connection) -> None:
     key = ledger.keyring.signing.public_key()
-    # A tenant whose row was deleted still has events.
-    for name in target.scalars(union(select(schema.tenants.c.name), select(schema.events.c.tenant))).all():
+    for name in target.scalars(_TENANTS).all():
         tenant = Tenant(ledger.sql_on(target, name), lock=False)
         result = chain.verify(key, name, tenant.links(), tenant.head, tenant.anchor())
         if not (result.ok and tenant.is_authentic):

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from governed_memory.errors import TamperedError
 from governed_memory.kernel import chain
-from governed_memory.ledger.folder import private_file, sync
+from governed_memory.ledger.folder import keep_out_of_git, private_file, sync
 
 HEAD_FILE = "head.json"
 _ENTRIES_FILE, _PEOPLE_FILE = "entries.jsonl", "people.json"
@@ -96,12 +96,6 @@ class LogCopy:
             raise self._damaged(f"{_PEOPLE_FILE} is an older one")
         return found
 
-    def verify(self) -> LogHead:
-        for _ in self.entries():
-            pass
-        self.people()
-        return self.head()
-
     def remains(self) -> tuple[Iterator[Entry], set[str]]:
         """The entries and the people that are still signed, whatever the head says."""
         entries = (entry for line in self._lines() if (entry := signed_entry(self._key, line)))
@@ -112,6 +106,7 @@ class LogCopy:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.path.mkdir(mode=0o700)
         _give_to_its_folders_owner(self.path)
+        keep_out_of_git(self.path, ["*"])
         self.append(LogHead(), [], None)
         sync(self.path.parent)
 

@@ -11,13 +11,13 @@ import secrets
 import socket
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
-from governed_memory.errors import StorageError
+from governed_memory.errors import StorageError, TamperedError
 from governed_memory.ledger import schema
 from governed_memory.ledger.crypto import DESTROYED, Keyring
 from governed_memory.ledger.database import Database
@@ -95,12 +95,16 @@ class ErasureLog:
     def copies_in(self, folder: Path) -> list[LogCopy]:
         """This ledger's copies, from any host and location. The folder may itself be one."""
         found = [folder] if (folder / HEAD_FILE).exists() else sorted(folder.glob("*"))
-        mine = [path for path in found if path.name.startswith(f"{self._of_ledger}-") and any(path.glob("*"))]
+        mine = [
+            path for path in found if path.name.startswith(self._of_ledger) and (path / HEAD_FILE).exists()
+        ]
         return [LogCopy(path, self._keyring.signing) for path in mine]
 
     def own_copy(self) -> LogCopy | None:
-        head = min(log_folder().glob(f"{self._of_location}-*/{HEAD_FILE}"), default=None)
-        return None if head is None else LogCopy(head.parent, self._keyring.signing)
+        with suppress(OSError, RuntimeError):  # Writing then says what is wrong with the folder.
+            for head in sorted(log_folder().glob(f"{self._of_location}-*/{HEAD_FILE}")):
+                return LogCopy(head.parent, self._keyring.signing)
+        return None
 
     def noted_copies(self) -> dict[str, str]:
         """Where each copy that the ledger knows of was kept, by its name."""
@@ -153,13 +157,14 @@ class ErasureLog:
     def keep_copy(self, *, was_replayed: bool) -> None:
         """Bring this host's copy up to date, and keep it so from now on."""
         self._is_kept = not self._database.in_memory
-        self.write(was_replayed=was_replayed)
+        self.write_or_warn(was_replayed=was_replayed)
 
-    def write_or_warn(self) -> None:
+    def write_or_warn(self, *, was_replayed: bool = False) -> None:
+        """For callers whose change is committed, and whom an error would mislead. An erasure also checks."""
         try:
-            self.write()
-        except Exception as error:  # noqa: BLE001  The change is committed, so raising would mislead.
-            logger.warning("What was just destroyed is not in the erasure log's copy yet. %s", error)
+            self.write(was_replayed=was_replayed)
+        except (StorageError, TamperedError) as error:
+            logger.warning("The erasure log outside the ledger is not up to date. %s", error)
 
     def write(self, *, was_replayed: bool = False) -> None:
         """Add to this host's copy what it lacks. After a replay, the two may be in a different order."""

@@ -94,7 +94,7 @@ class KeyFile:
 
     def keys(self) -> list[MasterKey]:
         # In this order, a rename between the two reads cannot hide a key.
-        found = [key for key in map(self._read, (self._next, self.path)) if key]
+        found = [key for key in map(_read_key, (self._next, self.path)) if key]
         if not found:
             raise MasterKeyError(
                 f"This memory has data but no master key. Restore {self.path}, pass key= or set "
@@ -121,7 +121,7 @@ class KeyFile:
 
     def settle(self, wrapped: bytes) -> None:
         """Make master.key.next the master.key, if the ledger's `wrapped` key shows that it is in force."""
-        waiting = self._read(self._next)
+        waiting = _read_key(self._next)
         if waiting and waiting.wrapped(wrapped):
             with _key_file_errors(self.path):
                 # A process that died while committing may have left that commit visible but not on disk.
@@ -131,15 +131,16 @@ class KeyFile:
                 sync(self.path.parent)
 
     def remove_if(self, is_retired: Callable[[MasterKey], bool]) -> None:
-        if (key := self._read(self.path)) and is_retired(key):
+        if (key := _read_key(self.path)) and is_retired(key):
             with _key_file_errors(self.path):
                 self.path.unlink()
                 sync(self.path.parent)
 
-    def _read(self, path: Path) -> MasterKey | None:
-        with _key_file_errors(path), suppress(FileNotFoundError):
-            return checked_key(path.read_bytes().removeprefix(BOM_UTF8).strip())
-        return None
+
+def _read_key(path: Path) -> MasterKey | None:
+    with _key_file_errors(path), suppress(FileNotFoundError):
+        return checked_key(path.read_bytes().removeprefix(BOM_UTF8).strip())
+    return None
 
 
 def new_secret() -> bytes:
@@ -182,15 +183,22 @@ def keep_for_backups(key: MasterKey, outside: Path, place: Path | None = None) -
     return path
 
 
-def kept_key(fingerprint: bytes, backup: Path) -> MasterKey | None:
-    """The key with this fingerprint, from wherever `keep_for_backups` put it."""
+def find_kept_key(connection: Connection, backup: Path) -> tuple[MasterKey, Path]:
+    """A backup's key, and its file: one that `keep_for_backups` wrote, or a copied folder's master.key."""
     places = [backup.with_name(KEPT_KEYS_FOLDER)]
     with suppress(RuntimeError):  # This user has no home folder.
-        places.insert(0, _kept_keys_folder())
-    for file in (file for place in places for file in _copies(place, fingerprint)):
-        with _key_file_errors(file):
-            return checked_key(file.read_bytes().strip())
-    return None
+        places.append(_kept_keys_folder())
+    fingerprint = fingerprint_in(wrapped_ledger_key(connection))
+    files = [backup / KEY_FILE, *(file for place in places for file in _copies(place, fingerprint))]
+    found = {key: file for file in files if (key := _read_key(file))}
+
+    def load(_: str | None) -> list[MasterKey]:
+        if not found:
+            raise MasterKeyError(f"The backup's master key was not found. Pass key= or set {KEY_VARIABLE}.")
+        return list(found)
+
+    master = find_master(connection, load)
+    return master, found[master]
 
 
 def _kept_key_hint(fingerprint: bytes) -> str:

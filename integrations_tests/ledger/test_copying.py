@@ -47,9 +47,12 @@ def opened(location):
 
 def rows_of(memory):
     with memory._core.ledger.database.read_transaction() as connection:
-        return {
+        rows = {
             name: set(connection.execute(table.select())) for name, table in schema.metadata.tables.items()
         }
+    # Each location has its own copy of the erasure log.
+    rows["gm_settings"] = {row for row in rows["gm_settings"] if not row.name.startswith("erasure-log/")}
+    return rows
 
 
 def assert_same_and_usable(location, rows):
@@ -83,7 +86,9 @@ def test_a_backup_is_restored_to_postgres_by_moving_it(filled, tmp_path, new_pos
 
 
 @in_a_folder
-def test_a_backup_has_no_key_and_keeps_what_was_erased_until_its_key_is_gone(open_memory, location, tmp_path):
+def test_a_backup_opens_only_with_its_own_key_and_without_what_was_erased_since(
+    open_memory, location, tmp_path
+):
     memory = open_memory(key=None)
     chat = memory.conversation(JANE)
     chat.write("secret")
@@ -96,8 +101,6 @@ def test_a_backup_has_no_key_and_keeps_what_was_erased_until_its_key_is_gone(ope
         with pytest.raises(MasterKeyError):
             GovernedMemory(backup, key=key)
     with GovernedMemory(backup, key=old) as restored:
-        assert texts(restored.conversation(JANE).list()) == ["secret"]
-        erase(restored, "jane")
         assert texts(restored.conversation(JANE).list()) == []
 
 

@@ -149,6 +149,7 @@ def test_a_key_is_kept_once_and_a_stated_one_never():
 
 @pytest.mark.parametrize("data_home", ["a file", "memory"])
 def test_with_nowhere_to_keep_the_key_rotation_refuses_and_backup_keeps_it_nearby(data_home, monkeypatch):
+    monkeypatch.setenv("GOVERNED_MEMORY_ERASURE_LOG", "log")
     fill()
     Path("a file").touch()
     monkeypatch.setenv("XDG_DATA_HOME", data_home)
