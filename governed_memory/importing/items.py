@@ -15,7 +15,8 @@ MOST_LISTED = 10_000
 # From 1973 on, which tells them from a spreadsheet's day numbers and from 20260301.
 _SECONDS = re.compile(r"[0-9]{9,10}(\.[0-9]+)?")
 _MILLISECONDS = re.compile(r"[0-9]{12,13}(\.[0-9]+)?")
-_PAGE = 500
+# The most that Chroma Cloud gives in one result.
+_PAGE = 300
 
 
 class ShortRead(GovernedMemoryError):
@@ -161,12 +162,20 @@ def read_time(value: object, field: str) -> datetime | None:
 
 
 def chroma_rows(collection: Any) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
-    """Yield each item's id, document and metadata. Raises `ShortRead` if fewer come than it counted."""
-    expected, read = collection.count(), 0
-    # A server may give fewer than it was asked for, so only an empty page is the end.
-    while (page := collection.get(limit=_PAGE, offset=read, include=["documents", "metadatas"]))["ids"]:
-        for id, document, metadata in zip(page["ids"], page["documents"], page["metadatas"], strict=True):
-            yield id, document, dict(metadata or {})
-        read += len(page["ids"])
+    """Yield each item's id, document and metadata. Raises `ShortRead` if Chroma does not give them all."""
+    read = 0
+    try:
+        expected = collection.count()
+        # A server may give fewer than it was asked for, so only an empty page is the end.
+        while (page := collection.get(limit=_PAGE, offset=read, include=["documents", "metadatas"]))["ids"]:
+            for id, document, metadata in zip(page["ids"], page["documents"], page["metadatas"], strict=True):
+                yield id, document, dict(metadata or {})
+            read += len(page["ids"])
+    except Exception as error:
+        # Chroma raises a bare Exception for a proxy's error page, and its message may quote a row.
+        raise ShortRead(
+            f"Chroma failed with {type(error).__name__} after {read:,} items. Check that it is reachable and "
+            "open to you. A rerun goes on from where this stopped."
+        ) from error
     if read < expected:
         raise ShortRead(f"Chroma gave {read:,} of its {expected:,} items. Stop what writes to it, and rerun.")

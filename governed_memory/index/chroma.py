@@ -18,8 +18,8 @@ from governed_memory.index.view import Vectors, View
 
 logger = logging.getLogger("governed_memory")
 
-_BATCH = 500
-_ID_PAGE = 20_000
+# The most that Chroma Cloud takes in one write, or gives in one result.
+_BATCH = 300
 _RETRY_SECONDS = 5.0
 _TIMEOUT_SECONDS = 5.0
 _SPACE = {"hnsw:space": "ip"}
@@ -61,10 +61,10 @@ class ChromaMirror:
         self._closed = False
 
     def nearest(self, view: View, query: Vectors, count: int) -> tuple[NDArray[np.int64], int] | None:
-        """The positions of the nearest records, and the watermark. None while Chroma cannot answer."""
+        """The positions of the nearest records, and the watermark. None if Chroma cannot answer."""
         space = view.space
         copy = self._copies.get(space.id)
-        if copy is None or copy.space is not space or not copy.watermark:
+        if copy is None or copy.space is not space or not copy.watermark or count > _BATCH:
             return None
         watermark, expected = copy.watermark, min(count, len(copy.ids))
         try:
@@ -218,7 +218,7 @@ class ChromaMirror:
                 name, metadata=metadata, embedding_function=None
             )
         ids: list[str] = []
-        while page := collection.get(include=[], limit=_ID_PAGE, offset=len(ids))["ids"]:
+        while page := collection.get(include=[], limit=_BATCH, offset=len(ids))["ids"]:
             ids += page
         return _Copy(space, collection, set(ids))
 

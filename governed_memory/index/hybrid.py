@@ -22,8 +22,6 @@ from governed_memory.ledger.transaction import Embedding, Transaction
 
 # An empty space takes room too.
 _SPACE_OVERHEAD = 8
-# Past this many, asking Chroma is slower than scoring every record.
-_MOST_NOMINATIONS = 1_000
 _CHROMA_SLACK = 256
 
 
@@ -189,7 +187,7 @@ class HybridIndex:
         self._mirror.follow(view.space, int(view.positions[-1]), slack=min(self._exact_below, _CHROMA_SLACK))
         # Chroma is asked with no filter, which would be 50 times slower; so ask for more.
         asked = math.ceil(wanted * max(len(view.space) / len(view), 1))
-        answer = self._mirror.nearest(view, query, asked) if asked <= _MOST_NOMINATIONS else None
+        answer = self._mirror.nearest(view, query, asked)
         if answer is None:
             return None
         positions, watermark = answer

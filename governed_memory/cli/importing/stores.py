@@ -196,23 +196,22 @@ def is_http(location: str) -> bool:
 
 def chroma_collection(location: str, name: str | None, cleanup: ExitStack) -> Any:
     import chromadb
-    import httpx
     from chromadb.config import Settings
-    from chromadb.errors import ChromaError
 
     settings = Settings(anonymized_telemetry=False)
-    cleanup.enter_context(_failures_named("Chroma", ChromaError, httpx.HTTPError))
-    with _failures_named("Chroma", ValueError):
-        if is_http(location):
+    folder = None if is_http(location) else _copy_of_folder(location, CHROMA_FILE, cleanup)
+    # Chroma raises a bare Exception for a proxy's error page.
+    with _failures_named("Chroma", Exception):
+        if folder is None:
             url = urlsplit(location)
             is_secure = url.scheme == "https"
             port = url.port or (443 if is_secure else 80)
             client: Any = chromadb.HttpClient(location, port, is_secure, settings=settings)
         else:
-            client = chromadb.PersistentClient(_copy_of_folder(location, CHROMA_FILE, cleanup), settings)
-    cleanup.callback(client.close)
-    names = [collection.name for collection in client.list_collections()]
-    return client.get_collection(_chosen(name, names), embedding_function=None)
+            client = chromadb.PersistentClient(folder, settings)
+        cleanup.callback(client.close)
+        collections = {collection.name: collection for collection in client.list_collections()}
+    return collections[_chosen(name, list(collections))]
 
 
 def qdrant_collection(location: str, name: str | None, cleanup: ExitStack) -> tuple[Any, str]:
