@@ -36,8 +36,10 @@ os.environ["MEM0_DIR"] = _mem0_home.name
 # Backups and rotations keep keys there.
 _data_home = tempfile.TemporaryDirectory()
 os.environ["XDG_DATA_HOME"] = _data_home.name
-os.environ.pop("GOVERNED_MEMORY_KEY", None)
-os.environ.pop("GOVERNED_MEMORY_POLICY", None)
+for name in [name for name in os.environ if name.startswith("VAULT_")]:
+    del os.environ[name]
+for name in ("KEY", "VAULT_KEY", "POLICY", "ERASURE_LOG", "HEAD_FILE"):
+    os.environ.pop(f"GOVERNED_MEMORY_{name}", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -58,13 +60,22 @@ def free_port():
     return find
 
 
+def _missing(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program on PATH. Without it the test skips, or fails in CI, where `.ci/run` installs it."""
+    return lambda name: shutil.which(name) or _missing(f"{name} is not on PATH")
+
+
 @contextmanager
 def _postgres(port):
     """A throwaway PostgreSQL on loopback: its `url`, and `stop` and `start`. Stopping is a crash."""
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
     if not initdb:
-        refuse = pytest.fail if os.environ.get("CI") else pytest.skip
-        refuse("PostgreSQL's server is not installed (on Debian: apt-get install postgresql)")
+        _missing("PostgreSQL's server is not installed (on Debian: apt-get install postgresql)")
     programs = Path(initdb).resolve().parent
     with tempfile.TemporaryDirectory() as folder:
         # PostgreSQL refuses to run as root.
