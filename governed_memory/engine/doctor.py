@@ -33,6 +33,7 @@ from governed_memory.ledger.transaction import (
     Transaction,
     parse_embedding,
 )
+from governed_memory.ledger.vault import VaultKey
 
 _RESTORE = "Restore the ledger from a backup."
 _NAMED = 5
@@ -122,9 +123,9 @@ class _Doctor:
             if master is None:
                 return "failed", f"PostgreSQL needs a master key. Set {KEY_VARIABLE}."
             self._keyring = master_keys.load_keyring(connection, master, self._keys)
-        if master.in_vault:
-            return "ok", f"Vault unwraps the master key, with its key {explicit_key(None)}."
-        source = KEY_VARIABLE if explicit_key(None) is not None else self._key_file.path
+        if isinstance(stated := explicit_key(None), VaultKey):
+            return "ok", f"Vault unwraps the master key, with its key {stated}."
+        source = self._key_file.path if stated is None else KEY_VARIABLE
         return "ok", f"The master key in {source} opens the ledger."
 
     def key_mode(self) -> _Outcome:

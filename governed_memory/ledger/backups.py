@@ -167,9 +167,8 @@ def draft_from(
         _require_empty(target)
     try:
         # Within the folder, which may be a mount point, so that the ledger can be renamed into it.
-        with tempfile.TemporaryDirectory(
-            ".partial", ".restore-", target.folder and target.folder.path
-        ) as scratch:
+        within = target.folder.path if target.folder else None
+        with tempfile.TemporaryDirectory(".partial", ".restore-", within) as scratch:
             folder, key_file = _copy_files(source, Path(scratch, "draft")), None
             if key is None:
                 with closing(Database(folder)) as database, database.read_transaction() as connection:

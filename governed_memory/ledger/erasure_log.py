@@ -228,5 +228,5 @@ class ErasureLog:
 
 def _reaches(connection: Connection, head: LogHead) -> bool:
     """Whether the ledger holds all that it held when this head was written."""
-    there = connection.scalar(select(erasure_log.c.id).where(head.position == _POSITION))
+    there = connection.scalar(select(erasure_log.c.id).where(erasure_log.c.position == head.position))
     return bool(there == head.last and (connection.scalar(_PEOPLE) or 0) >= head.people)
