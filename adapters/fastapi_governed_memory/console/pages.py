@@ -219,10 +219,12 @@ def show_policy(ctx: PageContext) -> Response:
 def check_policy(ctx: PageContext) -> Response:
     current, typed = _toml(ctx.admin.policy()), _toml(_typed_policy(ctx))
     changes = list(unified_diff(current.splitlines(), typed.splitlines(), lineterm=""))[2:]
-    return ctx.render("policy_check", toml=typed, changes=changes)
+    return ctx.render("policy_check", toml=typed, changes=changes, checked=_typed_policy(ctx).hash)
 
 
 def set_policy(ctx: PageContext) -> Response:
+    if ctx.field("checked") not in ("", _typed_policy(ctx).hash):
+        return check_policy(ctx)
     ctx.admin.set_policy(_typed_policy(ctx))
     return ctx.redirect("/policy?changed")
 
