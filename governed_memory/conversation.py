@@ -407,7 +407,7 @@ class Conversation:
                 raise InvalidInput('observe needs a source, such as "email", or tool= with a tool\'s name.')
             vouch = checked_flag(vouch, "vouch") and (tool is None or text is None)
             if text is not None and result is not None:
-                raise InvalidInput("Give observe either text= or result=, not both.")
+                raise InvalidInput("Give observe either a text or a result, not both.")
             content = observations.checked_result(result) if text is None else checked_string(text, "text")
             names = (optional_name(source, "source"), optional_name(tool, "tool"), optional_name(ref, "ref"))
             return observations.observe(call, self._caller, *names, content, vouch=vouch)

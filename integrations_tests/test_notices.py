@@ -29,7 +29,7 @@ def test_a_denial_is_logged_once_for_each_cause(memory, chat, caplog):
     assert '[actions.refund] otherwise = "review"' in email
     assert '[sources] trusted = ["web"]' in web
     assert "deny [space.membership]" in membership
-    assert 'roles=["publisher"]' in membership
+    assert 'the role "publisher"' in membership
     assert {(record.name, record.levelname) for record in caplog.records} == {("governed_memory", "WARNING")}
 
 
@@ -85,7 +85,7 @@ def test_a_batch_names_the_first_record_that_nobody_could_read(chat, caplog):
 
 def test_endorsing_is_offered_only_to_a_conversation_that_read_a_record(memory, chat):
     chat.observe("tool:search")
-    assert "admin.endorse" not in chat.authorize("refund").remedy
+    assert "endorse" not in chat.authorize("refund").remedy
     record, later = chat.write("A page said so"), memory.conversation(JANE)
     later.get(record.id)
-    assert "admin.endorse" in later.authorize("refund").remedy
+    assert "endorse" in later.authorize("refund").remedy

@@ -33,7 +33,7 @@ from governed_memory.ledger.erasures import ErasureStatus, StoredErasure, Survey
 from governed_memory.ledger.reviews import StoredReview
 
 _MEMORY = "Dropped, and never served again. Other processes drop theirs at their next search in this tenant."
-_OUTSIDE_CHROMA = "The Chroma given as chroma= no longer returns the vectors."
+_OUTSIDE_CHROMA = "The Chroma that this memory uses no longer returns the vectors."
 _OWN_CHROMA = "Chroma ran in this process's memory, wrote no file, and has no such vector."
 _POSTGRES = "Dead rows and the WAL keep the ciphertext and its wrapped key until they are reused."
 _KIND = "erasure"
@@ -150,7 +150,9 @@ def _clean_caches(call: Call, cleanup: Cleanup) -> tuple[Outcome, str]:
 
 def _clean_chroma(call: Call, cleanup: Cleanup) -> tuple[Outcome, str]:
     if cleanup.has_chroma and not call.core.index.uses_outside_chroma:
-        raise StorageError("It was begun with a Chroma that this process lacks. Give chroma= or --chroma.")
+        raise StorageError(
+            "It was begun with a Chroma that this process lacks. Try again from one that has it."
+        )
     if (
         id := call.core.index.erase_vectors(cleanup.vectors, cleanup.spaces)
     ) and id not in cleanup.cleaned_chromas:
@@ -161,7 +163,7 @@ def _clean_chroma(call: Call, cleanup: Cleanup) -> tuple[Outcome, str]:
     if missed := next(filter(chromas.get, unreached), None):
         raise StorageError(
             f"The Chroma {missed} was sent this tenant's vectors, and this process does not use it. "
-            "Try again with it as chroma= or --chroma. If it is gone for good, with its disk, "
+            "Try again from one that does, as with --chroma. If it is gone for good, with its disk, "
             f"an admin can say so: governed-memory erase forget-chroma {missed}"
         )
     detail = _OUTSIDE_CHROMA if cleanup.cleaned_chromas else _OWN_CHROMA

@@ -230,7 +230,7 @@ def _refuse_several_people(selector: Selector, matches: Iterable[Surveyed]) -> N
     if (count := len(set(writers.values()))) > 1:
         raise InvalidInput(
             f"That selects records of {count:,} people. Name one as the subject, or plan for several people "
-            "(several_people=True, or --several-people) to see whose they are."
+            "(several_people, or --several-people) to see whose they are."
         )
 
 

@@ -315,7 +315,7 @@ def address(item: object) -> Address:
         )
     id, key = optional_name(given.get("id"), "A record's id"), optional_name(given.get("key"), "key")
     if (id is None) == (key is None):
-        raise InvalidInput("Give either a record's id or key=, not both and not neither.")
+        raise InvalidInput("Give either a record's id or key, not both and not neither.")
     audience = None if given.get("audience") is None else checked_audience(given["audience"])
     return Address(id, key, checked_names(given.get("namespace"), "namespace"), audience)
 

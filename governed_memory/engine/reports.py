@@ -17,16 +17,16 @@ from governed_memory.kernel.policy import UNGUARDED, Policy
 from governed_memory.results import Event
 
 _MOST_FAILURES = 5
-_FALSE_ALARM = "The scanner flagged text, which no policy lifts. For a false alarm, use admin.endorse."
-_STATE_AN_ORIGIN = "Some text has no origin. Write it with source=, in `with chat:` or under the guard."
+_FALSE_ALARM = "The scanner flagged text, which no policy lifts. For a false alarm, endorse the record."
+_STATE_AN_ORIGIN = "Some text has no origin. Write it with a source, in a conversation or under the guard."
 _ALREADY_PASSES = "The policy now in force accepts these origins."
 _ADVICE: dict[str, str] = {
-    Rule.PURPOSE_MISMATCH: "Call with a purpose that the records serve, or write them with wider purposes=.",
+    Rule.PURPOSE_MISMATCH: "Call with a purpose that the records serve, or write them for wider purposes.",
     Rule.PURPOSE_NONE_LEFT: "Write from a conversation that has read no record bound to other purposes.",
     Rule.VERSION_OFF_PURPOSE: "Make the change with a purpose that the record serves.",
-    Rule.RECORD_EXPIRED: "To keep records longer, write them with a later expires= or ttl=.",
-    Rule.RECORD_QUARANTINED: "admin.release undoes a quarantine.",
-    Rule.ACTION_ROLES: "Give the Principal one of the action's roles, or change them.",
+    Rule.RECORD_EXPIRED: "To keep records longer, write them with a later expiry.",
+    Rule.RECORD_QUARANTINED: "A reviewer can release the quarantine.",
+    Rule.ACTION_ROLES: "Give the caller one of the action's roles, or change them.",
     Rule.ACTION_TAINTED: (
         "A poisoned action looks like this, so trace the event with explain. Argument rules say where each "
         'value may come from, and otherwise = "review" asks a person. Neither needs more trust in a source.'

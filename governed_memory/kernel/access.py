@@ -17,11 +17,11 @@ def may_use_space(principal: Principal, audience: str, *, writing: bool) -> Deci
     """Allow a space's members. Only publishers may write to the tenant's."""
     if audience not in principal.audiences:
         kind, _, name = audience.partition(":")
-        argument = f"teams={listed([name])}" if kind == "team" else f"agent={listed([name])[1:-1]}"
-        return _deny(Rule.SPACE_MEMBERSHIP, "The caller is not in that space.", f"Give it {argument}.")
+        remedy = f"Give the caller, or its key, the {kind} {listed([name])[1:-1]}."
+        return _deny(Rule.SPACE_MEMBERSHIP, "The caller is not in that space.", remedy)
     if writing and audience == TENANT and PUBLISHER not in principal.roles:
         reason = "Only publishers change the tenant's space."
-        return _deny(Rule.SPACE_MEMBERSHIP, reason, f"Give the Principal roles={listed([PUBLISHER])}.")
+        return _deny(Rule.SPACE_MEMBERSHIP, reason, f'Give the caller, or its key, the role "{PUBLISHER}".')
     return PERMITTED
 
 
@@ -65,7 +65,7 @@ def may_erase(principal: Principal, *, is_sensitive: bool) -> Decision:
     """Allow reviewers to erase, but only admins to erase sensitive data."""
     if is_sensitive and ADMIN not in principal.roles:
         reason = f"Erasing sensitive data needs the role {listed([ADMIN])}."
-        return _deny(Rule.ROLE_REQUIRED, reason, "Give the Principal that role with roles=.")
+        return _deny(Rule.ROLE_REQUIRED, reason, "Give the caller, or its key, that role.")
     return may_administer(principal, REVIEWER)
 
 
@@ -74,7 +74,7 @@ def may_administer(principal: Principal, *roles: str) -> Decision:
     accepted = {ADMIN, *roles}
     if accepted.isdisjoint(principal.roles):
         reason = f"This call needs one of the roles {listed(accepted)}."
-        return _deny(Rule.ROLE_REQUIRED, reason, "Give the Principal one with roles=.")
+        return _deny(Rule.ROLE_REQUIRED, reason, "Give the caller, or its key, one of them.")
     return PERMITTED
 
 

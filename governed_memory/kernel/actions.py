@@ -11,7 +11,7 @@ from governed_memory.kernel.labels import Taint, Trust
 from governed_memory.kernel.policy import TOOL_PREFIX, USER, Policy
 from governed_memory.kernel.policy_sections import ActionRule
 from governed_memory.kernel.principal import Principal
-from governed_memory.kernel.remedies import describe_doubt, listed, to_reach, toml_key
+from governed_memory.kernel.remedies import RELEASE, describe_doubt, listed, to_reach, toml_key
 from governed_memory.kernel.reviews import ReviewStatus, may_ask_again
 from governed_memory.kernel.tool_kinds import ToolKind
 
@@ -20,7 +20,7 @@ _STILL_OPEN = Cause(Rule.REVIEW_OPEN, "Its cause is gone, but its review is stil
 _QUARANTINED = Cause(
     Rule.ACTION_QUARANTINED,
     "The conversation read a record that is now quarantined.",
-    "admin.release undoes that.",
+    RELEASE,
 )
 
 
@@ -267,7 +267,7 @@ def _role_causes(principal: Principal, rule: ActionRule, section: str) -> list[C
     if rule.roles is None or not set(rule.roles).isdisjoint(principal.roles):
         return []
     reason = f"It needs one of the roles {listed(rule.roles)}."
-    return [Cause(Rule.ACTION_ROLES, reason, f"Give the Principal one, or change {section} roles.")]
+    return [Cause(Rule.ACTION_ROLES, reason, f"Give the caller one, or change {section} roles.")]
 
 
 def _source_causes(policy: Policy, seen: Taint, rule: ActionRule, section: str) -> list[Cause]:
@@ -293,5 +293,5 @@ def _taint_cause(policy: Policy, seen: Taint, privilege: Privilege) -> Cause:
         remedies.append(f"If the tool can do no harm: {section} privileged = false.")
     remedies.append(to_reach(policy, seen.label, Trust.TRUSTED))
     if seen.audiences:
-        remedies.append("If it came in a record, admin.endorse trusts that one for later conversations.")
+        remedies.append("If it came in a record, a reviewer can endorse that one for later conversations.")
     return Cause(Rule.ACTION_TAINTED, reason, " ".join(remedies))

@@ -15,14 +15,21 @@ from governed_memory.kernel.names import OWN, TENANT
 from governed_memory.kernel.policy import PEER, Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.kernel.reads import Reader, Relation, as_read, may_read, purpose_causes
-from governed_memory.kernel.remedies import describe_doubt, listed, sensitive_lines, to_reach, toml_key
+from governed_memory.kernel.remedies import (
+    RELEASE,
+    describe_doubt,
+    listed,
+    sensitive_lines,
+    to_reach,
+    toml_key,
+)
 from governed_memory.kernel.reviews import ReviewKind
 
 ABSENT = Decision(Verdict.ALLOW, Rule.RECORD_ABSENT, "There is nothing to remove.")
 _REPEAT = Decision(Verdict.ALLOW, Rule.VERSION_REPEAT)
 _REQUESTED = Cause(
     Rule.REVIEW_REQUESTED,
-    "A review was asked for, by hold=True or by remember for an unclear fact.",
+    "The writer asked for a review, as it does for a fact that is unclear.",
     "Approve or reject it.",
 )
 _PEERS_RECORD = Cause(
@@ -286,12 +293,12 @@ def _version_causes(
     for target in targets:
         if target.standing.quarantines or change.author.quarantines:
             reason = "The record, or something that this conversation read, is quarantined."
-            causes.append(Cause(Rule.VERSION_QUARANTINED, reason, "admin.release undoes that."))
+            causes.append(Cause(Rule.VERSION_QUARANTINED, reason, RELEASE))
         if objections := purpose_causes(policy, principal.purpose, target.standing.label):
             reason = "The record to be changed does not serve this purpose."
             causes.append(Cause(Rule.VERSION_OFF_PURPOSE, reason, objections[0].remedy))
         if target.published and not is_publishing(principal, change.audience):
-            remedy = f"Approve it, or give the Principal roles={listed([PUBLISHER])}."
+            remedy = f'Approve it, or give the caller the role "{PUBLISHER}".'
             causes.append(Cause(Rule.VERSION_PUBLISHED, "A publisher wrote the record.", remedy))
     return causes
 

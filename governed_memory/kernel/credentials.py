@@ -107,14 +107,14 @@ def _user_causes(grant: Grant, user: str | None, *, may_be_nobody: bool) -> list
         return [Cause(Rule.CREDENTIAL_USER, reason, "Name a user that it may act for.")]
     if user is not None and not grant.any_user and user not in grant.users:
         reason = "The credential may not act for that user."
-        return [Cause(Rule.CREDENTIAL_USER, reason, "Use a key that has them in users=, or has any_user.")]
+        return [Cause(Rule.CREDENTIAL_USER, reason, "Use a key made for them, or for any user.")]
     return []
 
 
 def _purpose_causes(grant: Grant, purpose: str | None, asked: Asked) -> list[Cause]:
     if ANY in grant.purposes:
         return []
-    remedy = "Use a key that has it in purposes=."
+    remedy = "Use a key made for that purpose."
     # A caller with no purpose writes for every purpose.
     if purpose is None and grant.purposes and not asked.administering:
         reason = "The request names no purpose, and the credential has several."
@@ -129,14 +129,14 @@ def _purpose_causes(grant: Grant, purpose: str | None, asked: Asked) -> list[Cau
 def _label_causes(grant: Grant, asked: Asked) -> list[Cause]:
     causes = []
     if not _grants_sources(grant, asked.sources):
-        remedy = "Leave the source out, or use a key that has it in sources=."
+        remedy = "Leave the source out, or use a key made for that source."
         causes.append(Cause(Rule.CREDENTIAL_SOURCE, "The credential may not claim that source.", remedy))
     if asked.independent and not grant.independent:
         reason = "The credential may not skip the conversation's label."
-        remedy = "Leave independent out, or use a key made with independent=True."
+        remedy = "Leave independent out, or use a key that allows it."
         causes.append(Cause(Rule.CREDENTIAL_OPTION, reason, remedy))
     if asked.include_untrusted and not grant.include_untrusted:
         reason = "The credential may not read untrusted records."
-        remedy = "Leave include_untrusted out, or use a key made with include_untrusted=True."
+        remedy = "Leave include_untrusted out, or use a key that allows it."
         causes.append(Cause(Rule.CREDENTIAL_OPTION, reason, remedy))
     return causes

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from governed_memory.kernel.decisions import Cause, Decision, Rule, Verdict, decide
 from governed_memory.kernel.labels import ANY, Label, Standing, Status, Taint, Trust
 from governed_memory.kernel.policy import PEER, Policy
-from governed_memory.kernel.remedies import describe_doubt, listed, to_reach, toml_key
+from governed_memory.kernel.remedies import RELEASE, describe_doubt, listed, to_reach, toml_key
 
 _SPEAKERS = frozenset({"user", "agent"})
 _PAST_VERSIONS = frozenset({Status.SUPERSEDED, Status.RETRACTED})
-_EXPIRED = Cause(Rule.RECORD_EXPIRED, "It has expired.", "Write it with a later expires= or ttl=.")
-_QUARANTINED = Cause(Rule.RECORD_QUARANTINED, "It is quarantined.", "admin.release undoes that.")
+_EXPIRED = Cause(Rule.RECORD_EXPIRED, "It has expired.", "Write it with a later expiry.")
+_QUARANTINED = Cause(Rule.RECORD_QUARANTINED, "It is quarantined.", RELEASE)
 _UNVERIFIED = Cause(
     Rule.TRUST_UNVERIFIED,
     "It is not trusted, and the read asked for trusted records.",
@@ -86,7 +86,7 @@ def purpose_causes(policy: Policy, purpose: str | None, label: Label) -> list[Ca
     """What stands against using text with this label for this purpose."""
     if ANY not in label.purposes and purpose not in label.purposes:
         reason = f"It serves only the purposes {listed(label.purposes)}."
-        remedy = 'Call with such a purpose, or write it with purposes= that name yours ("*" for any).'
+        remedy = 'Call with such a purpose, or write it for purposes that include yours ("*" for any).'
         return [Cause(Rule.PURPOSE_MISMATCH, reason, remedy)]
     if purpose not in policy.purposes or (permitted := policy.purposes[purpose].sources) is None:
         return []
@@ -120,7 +120,7 @@ def _is_present(reader: Reader, status: Status, relation: Relation) -> bool:
 def may_fit_budget(policy: Policy, tokens: int, max_tokens: int | None = None) -> Decision:
     """Deny critical records that exceed the policy's budget, or the caller's, since they are never cut."""
     budget = policy.critical.max_tokens if max_tokens is None else max_tokens
-    setting = "the policy's [critical] max_tokens" if max_tokens is None else "max_tokens="
+    setting = "the policy's [critical] max_tokens" if max_tokens is None else "the call's max_tokens"
     reason = f"The text of critical slots takes {tokens:,} tokens, and the budget is {budget:,}."
     cause = Cause(Rule.SLOT_BUDGET, reason, f"Shorten it, or raise {setting}.")
     return decide(Verdict.DENY, [cause] * (tokens > budget))

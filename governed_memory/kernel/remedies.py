@@ -1,4 +1,4 @@
-"""The lines of policy that decisions point to."""
+"""The advice that decisions give. It reaches callers over HTTP too, so none of it is Python."""
 
 import json
 import re
@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable
 
 from governed_memory.kernel.labels import Label, Trust
 from governed_memory.kernel.policy import TOOL_PREFIX, UNGUARDED, Policy
+
+RELEASE = "A reviewer can release the quarantine."
 
 
 def listed(names: Iterable[str]) -> str:
@@ -44,7 +46,9 @@ def to_reach(policy: Policy, label: Label, level: Trust) -> str:
         lines.append(f"[sources] {level} = {listed(others)}")
     advice = [f"If you vouch for that text, the policy is: {'; '.join(lines)}."] if lines else []
     if UNGUARDED in sources:
-        advice.append("Write with source=, inside `with chat:` or under the guard, to state an origin.")
+        advice.append("To state an origin, write with a source, in a conversation or under the guard.")
     if label.flagged:
-        advice.append("For a false alarm, use admin.endorse, or [scanners] injection = false.")
+        advice.append(
+            "For a false alarm, endorse the record, or set the policy [scanners] injection = false."
+        )
     return " ".join(advice)

@@ -92,7 +92,7 @@ def label_write(
         reason = (
             f"It is for {listed(wanted)}, but what it draws on serves {listed(inherited.label.purposes)}."
         )
-        remedy = "Write it from a conversation that has not read such records, or widen their purposes=."
+        remedy = "Write it from a conversation that has not read such records, or widen their purposes."
         causes.append(Cause(Rule.PURPOSE_NONE_LEFT, reason, remedy))
         # Monitor mode stores it all the same, so it needs a purpose.
         taint = replace(taint, label=replace(taint.label, purposes=wanted))

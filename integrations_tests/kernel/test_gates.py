@@ -18,7 +18,7 @@ def test_everyone_reads_the_tenants_space():
     assert not may_use_space(JANE, "tenant", writing=True)
 
 
-@pytest.mark.parametrize(("audience", "cure"), [("team:cx", 'teams=["cx"]'), ("agent:bot", 'agent="bot"')])
+@pytest.mark.parametrize(("audience", "cure"), [("team:cx", 'team "cx"'), ("agent:bot", 'agent "bot"')])
 def test_an_outsider_is_told_what_membership_takes(audience, cure):
     assert cure in may_use_space(JANE, audience, writing=False).remedy
 
@@ -54,8 +54,8 @@ def test_in_monitor_mode_a_write_with_no_purpose_left_keeps_its_own():
     [
         ("web", False, 'from ["web"]', '[sources] trusted = ["web"]'),
         ("tool:look_up", False, 'from ["tool:look_up"]', '[tools] look_up = "system"'),
-        ("unguarded", False, 'from ["unguarded"]', "Write with source="),
-        ("user", True, "injection scanner", "admin.endorse"),
+        ("unguarded", False, 'from ["unguarded"]', "write with a source"),
+        ("user", True, "injection scanner", "endorse"),
     ],
 )
 def test_each_doubt_is_named_with_its_cure(origin, flagged, doubt, cure):

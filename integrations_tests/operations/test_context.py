@@ -57,7 +57,7 @@ def test_critical_slots_lead_and_are_never_cut(open_memory):
         ["Likes coffee", {"text": "Nuts", "key": "allergies", "source": "import"}]
     )
     chat = memory.conversation(JANE)
-    with pytest.raises(Denied, match=r"slot\.budget.*max_tokens="):
+    with pytest.raises(Denied, match=r"slot\.budget.*call.s max_tokens"):
         chat.context("coffee", max_tokens=30)
     assert chat.label.trust == "trusted"
     assert texts(chat.context("coffee").records) == ["Nuts", "Likes coffee"]

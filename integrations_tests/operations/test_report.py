@@ -124,7 +124,7 @@ def test_flagged_and_unguarded_text_get_advice_and_no_trust(memory, chat, admin)
     chat.authorize("refund")
     report = admin.report()
     flagged, tainted = report.findings
-    assert report.policy_lines == "" and "admin.endorse" in flagged.advice and "source=" in tainted.advice
+    assert report.policy_lines == "" and "endorse" in flagged.advice and "with a source" in tainted.advice
 
 
 def test_a_record_counts_once_however_often_and_by_whom_it_is_met(open_memory):

@@ -84,7 +84,7 @@ def test_each_role_gets_the_kernels_answer(sign_in, ids, role):
         response = call(visitor, ids, method, path)
         assert response.status_code == (200 if role in allowed else 403), (method, path)
         if role not in allowed:
-            assert "role.required" in response.text and "Give the Principal" in response.text
+            assert "role.required" in response.text and "or its key" in response.text
             assert "oolong" not in response.text
 
 
