@@ -13,7 +13,7 @@ from governed_memory.adapting import ToolCall, provider_results
 
 _MEDIA = ("image", "image_url", "audio", "video")
 # What langgraph-supervisor and langgraph-swarm put in the metadata of a hand-off's tool or message.
-_HAND_OFF_KEYS = ("__handoff_destination", "__is_handoff_back")
+_HAND_OFF_KEYS = {"__handoff_destination", "__is_handoff_back"}
 
 
 def described(call: ToolCall, metadata: Mapping[str, Any] | None, schema: object = None) -> ToolCall:
@@ -30,7 +30,7 @@ def described(call: ToolCall, metadata: Mapping[str, Any] | None, schema: object
 
 
 def marks_a_hand_off(metadata: Mapping[str, Any] | None) -> bool:
-    return any(key in (metadata or ()) for key in _HAND_OFF_KEYS)
+    return not _HAND_OFF_KEYS.isdisjoint(metadata or ())
 
 
 def input_messages(inputs: object) -> list[BaseMessage]:
@@ -89,7 +89,7 @@ def pending_calls(inputs: object) -> list[ToolCall]:
     return [
         ToolCall(call["name"], call["args"], call["id"])
         for call in calls
-        if isinstance(call, Mapping)
+        if isinstance(call, dict)
         and call.get("type") == "tool_call"
         and call.keys() >= {"id", "name", "args"}
     ]
@@ -149,7 +149,8 @@ def _named_results(messages: list[Any]) -> Iterator[tuple[str, ToolMessage]]:
     names: dict[object, str] = {}
     for message in messages:
         if isinstance(message, AIMessage):
-            names.update({call["id"]: call["name"] for call in message.tool_calls})
+            for call in message.tool_calls:
+                names[call["id"]] = call["name"]
         elif isinstance(message, ToolMessage):
             yield message.name or names.get(message.tool_call_id) or "unknown", message
 

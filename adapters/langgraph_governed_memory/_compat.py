@@ -14,8 +14,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import ormsgpack
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
@@ -41,8 +43,38 @@ Saver = BaseCheckpointSaver[Any]
 Row = dict[str, Any]
 
 _EXT_TRANSCRIPT_REF = require("langgraph.checkpoint.serde.jsonplus", "EXT_TRANSCRIPT_REF")
+_EXT_PYDANTIC = require("langgraph.checkpoint.serde.jsonplus", "EXT_PYDANTIC_V2")
+_MESSAGES = {
+    kind: (kind.__module__, kind.__name__) for kind in (AIMessage, HumanMessage, SystemMessage, ToolMessage)
+}
+# With these, `packb` raises on anything but exact built-in types.
+_PLAIN_ONLY = (
+    ormsgpack.OPT_PASSTHROUGH_DATACLASS
+    | ormsgpack.OPT_PASSTHROUGH_DATETIME
+    | ormsgpack.OPT_PASSTHROUGH_ENUM
+    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
+    | ormsgpack.OPT_PASSTHROUGH_UUID
+)
 _LANGMEM_METHODS = ("invoke", "get", "search", "put", "delete")
 _PAGE = 500
+
+
+def dumps_typed(serde: SerializerProtocol, value: object) -> tuple[str, bytes]:
+    """Return `serde.dumps_typed(value)`, several times sooner for a list of LangChain's own messages."""
+    if type(serde) is JsonPlusSerializer and not serde.pickle_fallback and type(value) is list:
+        value = list(map(_encoded_message, value))
+    return serde.dumps_typed(value)
+
+
+def _encoded_message(item: Any) -> object:
+    """Encode a message of plain data, whose `model_dump` would only copy it. Anything else is left as is."""
+    if (names := _MESSAGES.get(type(item))) is None or item.__pydantic_extra__:
+        return item
+    try:
+        content = ormsgpack.packb((*names, item.__dict__, "model_validate_json"), option=_PLAIN_ONLY)
+    except ormsgpack.MsgpackEncodeError:
+        return item
+    return ormsgpack.Ext(_EXT_PYDANTIC, content)
 
 
 def adapt_each_graphs_saver(adapt: Callable[[AnyGraph, Saver | None], Saver | None]) -> None:

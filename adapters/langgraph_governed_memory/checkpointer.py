@@ -90,7 +90,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         with thread.chat.state.transaction() as state:
             saved = rows.read_checkpoint(state, ns, id or rows.latest_id(state, ns))
             if saved is not None:
-                rows.load_values(state, [saved])
+                rows.load_pages(state, rows.load_values(state, [saved]))
         return None if saved is None else self._tuple(thread, saved)
 
     def list(
@@ -120,7 +120,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
                     state, builtins.filter(in_range, rows.checkpoint_keys(state))
                 )
                 found = [*islice(builtins.filter(matches, candidates), limit)]
-                rows.load_values(state, found)
+                rows.load_pages(state, rows.load_values(state, found))
             return found
 
         if config and wanted.get("thread_id") is not None:
@@ -242,7 +242,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
 
     def _tuple(self, thread: Thread, saved: StoredCheckpoint) -> CheckpointTuple:
         record = saved.record
-        serialized = record.inline | {channel: unpack(row) for channel, row in saved.value_rows.items()}
+        serialized = record.inline | {channel: value.whole() for channel, value in saved.values.items()}
         values = {channel: self._load(value) for channel, value in serialized.items()}
         values |= {channel: TranscriptRef(*pointer) for channel, pointer in record.pointers.items()}
         return CheckpointTuple(

@@ -16,25 +16,29 @@ from langgraph.constants import START
 
 from governed_memory import Conflict, Conversation, GovernedMemory, InvalidInput
 from governed_memory.types import StateTransaction
-from langgraph_governed_memory._compat import TranscriptRef, TranscriptWrite
+from langgraph_governed_memory._compat import TranscriptRef, TranscriptWrite, dumps_typed
+from langgraph_governed_memory.pages import LongValue, Shelf, is_long
 from langgraph_governed_memory.rows import (
+    PAGE_BYTES,
     RECORD,
     THREAD,
     CheckpointKey,
     CheckpointRow,
     Namespace,
     StoredCheckpoint,
+    StoredValue,
     Write,
     checkpoint_keys,
     entry_key,
     key_of,
     latest_id,
     latest_key,
-    own_value,
+    load_values,
     pack,
     read_checkpoints,
     read_histories,
     read_row,
+    shelf_key,
     transcript_key,
     unpack,
     value_key,
@@ -184,7 +188,12 @@ def _require(holds: bool, otherwise: str) -> None:
 
 
 class NewCheckpoint:
-    """A checkpoint's rows. They are serialised beforehand, so that the transaction is short."""
+    """A checkpoint's rows. They are serialised beforehand, so that the transaction is short.
+
+    Args:
+        inline: Channels to keep in the checkpoint's own row, whatever their size.
+        pages: Shared by checkpoints that wait together to be stored, so that each page is held once.
+    """
 
     def __init__(
         self,
@@ -195,6 +204,7 @@ class NewCheckpoint:
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
         inline: Collection[str] = (),
+        pages: dict[bytes, bytes] | None = None,
     ) -> None:
         rest = {k: v for k, v in checkpoint.items() if k not in ("channel_values", "channel_versions")}
         run = metadata.get("run_id")
@@ -208,6 +218,7 @@ class NewCheckpoint:
         self._at, self._parent = at, parent
         self._appends: list[Append] = []
         self._value_rows: dict[str, bytes] = {}
+        self._long: dict[str, tuple[str, LongValue]] = {}
         for channel, value in checkpoint["channel_values"].items():
             if isinstance(value, TranscriptWrite | TranscriptRef):
                 record.pointers[channel] = (value.transcript_id, value.head)
@@ -218,13 +229,23 @@ class NewCheckpoint:
                 record.apart.append(channel)
                 if channel in new_versions:
                     key = value_key(at.ns, channel, record.versions[channel])
-                    self._value_rows[key] = pack(serde.dumps_typed(value))
+                    if is_long(serialized := dumps_typed(serde, value)):
+                        self._long[channel] = key, LongValue(serialized, {} if pages is None else pages)
+                    else:
+                        self._value_rows[key] = pack(serialized)
         self._row = pack(record)
 
     def store(self, state: StateTransaction) -> None:
+        ns, id = self._at
         rows = self._value_rows | rows_for_appends(state, self._at, self._parent, self._appends)
-        if self._at.id > (latest_id(state, self._at.ns) or ""):
-            rows[latest_key(self._at.ns)] = pack(self._at.id)
+        latest, shelves = latest_key(ns), {channel: shelf_key(ns, channel) for channel in self._long}
+        found = state.get_many([latest, *shelves.values()], namespace=THREAD)
+        if latest not in found or id > unpack(found[latest]):
+            rows[latest] = pack(id)
+        for channel, (key, value) in self._long.items():
+            shelf = Shelf(ns, channel, found.get(shelves[channel]))
+            rows |= value.rows(key, shelf)
+            rows[shelves[channel]] = shelf.row()
         state.put_across({THREAD: rows, self._at.namespace: {RECORD: self._row}})
 
 
@@ -244,8 +265,9 @@ class NewWrites:
         self._lasting = {key_of(task_id, len(made), *special): pack(ordinary)} if ordinary else {}
 
     def store(self, state: StateTransaction, at: CheckpointKey) -> None:
-        state.put_many(self._lasting, namespace=at.namespace, overwrite=False)
-        state.put_many(self._replacing, namespace=at.namespace)
+        for rows, overwrite in ((self._lasting, False), (self._replacing, True)):
+            if rows:
+                state.put_many(rows, namespace=at.namespace, overwrite=overwrite)
 
 
 def _is_small(value: object) -> bool:
@@ -270,6 +292,7 @@ def _remove(state: StateTransaction, all_keys: list[CheckpointKey], removed: set
     if not removed:
         return
     kept = list(read_checkpoints(state, (at for at in all_keys if at not in removed)))
+    values = load_values(state, kept)
     for saved in kept:
         if (saved.at.ns, saved.record.parent) in removed:
             _fold_ancestors(state, saved)
@@ -278,18 +301,42 @@ def _remove(state: StateTransaction, all_keys: list[CheckpointKey], removed: set
     latest = {latest_key(saved.at.ns): pack(saved.at.id) for saved in reversed(kept)}
     state.put_many(latest, namespace=THREAD)
     needed = trim_transcripts(state, (pointer for saved in kept for pointer in _pointers(saved)))
-    needed.update(latest, *(saved.record.value_keys(saved.at.ns).values() for saved in kept))
+    pages, cut = _trim_pages(state, values)
+    needed.update(latest, pages, _trim_shelves(state, kept, pages - cut))
+    needed.update(*(saved.record.value_keys(saved.at.ns).values() for saved in kept))
     state.delete(*(key for key in state.keys(namespace=THREAD) if key not in needed), namespace=THREAD)
+
+
+def _trim_pages(state: StateTransaction, values: list[StoredValue]) -> tuple[set[str], set[str]]:
+    """Cut pages back to what `values` use. Returns the keys of all their pages, and of those cut."""
+    used: dict[str, int] = {}
+    for value in values:
+        for key, size in value.page_sizes():
+            used[key] = max(size, used.get(key, 0))
+    last = state.get_many([key for key, size in used.items() if size < PAGE_BYTES], namespace=THREAD)
+    cut = {key: pack(page[: used[key]]) for key, row in last.items() if len(page := unpack(row)) > used[key]}
+    state.put_many(cut, namespace=THREAD)
+    return set(used), set(cut)
+
+
+def _trim_shelves(state: StateTransaction, kept: list[StoredCheckpoint], pages: set[str]) -> set[str]:
+    """Leave only `pages` on the shelves of the channels that still have any. Returns those shelves' keys."""
+    paged = {(saved.at.ns, name) for saved in kept for name, value in saved.values.items() if value.page_keys}
+    channels = {shelf_key(*channel): channel for channel in paged}
+    rows = state.get_many(channels, namespace=THREAD)
+    for key, row in rows.items():
+        shelf = Shelf(*channels[key], row)
+        shelf.keep_only(pages)
+        rows[key] = shelf.row()
+    state.put_many(rows, namespace=THREAD)
+    return set(rows)
 
 
 def _fold_ancestors(state: StateTransaction, saved: StoredCheckpoint) -> None:
     """Copy into the checkpoint the ancestors' writes that its delta channels are rebuilt from."""
     record = saved.record
-    rebuilt = [
-        channel
-        for channel in record.versions
-        if not channel.startswith(_SIGNALS) and own_value(state, saved, channel) is None
-    ]
+    saved_with = {*record.inline, *record.pointers, *(saved.values.keys() & record.apart)}
+    rebuilt = [name for name in record.versions if not name.startswith(_SIGNALS) and name not in saved_with]
     record.folded = read_histories(state, saved, rebuilt)
     record.parent = None
     state.put(RECORD, pack(record), namespace=saved.at.namespace)

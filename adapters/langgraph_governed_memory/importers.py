@@ -224,6 +224,7 @@ class _ThreadCopy:
         self._checkpoints: dict[CheckpointKey, NewCheckpoint] = {}
         self._writes: list[tuple[CheckpointKey, NewWrites]] = []
         self._values: dict[str, bytes] = {}
+        self._pages: dict[bytes, bytes] = {}
         self._heads: dict[tuple[str, str], int] = {}
         self._transcript_rows: dict[str, bytes] = {}
         self._hash = sha256()
@@ -254,7 +255,7 @@ class _ThreadCopy:
                     # A saver that counts versions gives two branches the same ones.
                     clashing.add(channel)
         self._checkpoints[at] = NewCheckpoint(
-            self._serde, at, parent, checkpoint, saved.metadata, new, inline=clashing
+            self._serde, at, parent, checkpoint, saved.metadata, new, inline=clashing, pages=self._pages
         )
         self._add_writes(at, saved.pending_writes or [])
         self._hash.update(key_of(*at).encode() + self._digest(saved.pending_writes))

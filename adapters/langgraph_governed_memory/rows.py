@@ -4,12 +4,13 @@ import json
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import ormsgpack
 from langgraph.checkpoint.base import writes_sort_key
 
-from governed_memory import FormatError
+from governed_memory import FormatError, TamperedError
 from governed_memory.types import StateTransaction
 
 # What a serializer makes of a value: the name of an encoding, and bytes.
@@ -17,8 +18,11 @@ Serialized = tuple[str, bytes]
 Namespace = tuple[str, ...]
 THREAD: Namespace = ("langgraph",)
 RECORD = "checkpoint"
+PAGE_BYTES = 4096
 _PLAIN, _DEFLATED = b"\x01", b"\x02"
 _DEFLATE_FROM_BYTES = 200
+_PART_MISSING = "Part of a checkpoint is missing. Restore a backup, or delete the thread."
+_compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class CheckpointKey(NamedTuple):
@@ -90,7 +94,7 @@ class CheckpointRow:
 
 
 def key_of(*parts: object) -> str:
-    return json.dumps(parts, separators=(",", ":"))
+    return _compact_json(parts)
 
 
 def latest_key(ns: str) -> str:
@@ -99,6 +103,15 @@ def latest_key(ns: str) -> str:
 
 def value_key(ns: str, channel: str, version: object) -> str:
     return key_of("value", ns, channel, str(version))
+
+
+@lru_cache(maxsize=4096)  # A history names the same pages in checkpoint after checkpoint.
+def page_key(ns: str, channel: str, position: int, edition: int) -> str:
+    return key_of("page", ns, channel, position, edition)
+
+
+def shelf_key(ns: str, channel: str) -> str:
+    return key_of("shelf", ns, channel)
 
 
 def transcript_key(ns: str, transcript: str) -> str:
@@ -136,13 +149,41 @@ def _as_builtin(value: object) -> object:
 
 
 @dataclass
+class StoredValue:
+    """A value's row. A long value goes on in the first `paged_bytes` of pages, which `load_pages` fetches."""
+
+    encoding: str
+    head: bytes
+    page_keys: list[str]
+    paged_bytes: int
+    page_rows: list[bytes] = field(default_factory=list)
+
+    @classmethod
+    def from_row(cls, ns: str, channel: str, row: bytes) -> Self:
+        encoding, head, *paged = unpack(row)
+        editions, size = paged or ((), 0)
+        return cls(encoding, head, [page_key(ns, channel, *page) for page in enumerate(editions)], size)
+
+    def page_sizes(self) -> Iterator[tuple[str, int]]:
+        """Yield each page's key, and how much of that page the value uses."""
+        for position, key in enumerate(self.page_keys):
+            yield key, min(PAGE_BYTES, self.paged_bytes - position * PAGE_BYTES)
+
+    def whole(self) -> Serialized:
+        paged = b"".join(map(unpack, self.page_rows))
+        if len(paged) < self.paged_bytes:
+            raise TamperedError(_PART_MISSING)
+        return self.encoding, self.head + paged[: self.paged_bytes]
+
+
+@dataclass
 class StoredCheckpoint:
-    """A checkpoint and its pending writes. `value_rows` is filled by `load_values`."""
+    """A checkpoint and its pending writes. `values` is filled by `load_values`."""
 
     at: CheckpointKey
     record: CheckpointRow
     writes: list[Write]
-    value_rows: dict[str, bytes] = field(default_factory=dict)
+    values: dict[str, StoredValue] = field(default_factory=dict)
 
 
 def latest_id(state: StateTransaction, ns: str) -> str | None:
@@ -179,11 +220,27 @@ def read_checkpoints(state: StateTransaction, among: Iterable[CheckpointKey]) ->
     return filter(None, (read_checkpoint(state, *at) for at in among))
 
 
-def load_values(state: StateTransaction, checkpoints: list[StoredCheckpoint]) -> None:
+def load_values(state: StateTransaction, checkpoints: list[StoredCheckpoint]) -> list[StoredValue]:
+    """Give each checkpoint its values, without their pages, and return the distinct ones."""
     wanted = [saved.record.value_keys(saved.at.ns) for saved in checkpoints]
     rows = state.get_many({key for keys in wanted for key in keys.values()}, namespace=THREAD)
+    values: dict[str, StoredValue] = {}
     for saved, keys in zip(checkpoints, wanted, strict=True):
-        saved.value_rows = {channel: rows[key] for channel, key in keys.items() if key in rows}
+        for channel, key in keys.items():
+            if key in rows:
+                if key not in values:
+                    values[key] = StoredValue.from_row(saved.at.ns, channel, rows[key])
+                saved.values[channel] = values[key]
+    return list(values.values())
+
+
+def load_pages(state: StateTransaction, values: list[StoredValue]) -> None:
+    if wanted := {key for value in values for key in value.page_keys}:
+        rows = state.get_many(wanted, namespace=THREAD)
+        if len(rows) < len(wanted):
+            raise TamperedError(_PART_MISSING)
+        for value in values:
+            value.page_rows = [rows[key] for key in value.page_keys]
 
 
 def own_value(state: StateTransaction, saved: StoredCheckpoint, channel: str) -> History | None:
@@ -194,7 +251,9 @@ def own_value(state: StateTransaction, saved: StoredCheckpoint, channel: str) ->
     if channel in record.apart and (
         row := state.get(record.value_keys(saved.at.ns)[channel], namespace=THREAD)
     ):
-        return History(unpack(row))
+        value = StoredValue.from_row(saved.at.ns, channel, row)
+        load_pages(state, [value])
+        return History(value.whole())
     return None
 
 

@@ -23,6 +23,7 @@ from governed_memory.notices import listening
 
 # Where a conversation's state keeps a digest of each result in its history that has been scanned.
 _HISTORY = ("guard", "history")
+_PAGE = 32
 _HAD_A_TURN = "turn"
 
 _in_a_tool: ContextVar[bool] = ContextVar("governed_memory_in_a_tool", default=False)
@@ -95,16 +96,20 @@ class ToolGuard:
         unseen, seen = _by_digest(results), _by_digest(guarded)
         if not unseen and not seen:
             return
+        pages = _in_pages(list(unseen))
         with self.chat.state.transaction() as state:
+            for digest in state.get_many(pages, namespace=_HISTORY):
+                for each in pages.pop(digest):
+                    del unseen[each]
             known = state.get_many(unseen, namespace=_HISTORY)
             state.put_many(dict.fromkeys(seen, b""), namespace=_HISTORY)
         new = {digest: pair for digest, pair in unseen.items() if digest not in known}
         for tool, data in new.values():
             self.chat.observe(source, tool=tool, result=data, vouch=False)
-        if new:
+        if new or pages:
             # Only now, so that a failure in between leaves them to be scanned again.
             with self.chat.state.transaction() as state:
-                state.put_many(dict.fromkeys(new, b""), namespace=_HISTORY)
+                state.put_many(dict.fromkeys([*new, *pages], b""), namespace=_HISTORY)
 
     def before_call(
         self,
@@ -173,6 +178,12 @@ def running_tool() -> Iterator[HeldChanges]:
             yield held
     finally:
         _in_a_tool.reset(token)
+
+
+def _in_pages(digests: list[str]) -> dict[str, list[str]]:
+    """Full pages of `digests`, each under a digest of its own, so that a long history needs few look-ups."""
+    pages = (digests[end - _PAGE : end] for end in range(_PAGE, len(digests) + 1, _PAGE))
+    return {sha256("".join(page).encode()).hexdigest(): page for page in pages}
 
 
 def _by_digest(results: Iterable[tuple[str, object]]) -> dict[str, tuple[str, object]]:
