@@ -95,6 +95,10 @@ def warn_if_given(*options: str, because: str) -> None:
 @click.option("--oidc-issuer", "issuer", metavar="URL", help="Also accept this issuer's tokens.")
 @click.option("--oidc-audience", "audience", metavar="NAME", help="Whom they must be for.")
 @click.option("--oidc-jwks", "jwks_url", metavar="URL", help="The issuer's public keys.")
+@click.option(
+    "--oidc-algorithm", "algorithms", metavar="NAME", multiple=True, help="Repeatable. Default: RS256, ES256."
+)
+@click.option("--oidc-require-type", "require_type", is_flag=True, help="Accept only at+jwt tokens.")
 @click.option("--oidc-user-claim", "user_claim", metavar="CLAIM", help="Default: sub.")
 @click.option("--oidc-tenant-claim", "tenant_claim", metavar="CLAIM", help="Default: all are in --tenant.")
 @click.option("--oidc-roles-claim", "roles_claim", metavar="CLAIM", help="Default: none has a role.")
@@ -107,7 +111,7 @@ def serve(
     port: int,
     no_console: bool,
     max_body_bytes: int | None,
-    **oidc: str | None,
+    **oidc: object,
 ) -> None:
     """Serve the REST API and the review console, to holders of API keys."""
     try:
@@ -116,7 +120,7 @@ def serve(
         from fastapi_governed_memory import create_app
     except ImportError as error:
         raise CommandError(needs_extra("`serve`", "fastapi")) from error
-    issuer = _oidc(settings, {name: value for name, value in oidc.items() if value is not None})
+    issuer = _oidc(settings, {name: value for name, value in oidc.items() if value not in (None, (), False)})
     limit: dict[str, Any] = {"max_body_bytes": max_body_bytes} if max_body_bytes else {}
     is_new = not has_memory(settings.location)
     with (
@@ -140,6 +144,7 @@ def _oidc(settings: Settings, given: dict[str, Any]) -> OIDC | None:
     issuer = {name: given.pop(name, "") for name in ("issuer", "audience", "jwks_url")}
     if not all(issuer.values()):
         raise click.UsageError("OIDC needs all of --oidc-issuer, --oidc-audience and --oidc-jwks.")
+    issuer |= {name: given.pop(name) for name in ("algorithms", "require_type") if name in given}
     if "tenant_claim" in given:
         warn_if_given("--tenant", because="each token names its own, and all are served")
     claims = gm.ClaimMapping(

@@ -245,6 +245,9 @@ def _claim(claims: Mapping[str, object], name: str | None) -> object:
 
 def _names(claims: Mapping[str, object], name: str | None) -> tuple[str, ...]:
     found = _claim(claims, name)
+    # OAuth separates scopes by spaces. In any other claim, a space is part of a name: "Domain Users".
+    if name in ("scope", "scp") and isinstance(found, str):
+        found = found.split()
     # An object's keys would pass for names, even in {"admin": false}.
     return checked_names([found] if isinstance(found, Mapping) else found, f"The claim {name}")
 
@@ -279,6 +282,8 @@ class SignInThrottle:
             raise self._throttled(guesses)
         try:
             return check(secret)
+        except Throttled:
+            raise  # The secret was not checked, so this is no failure.
         except IdentityError:
             self._count(target)
             if (window := self._count(_digest(client))).failures > self._most:

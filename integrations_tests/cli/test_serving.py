@@ -17,7 +17,7 @@ from fastapi_governed_memory import Client
 from governed_memory import GovernedMemory, IdentityError, Principal
 from governed_memory.cli import servers
 from governed_memory.cli.options import Settings
-from integrations_tests.adapters.fastapi_adapter.issuer import ISSUER, running_issuer, token
+from integrations_tests.adapters.fastapi_adapter.issuer import ISSUER, KEYS, running_issuer, token
 
 
 def test_a_key_is_shown_once_listed_and_revoked(run, run_json):
@@ -88,6 +88,16 @@ def test_tokens_are_in_the_one_tenant_with_no_role_or_team_by_default(answers):
         "user",
         "agent:bot",
     ]
+
+
+def test_serve_is_told_the_algorithms_and_the_type(answers):
+    answered, _ = answers(
+        "--oidc-algorithm PS256 --oidc-require-type",
+        ("records/list", {}, token("PS256", KEYS["RS256"], "RS256", kind="at+jwt")),
+        ("records/list", {}, token("PS256", KEYS["RS256"], "RS256")),
+        ("records/list", {}, token(kind="at+jwt")),
+    )
+    assert [each.status_code for each in answered] == [200, 401, 401]
 
 
 def test_named_claims_give_the_user_the_tenant_the_roles_and_the_teams(answers):

@@ -43,9 +43,9 @@ def running_issuer():
             server.shutdown()
 
 
-def token(algorithm="ES256", key=None, kid=None, **changes):
+def token(algorithm="ES256", key=None, kid=None, kind="JWT", **changes):
     """As a header. A claim of None is left out, and so is a `kid` of ""."""
     usual = {"iss": ISSUER, "aud": "memory", "exp": time.time() + 600, "sub": "jane", "org": "acme"}
     claims = {name: value for name, value in (usual | changes).items() if value is not None}
-    named = None if kid == "" else {"kid": kid or algorithm}
+    named = {"typ": kind} | ({} if kid == "" else {"kid": kid or algorithm})
     return {"Authorization": f"Bearer {jwt.encode(claims, key or KEYS.get(algorithm), algorithm, named)}"}

@@ -1,12 +1,14 @@
 """Tokens of an issuer on loopback."""
 
 import json
+import time
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from fastapi.testclient import TestClient
 
-from fastapi_governed_memory import OIDC, create_app
+from fastapi_governed_memory import OIDC, create_app, oidc
 from governed_memory import ClaimMapping, InvalidInput, Principal
 from integrations_tests.adapters.fastapi_adapter.issuer import ISSUER, JWKS, KEYS, running_issuer, token
 from integrations_tests.support import texts
@@ -39,6 +41,59 @@ def http(accepting):
     return accepting()
 
 
+@pytest.fixture(autouse=True)
+def timer(monkeypatch):
+    """Stands still unless a test moves it."""
+    timer = SimpleNamespace(now=time.monotonic(), monotonic=lambda: timer.now)
+    monkeypatch.setattr(oidc, "time", timer)
+    return timer
+
+
+def status_of(http, **made):
+    return http.post("/v1/records/list", headers=token(**made)).status_code
+
+
+@pytest.mark.parametrize(
+    ("made", "if_required"),
+    [
+        ({"kind": "at+jwt", "nonce": "n-0S6"}, 200),
+        ({"kind": "application/AT+JWT"}, 200),
+        ({"kind": None}, 401),
+        ({"typ": "Bearer", "nonce": "n-0S6"}, 401),
+        ({"token_use": "access"}, 401),
+    ],
+)
+def test_access_tokens_need_a_type_only_if_that_is_required(accepting, made, if_required):
+    assert status_of(accepting(), **made) == 200
+    assert status_of(accepting(require_type=True), **made) == if_required
+
+
+@pytest.mark.parametrize(
+    ("claim", "roles"),
+    [("scope", ("openid", "admin")), ("scp", ("openid", "admin")), ("group", ("openid admin",))],
+)
+def test_only_scopes_are_separated_by_spaces(claim, roles):
+    mapping = ClaimMapping(tenant="acme", roles_claim=claim)
+    assert tuple(mapping.grant({"sub": "jane", claim: "openid admin"}).roles) == roles
+
+
+def test_a_new_key_works_at_once(http, issuer):
+    assert status_of(http) == 200
+    issuer.document = json.dumps({"keys": [JWKS["keys"][0] | {"kid": "next"}]})
+    assert [status_of(http, kid="next") for _ in "12"] == [200, 200]
+    assert issuer.fetches == 2
+
+
+def test_made_up_key_ids_neither_flood_the_issuer_nor_lock_a_new_key_out(http, issuer, timer):
+    assert [status_of(http, kid=f"made-up-{n}") for n in range(20)] == [401] + [429] * 19
+    issuer.document = json.dumps({"keys": [JWKS["keys"][0] | {"kid": "next"}]})
+    new = token(kid="next")
+    waits = {http.post("/v1/records/list", headers=new).headers["Retry-After"] for _ in range(20)}
+    assert (waits, issuer.fetches) == ({"2"}, 1)
+    timer.now += 2
+    assert http.post("/v1/records/list", headers=new).status_code == 200
+
+
 @pytest.mark.parametrize("algorithm", KEYS)
 def test_a_token_stands_for_its_one_user_and_its_roles(http, memory, bearer, issuer, algorithm):
     jane = token(algorithm)
@@ -66,6 +121,14 @@ def test_a_token_stands_for_its_one_user_and_its_roles(http, memory, bearer, iss
         {"org": ["acme", "globex"]},
         {"realm": {"roles": {"admin": False}}},
         {"key": ec.generate_private_key(ec.SECP256R1())},
+        {"kind": "logout+jwt"},
+        {"kind": "id_token+jwt"},
+        {"events": {"http://schemas.openid.net/event/backchannel-logout": {}}},
+        {"nonce": "n-0S6"},
+        {"at_hash": "77Qm"},
+        {"token_use": "id"},
+        {"typ": "ID"},
+        {"typ": "Refresh"},
         {"kid": "unknown"},
         {"kid": "RS256"},
         {"kid": ""},
