@@ -183,3 +183,27 @@ def test_with_no_provider_the_applications_span_is_named_but_untouched(open_memo
         memory.conversation(JANE).write("tea")
         assert request.is_recording() and not request.attributes
     assert memory.admin(DANA).events()[-1].body["trace"] == format_trace_id(request.context.trace_id)
+
+
+def test_no_deletion_passes_for_that_of_the_whole_store(open_memory, spans):
+    chat = open_memory(tracer_provider=spans.provider).conversation(JANE)
+    for text in ("tea", "milk"):
+        chat.write(text, key="drink", source="user")
+    lone = chat.write("soup", source="user")
+    spans.clear()
+    chat.purge(key="drink", source="user")
+    chat.delete(key="absent", source="user")
+    chat.delete(lone.id, source="user")
+    assert [
+        (
+            span.name,
+            span.attributes.get("gen_ai.operation.name"),
+            span.attributes.get("gen_ai.memory.record.id"),
+        )
+        for span in spans.get_finished_spans()
+        if span.parent is None
+    ] == [
+        ("governed_memory.purge", None, None),
+        ("governed_memory.delete", None, None),
+        ("delete_memory", "delete_memory", lone.id),
+    ]

@@ -19,8 +19,10 @@ MOST_DOCUMENTS = 20
 GEN_AI_OPERATIONS = {
     **dict.fromkeys(("write", "rollback"), "upsert_memory"),
     **dict.fromkeys(("search", "context", "get", "list", "history", "namespaces"), "search_memory"),
-    **dict.fromkeys(("delete", "purge"), "delete_memory"),
 }
+# In those conventions, a span of this name with no record's id stands for deleting the whole store.
+DELETE_MEMORY = "delete_memory"
+_DELETIONS = ("delete", "purge")
 _EVENT_FIELDS = (
     "verdict",
     "rule",
@@ -105,6 +107,8 @@ def of_outcome(operation: str, events: Sequence[Event]) -> Attributes:
         attributes["gen_ai.memory.record.count"] = len(records)
     if len(records) == 1 and records[0]:
         attributes["gen_ai.memory.record.id"] = records[0]
+        if operation in _DELETIONS:
+            attributes["gen_ai.operation.name"] = DELETE_MEMORY
     return attributes
 
 

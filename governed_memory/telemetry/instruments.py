@@ -192,7 +192,10 @@ class Measurement:
                 child.set_status(StatusCode.ERROR, decision.get(PREFIX + "reason"))
             child.end()
         if self.events:
-            span.set_attributes(attributes.of_outcome(self._name, self.events))
+            outcome = attributes.of_outcome(self._name, self.events)
+            span.set_attributes(outcome)
+            if outcome.get("gen_ai.operation.name") == attributes.DELETE_MEMORY:
+                span.update_name(attributes.DELETE_MEMORY)
 
     def _show_outcome(self, span: Span, failure: Exception | None) -> None:
         documents, retrieved = attributes.documents_in(self._result), attributes.is_retrieval(self._name)
