@@ -95,12 +95,13 @@ Incoming = IncomingRecord | IncomingConversation | IncomingFile | Problem
 
 @dataclass
 class ImportResult:
-    """Each item is stored, repeated, held, expired or refused. A stored or held one may be flagged too.
+    """Each item is stored, repeated, held, expired, erased or refused. A stored or held one may be flagged.
 
     Attributes:
         stored: In a dry run, the items that passed the checks.
         repeated: Those that were imported before, whatever has become of them since.
         expired: Those that had expired in the old store, and were left there.
+        erased: New or changed ones that were left out, because their owner or a subject was erased.
         removed: Records that were deleted because their file no longer holds them. They are not in `total`.
         problems: Why items were refused, for the first 10,000.
         flagged_records: The id and ref of the first 10,000 flagged records.
@@ -119,10 +120,11 @@ class ImportResult:
     flagged_records: list[tuple[str, str | None]] = field(default_factory=list)
     holds: Counter[str] = field(default_factory=Counter)
     lookalike_owner: str | None = None
+    erased: int = 0
 
     @property
     def total(self) -> int:
-        return self.stored + self.repeated + self.held + self.expired + self.refused
+        return self.stored + self.repeated + self.held + self.expired + self.erased + self.refused
 
 
 class ImportOptions(TypedDict, total=False):

@@ -1,7 +1,7 @@
 """Importing records: which are new, writing those, and deleting what an edited file no longer holds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -81,6 +81,11 @@ class Job:
     def call(self, principal: Principal) -> AbstractContextManager[Call]:
         return self._core.call("import", principal)
 
+    def erased_among(self, users: Iterable[str]) -> set[str]:
+        """Return those whose items stay out, because they were erased."""
+        with self._core.ledger.snapshot(self._caller.tenant) as ledger:
+            return set() if self.restore else ledger.people.erased_among(users)
+
     def refuse(self, where: str, reason: object) -> None:
         problem = Problem(where, str(reason))
         self.result.refused += 1
@@ -131,6 +136,10 @@ class Candidate:
         body_address = digest("body", space, draft.namespace, item.body.split()) if item.body else None
         return cls(item, principal, write, draft, address, fingerprint, body_address)
 
+    @property
+    def people(self) -> set[str]:
+        return {*self.draft.subjects, *filter(None, [self.item.user])}
+
     def has_expired(self, job: Job) -> bool:
         draft, renewed_at = self.draft, self.item.renewed_at
         idle = renewed_at + draft.ttl if renewed_at and draft.ttl is not None else None
@@ -143,6 +152,7 @@ def import_batch(job: Job, batch: Sequence[Candidate], before_writing: BeforeWri
     receipts = job.receipts.find(
         filter(None, (at for each in batch for at in (each.address, each.body_address)))
     )
+    batch = _without_the_erased(job, batch, receipts)
     status = _statuses(job, batch, receipts)
     erased = set() if job.restore else receipts.keys() - status.keys()
     returning = _returning(job, batch, receipts, status)
@@ -171,6 +181,21 @@ def import_batch(job: Job, batch: Sequence[Candidate], before_writing: BeforeWri
             elif each.address in receipts:
                 each.record = receipts[each.address].left
     job.receipts.file(new)
+
+
+def _without_the_erased(
+    job: Job, batch: Sequence[Candidate], receipts: dict[str, Receipt]
+) -> list[Candidate]:
+    """Leave out what is new of erased people. What was imported before is a repeat, and is not written."""
+    erased = job.erased_among(user for each in batch for user in each.people)
+    kept = [
+        each
+        for each in batch
+        if erased.isdisjoint(each.people)
+        or (each.address in receipts and receipts[each.address].covers(each.fingerprint))
+    ]
+    job.result.erased += len(batch) - len(kept)
+    return kept
 
 
 def _statuses(job: Job, batch: Sequence[Candidate], receipts: dict[str, Receipt]) -> dict[str, Status]:

@@ -132,6 +132,8 @@ def _handle(job: Job, item: IncomingRecord | IncomingConversation | Problem, see
             return _candidate(job, item, seen)
         if not isinstance(item, IncomingConversation):
             job.refuse(item.where, item.reason)
+        elif _is_new_of_the_erased(job, item):
+            job.result.erased += 1
         elif import_conversation(job, item):
             job.result.stored += 1
         else:
@@ -161,10 +163,18 @@ def _candidate(job: Job, item: IncomingRecord, seen: _Seen) -> Candidate | None:
     return candidate
 
 
+def _address(job: Job, item: IncomingConversation) -> str:
+    return digest("conversation", job.principal(item.user).user, checked_name(item.id, "Its id"))
+
+
+def _is_new_of_the_erased(job: Job, item: IncomingConversation) -> bool:
+    is_erased = not job.dry_run and job.erased_among([job.principal(item.user).user])
+    return bool(is_erased) and not job.receipts.find([_address(job, item)])
+
+
 def import_conversation(job: Job, item: IncomingConversation) -> bool:
     """Import a conversation's state, whole or not at all. Return False if it was there already."""
-    principal = job.principal(item.user)
-    address = digest("conversation", principal.user, checked_name(item.id, "Its id"))
+    principal, address = job.principal(item.user), _address(job, item)
     if job.dry_run:
         return True
     receipt = job.receipts.find([address]).get(address)

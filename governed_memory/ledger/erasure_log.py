@@ -38,7 +38,9 @@ _KNOWN = select(erasure_log.c.id).where(erasure_log.c.id.in_(_AMONG))
 _NUMBER = update(erasure_log).where(erasure_log.c.id == bindparam("of"))
 _POSITION = erasure_log.c.position
 _LAST = select(_POSITION, erasure_log.c.id).where(_POSITION.is_not(None)).order_by(_POSITION.desc()).limit(1)
-_PEOPLE = select(func.count()).select_from(erased_people)
+_WAITING = select(erasure_log.c.id).where(_POSITION.is_(None))
+_AT = select(erasure_log.c.id).where(erasure_log.c.position == bindparam("position"))
+_PEOPLE = select(func.count().label("people")).select_from(erased_people)
 _LIVE = {
     table.name: select(table.c.id, table.c.tenant)
     .join(keys, keys.c.owner == table.c.id)
@@ -125,7 +127,8 @@ class ErasureLog:
         """Whether the ledger went back in time since the copy was written."""
         head = copy.head()
         with self._database.read_transaction() as connection:
-            return not _reaches(connection, head)
+            sql = self._sql(connection)
+            return not _reaches(sql, head) or sql.rows(_PEOPLE)[0].people < head.people
 
     def unknown(self, entries: Sequence[Entry]) -> list[Entry]:
         with self._database.read_transaction() as connection:
@@ -170,32 +173,26 @@ class ErasureLog:
         """Add to this host's copy what it lacks. After a replay, the two may be in a different order."""
         if not self._is_kept:
             return
-        # Committed first, so that a copy never holds a position which the ledger then lacks.
-        with self._database.admin_transaction() as connection:
-            self._number(connection)
         with self._database.admin_transaction() as connection, log_errors():
-            if self._copy is None or not self._copy.path.exists():
-                self._copy = self._noted(connection, self.own_copy() or self._new_copy())
-            self._append(connection, self._copy, was_replayed=was_replayed)
-
-    def _number(self, connection: Connection) -> None:
-        """Tenants commit side by side, so their entries get an order only here."""
-        waiting = connection.scalars(select(erasure_log.c.id).where(_POSITION.is_(None))).all()
-        last = connection.execute(_LAST).first()
-        numbered = enumerate(sorted(waiting), start=last.position + 1 if last else 1)
-        self._sql(connection).run(_NUMBER, [{"of": id, "position": position} for position, id in numbered])
+            copy = self._copy
+            if copy is None or not copy.path.exists():
+                copy = self._noted(connection, self.own_copy() or self._new_copy())
+            self._append(connection, copy, was_replayed=was_replayed)
+        self._copy = copy
 
     def _append(self, connection: Connection, copy: LogCopy, *, was_replayed: bool) -> None:
-        head = copy.head()
-        if not (was_replayed or _reaches(connection, head)):
+        sql, head = self._sql(connection), copy.head()
+        # It is also out of step if the positions that it was last given were never committed.
+        is_in_step = not was_replayed and _reaches(sql, head)
+        present = set() if is_in_step else {entry.id for entry in copy.entries()}
+        if len(list(sql.rows_among(_KNOWN, present))) < len(present):
             raise StorageError("The ledger went back in time. Open it again, which replays the erasure log.")
-        position, last = connection.execute(_LAST).first() or (0, None)
+        position, last = _number(sql)
         people = None
-        if connection.scalar(_PEOPLE) != head.people:
+        if sql.rows(_PEOPLE)[0].people != head.people:
             people = copy.people().union(connection.scalars(select(erased_people.c.lookup)))
-        if was_replayed or people or position != head.position:
-            present = {entry.id for entry in copy.entries()} if was_replayed else set()
-            entries = self._entries_after(connection, 0 if was_replayed else head.position)
+        if not is_in_step or people or position != head.position:
+            entries = self._entries_after(connection, head.position if is_in_step else 0)
             new = (entry for entry in entries if entry.id not in present)
             copy.append(replace(head, position=position, last=last), new, people)
 
@@ -226,7 +223,15 @@ class ErasureLog:
         return Sql(connection.connection.cursor(), connection.dialect.name, self._keyring, "")
 
 
-def _reaches(connection: Connection, head: LogHead) -> bool:
-    """Whether the ledger holds all that it held when this head was written."""
-    there = connection.scalar(select(erasure_log.c.id).where(erasure_log.c.position == head.position))
-    return bool(there == head.last and (connection.scalar(_PEOPLE) or 0) >= head.people)
+def _number(sql: Sql) -> tuple[int, str | None]:
+    """Return the last position and its id. Tenants commit side by side, so entries get an order only here."""
+    position, last = sql.first(_LAST) or (0, None)
+    waiting = sorted(id for (id,) in sql.rows(_WAITING))
+    sql.run(_NUMBER, [{"of": id, "position": at} for at, id in enumerate(waiting, start=position + 1)])
+    return position + len(waiting), waiting[-1] if waiting else last
+
+
+def _reaches(sql: Sql, head: LogHead) -> bool:
+    """Whether the ledger holds every entry that it held when this head was written."""
+    (there,) = sql.first(_AT, position=head.position) or (None,)
+    return bool(there == head.last)

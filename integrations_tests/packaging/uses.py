@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import pkgutil
 import re
 import subprocess
@@ -11,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from threading import Thread
 
-from governed_memory import GovernedMemory, Principal
+from governed_memory import GovernedMemory, MasterKeyError, Principal, VaultKey
 
 JANE = Principal("jane")
 FACT, QUERY = "She drinks green tea", "a drink"
@@ -157,6 +158,26 @@ def use_tracing():
         with tracer_provider(f"http://127.0.0.1:{server.server_port}/v1/traces") as provider:
             filled(tracer_provider=provider).close()
     assert b"governed_memory." in received[0]
+
+
+def use_vault():
+    class Sealed(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(503)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(b'{"errors": ["Vault is sealed"]}')
+
+    with HTTPServer(("127.0.0.1", 0), Sealed) as server:
+        Thread(target=server.handle_request, daemon=True).start()
+        os.environ.update(VAULT_ADDR=f"http://127.0.0.1:{server.server_port}", VAULT_TOKEN="none")
+        try:
+            filled(key=VaultKey("memory"))
+        except MasterKeyError as error:
+            assert "Vault is sealed" in str(error)
+        else:
+            raise AssertionError("It opened with no key.")
 
 
 def use_training():

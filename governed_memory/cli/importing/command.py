@@ -148,7 +148,7 @@ class Notice:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """Each item is stored, repeated, held, expired or refused. A dry run cannot know the trust."""
+    """Each item is stored, repeated, held, expired, erased or refused. A dry run cannot know the trust."""
 
     dry_run: bool
     files: int
@@ -158,6 +158,7 @@ class Summary:
     repeated: int
     held: int
     expired: int
+    erased: int
     refused: int
     flagged: int
     removed: int
@@ -199,6 +200,7 @@ def summarise(
         repeated=result.repeated,
         held=result.held,
         expired=result.expired,
+        erased=result.erased,
         refused=result.refused,
         flagged=result.flagged,
         removed=result.removed,
@@ -217,6 +219,7 @@ def show_summary(summary: Summary) -> None:
     noun = "paragraph" if 0 < summary.paragraphs == summary.total else "item"
     found = counted(summary.total, noun) + f" in {counted(summary.files, 'file')}" * bool(summary.files)
     expired = f", {summary.expired:,} expired" * bool(summary.expired)
+    erased = f", {summary.erased:,} of erased people left out" * bool(summary.erased)
     refused = (f", {summary.refused:,} refused" * bool(summary.refused), "red")
     if summary.trust is None:
         repeated = f", {summary.repeated:,} repeated" * bool(summary.repeated)
@@ -228,6 +231,7 @@ def show_summary(summary: Summary) -> None:
         f"{found}: ",
         (f"{summary.stored:,} stored", "bold"),
         f", {summary.repeated:,} repeated, {summary.held:,} held, {summary.flagged:,} flagged{expired}",
+        erased,
         refused,
         ".",
     )
