@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from governed_memory.errors import PolicyError
+from governed_memory.errors import InvalidInput, PolicyError
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.policy_sections import (
     TOOL_TAGS,
@@ -28,6 +28,7 @@ from governed_memory.kernel.policy_sections import (
     Spaces,
     ToolRule,
 )
+from governed_memory.limits import MAX_CONTENT_NESTING, check_size
 
 PolicySource = Policy | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -64,7 +65,10 @@ def load_policy(source: PolicySource) -> Policy:
             f"policy must be a TOML file's path, a dict or a Policy, not {type(source).__name__}."
         )
     try:
+        check_size(content, where)
         policy = Policy.model_validate(content)
+    except InvalidInput as error:
+        raise PolicyError(str(error)) from None
     except ValidationError as error:
         raise PolicyError(f"{where} is not valid: " + " ".join(map(_describe, error.errors()))) from None
     for key, named in _sources_named(policy):
@@ -95,6 +99,10 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise PolicyError(f"The policy {path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise PolicyError(f"The policy {path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise PolicyError(
+            f"The policy {path} is nested past the limit of {MAX_CONTENT_NESTING} levels."
+        ) from None
 
 
 def _describe(error: ErrorDetails) -> str:

@@ -93,7 +93,7 @@ def load_cases(path: str | os.PathLike[str]) -> list[Case]:
         return _File.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))).cases
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}. Check the path.") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InvalidInput(f"{path} is not valid TOML in UTF-8: {error}.") from None
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors())

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from governed_memory.detection.protocol import strings_in
-from governed_memory.limits import MAX_NESTING
+from governed_memory.limits import MAX_NESTING, check_size
 
 _UNNAMED = "provider_tool"
 _CALLS = ("server_tool_call", "server_tool_call_chunk", "server_tool_use", "mcp_tool_use", "mcp_call")
@@ -37,6 +37,7 @@ def as_data(result: object) -> object:
 
     A framework shows a model `str(result)`, so no text that this would print is left out.
     """
+    check_size(result, "A tool's result")
     return _converted(result, ())
 
 

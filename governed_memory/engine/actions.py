@@ -43,6 +43,7 @@ from governed_memory.kernel.tool_kinds import schema_properties
 from governed_memory.ledger.conversations import Observation
 from governed_memory.ledger.records import StoredRecord
 from governed_memory.ledger.reviews import StoredReview
+from governed_memory.limits import check_size
 
 
 def read_before(operation: Operation, conversations: Iterable[str], seq: int) -> dict[str, int]:
@@ -161,6 +162,8 @@ def request(
         raise InvalidInput(f"arguments must be a dict, not {type(arguments).__name__}.")
     if not isinstance(hints, Mapping | None):
         raise InvalidInput(f"hints must be a dict, not {type(hints).__name__}.")
+    check_size(arguments, "arguments")
+    check_size(hints, "hints")
     return Request(
         checked_name(action, "action"), arguments or {}, is_tool, optional_name(id, "call_id"), hints
     )

@@ -23,6 +23,7 @@ from governed_memory.kernel.policy import TOOL_PREFIX, USER
 from governed_memory.kernel.reads import Reader, Relation, may_lose_its_label, may_read
 from governed_memory.kernel.write_labels import treat_sensitive
 from governed_memory.ledger.conversations import Observation
+from governed_memory.limits import check_size
 
 
 def observe(
@@ -63,6 +64,7 @@ def as_json(value: object) -> object:
 
 
 def checked_result(result: object) -> object:
+    check_size(result, "result")
     try:
         return as_json(result)
     except ValueError:
@@ -104,6 +106,7 @@ def screen(
 
 
 def screen_write(call: Call, caller: Caller, text: str, sources: Sequence[str]) -> Decision:
+    check_size(text, "text")
     scan_text = partial(scan, call, for_injection=[text], for_sensitive=[text])
     with unit_of_work_after(call, caller, scan_text) as (work, scanned):
         policy, taint = work.operation.policy, work.seen
@@ -124,6 +127,7 @@ def _unit_of_work_with(
     call: Call, caller: Caller, texts: Sequence[str]
 ) -> Iterator[tuple[UnitOfWork, Scanned]]:
     if texts:
+        check_size(texts, "text")
         with unit_of_work_after(call, caller, partial(scan, call, for_injection=texts)) as entered:
             yield entered
     else:

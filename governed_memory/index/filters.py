@@ -13,12 +13,13 @@ and only `$exists` tells them apart. `$ne`, `$nin` and `$not_contains` are exact
 import math
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
 from governed_memory.errors import InvalidInput
-from governed_memory.limits import MAX_NESTING
+from governed_memory.limits import MAX_FILTER_KEYS, MAX_FILTER_VALUES, MAX_NESTING
 
 _Test = Callable[[Any], bool]
 
@@ -33,22 +34,28 @@ def compile_filter(spec: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], boo
     """Return a test of a record's metadata. The test never raises, and ignores later changes to `spec`.
 
     Raises:
-        InvalidInput: an operator is unknown, an operand has the wrong type, or `spec` nests too deeply.
+        InvalidInput: an operator is unknown, an operand has the wrong type, or `spec` is too large.
     """
     if not isinstance(spec, Mapping):
         raise InvalidInput(f"A filter must be a mapping, not {type(spec).__name__}.")
-    _require_json(spec, depth=1)
+    _require_json(spec, 1, Counter())
     return _clauses(spec, under_field=False)
 
 
-def _require_json(value: object, depth: int) -> None:
+def _require_json(value: object, depth: int, met: Counter[str]) -> None:
     if isinstance(value, (Mapping, *_COLLECTIONS)):
         if depth > MAX_NESTING:
             raise InvalidInput(f"A filter may nest at most {MAX_NESTING} levels deep.")
+        met["keys" if isinstance(value, Mapping) else "values"] += len(value) or 1
+        if met["keys"] > MAX_FILTER_KEYS or met["values"] > MAX_FILTER_VALUES:
+            raise InvalidInput(
+                f"A filter may have at most {MAX_FILTER_KEYS:,} keys, and {MAX_FILTER_VALUES:,} values in "
+                "its lists. For many values of one field, use $in."
+            )
         if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
             raise InvalidInput("A filter's keys must be strings.")
         for item in value.values() if isinstance(value, Mapping) else value:
-            _require_json(item, depth + 1)
+            _require_json(item, depth + 1, met)
     elif isinstance(value, float) and math.isnan(value):
         raise InvalidInput("A filter cannot compare with NaN.")
     elif not isinstance(value, str | int | float | None):
