@@ -1,9 +1,10 @@
 """`Admin`: reviews, quarantine, erasure, policy and the audit chain of one tenant."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, timedelta
+from functools import partial
 from itertools import islice
 from typing import Any, Unpack
 
@@ -165,12 +166,17 @@ class Admin:
     def verify(
         self, *, head: StatementSource | None = None, progress: Progress | None = None
     ) -> Verification:
-        """Check every hash and signature. The result names the first event that is missing or altered.
+        """Check the chain, and the rows that gates and erasures rely on. The result says where one is wrong.
 
         With `head`, one that was kept elsewhere, it also finds a rollback.
         """
         with self._call("verify", AUDITOR) as call:
             return audit.verify(call, head, progress)
+
+    def reseal(self) -> None:
+        """Accept the tenant's rows as they now are, where `verify` lists some and no backup has them."""
+        with self._changing("reseal") as operation:
+            audit.reseal(operation)
 
     def public_key(self) -> str:
         """The Ed25519 key, in hex, that checks all that this memory signs."""
@@ -253,10 +259,19 @@ class Admin:
         Other people's records about them are listed by id, under `others_records`. Those in `release` are
         included whole.
         """
+        document: dict[str, Any] = self._export(subject, release, exports.gathered)
+        return document
+
+    def export_to(self, file: str | os.PathLike[str], subject: str, *, release: Iterable[str] = ()) -> None:
+        """Stream `export` to a new file that only its owner can read. It appears once it is whole."""
+        with exports.new_file(checked_path(file)) as draft:
+            self._export(subject, release, partial(exports.write_json, draft))
+
+    def _export(self, subject: str, release: Iterable[str], take: Callable[[Any], Any]) -> Any:
         with self._call("export") as call:
             ids = checked_batch([release] if isinstance(release, str) else release, "release")
             released = [_checked_id(id, "Each of release") for id in ids]
-            return exports.export(call, checked_name(subject, "subject"), released)
+            return exports.export(call, checked_name(subject, "subject"), released, take)
 
     def create_key(
         self,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from typing import Self, Unpack
 
 from opentelemetry.metrics import MeterProvider
@@ -16,7 +17,7 @@ from governed_memory.admin import Admin
 from governed_memory.conversation import Conversation, entered
 from governed_memory.detection.protocol import Scanner
 from governed_memory.engine import credentials
-from governed_memory.engine.audit_files import Progress
+from governed_memory.engine.audit_files import Progress, checked_path
 from governed_memory.engine.credentials import AdmitOptions
 from governed_memory.engine.inputs import checked_count, checked_strings
 from governed_memory.engine.maintenance import Reindexing, reindex, rotate_key
@@ -34,6 +35,7 @@ from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.backups import LedgerCopy, back_up, move
 from governed_memory.ledger.database import POOL_SIZE
+from governed_memory.ledger.heads import HEAD_FILE_VARIABLE
 from governed_memory.ledger.ledger import Ledger, remember_policy, remembered_policy
 from governed_memory.ledger.maintenance import Rotation
 from governed_memory.ledger.master_keys import KeyProvider
@@ -69,6 +71,8 @@ class GovernedMemory:
         embed_timeout: Seconds to wait for the embedder, for each 32 texts. It then runs in a worker thread.
         lock_timeout: Seconds to wait for a tenant's lock or a connection. The default is 120.
         pool_size: The most connections to PostgreSQL that this object opens in each process.
+        head_file: Where each tenant's head is published. A ledger that is behind it does not open. The
+            default is `GOVERNED_MEMORY_HEAD_FILE`, else none.
     """
 
     def __init__(
@@ -89,6 +93,7 @@ class GovernedMemory:
         embed_timeout: float | None = None,
         lock_timeout: float | None = None,
         pool_size: int = POOL_SIZE,
+        head_file: str | os.PathLike[str] | None = None,
     ) -> None:
         stated = (os.environ.get(POLICY_VARIABLE) or None) if policy is None else policy
         given = None if stated is None else load_policy(stated)
@@ -101,7 +106,7 @@ class GovernedMemory:
         limits = checked_count(exact_below, "exact_below"), checked_count(cache_records, "cache_records")
         telemetry = Telemetry(tracer_provider, meter_provider)
         index = HybridIndex(chroma, *limits, reranker)
-        ledger = Ledger(location, key, wait, pool_size)
+        ledger = Ledger(location, key, wait, pool_size, self._head_file(head_file))
         index.note_chroma_in(ledger)
         telemetry.gauge(ledger, index)
         clock = clock or partial(datetime.now, UTC)
@@ -290,6 +295,10 @@ class GovernedMemory:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _head_file(self, given: str | os.PathLike[str] | None) -> Path | None:
+        file = os.environ.get(HEAD_FILE_VARIABLE) or None if given is None else given
+        return None if file is None else checked_path(file)
 
     def _remember_policy(self, policy: Policy) -> None:
         remember_policy(self._core.ledger, policy.canonical.decode())

@@ -40,7 +40,10 @@ class Restoration:
 
 
 class _Opened(GovernedMemory):
-    """Leaves the policy that the backup remembers as it is."""
+    """Leaves the policy that the backup remembers as it is, and the head file, which a backup is behind."""
+
+    def _head_file(self, given: _Location | None) -> None:
+        return None
 
     def _remember_policy(self, policy: Policy) -> None:
         pass

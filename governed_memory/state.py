@@ -15,23 +15,35 @@ from governed_memory.engine.work import (
     owned_conversation,
     unit_of_work,
 )
-from governed_memory.errors import InvalidInput
+from governed_memory.errors import InvalidInput, StorageError
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.names import checked_name, checked_names
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
+from governed_memory.ledger.state import StateEntries
+from governed_memory.ledger.transaction import Transaction
 from governed_memory.limits import MAX_STATE_BYTES
 from governed_memory.workers import async_twin
 
 
 class StateTransaction:
-    """Reads and writes that commit together, under one audit event. Keys come in the order first written."""
+    """Reads and writes that commit together. Keys come in the order first written."""
 
     def __init__(self, work: UnitOfWork) -> None:
         self._owner = work.conversation
-        self._ledger = work.ledger
-        self._entries = work.ledger.state
-        self._seq = work.ledger.tenant.next_seq
+        self._open: Transaction | None = work.ledger
+        # Entries of earlier formats are numbered by their events alone.
+        self._seq = work.ledger.tenant.next_seq + work.ledger.tenant.calls
         self._tally = {"read": 0, "written": 0, "deleted": 0}
+
+    @property
+    def _ledger(self) -> Transaction:
+        if self._open is None:
+            raise StorageError("This state transaction is closed. Use it only inside its `with` block.")
+        return self._open
+
+    @property
+    def _entries(self) -> StateEntries:
+        return self._ledger.state
 
     @property
     def generation(self) -> int:
@@ -101,12 +113,20 @@ class State:
     def transaction(self) -> Iterator[StateTransaction]:
         """Make several reads and writes at once.
 
-        It holds the tenant's lock, so keep it short, and make no other call to the memory inside it.
+        It holds the tenant's lock, so keep it short, and make no other call to the memory inside it. It is
+        audited only if it starts the conversation, joins it to another, or is refused.
         """
-        with begin_call(self._core, self._caller, "state") as call, unit_of_work(call, self._caller) as work:
+        with (
+            begin_call(self._core, self._caller, "state") as call,
+            unit_of_work(call, self._caller, needs_event=False) as work,
+        ):
             transaction = StateTransaction(work)
-            yield transaction
-            work.operation.audit(PERMITTED, "state", **transaction._tally)
+            try:
+                yield transaction
+            finally:
+                transaction._open = None
+            if work.starts_or_joins:
+                work.operation.audit(PERMITTED, "state", **transaction._tally)
 
     def get(self, key: str, *, namespace: Names = ()) -> bytes | None:
         with self.transaction() as state:

@@ -17,11 +17,12 @@ R = TypeVar("R")
 async def in_thread(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """Call `function` in a worker thread, with the caller's context variables.
 
-    A call on a conversation uses its tenant's threads, so that one tenant's waiting calls delay no other's.
+    The threads are the library's own, so they neither wait for the application's nor use them up. A call on
+    a conversation has its tenant's, so that one tenant's waiting calls delay no other's.
     """
     owner = getattr(function, "__self__", args[0] if args else None)
     tenant = getattr(getattr(getattr(owner, "_caller", None), "principal", None), "tenant", None)
-    workers = _workers(this_process(), tenant) if isinstance(tenant, str) else None
+    workers = _workers(this_process(), tenant if isinstance(tenant, str) else "")
     work = partial(function, *args, **kwargs)
     return await asyncio.get_running_loop().run_in_executor(workers, copy_context().run, work)
 

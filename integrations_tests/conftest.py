@@ -132,7 +132,7 @@ def blocked_loops(monkeypatch):
 
         monkeypatch.setattr(owner, name, watched)
 
-    watch(Database, "_connecting")
+    watch(Database, "calling")
     watch(Embedder, "_call")
     yield culprits
     assert not culprits, f"The event loop was blocked by {sorted(set(culprits))}"

@@ -46,7 +46,7 @@ def test_every_operation_has_a_span_and_each_audited_one_a_decision(memory, chat
         ("observe", lambda: chat.observe("web")),
         ("screen", lambda: chat.guard.screen(["tea"], source="web")),
         ("authorize", lambda: chat.authorize("refund")),
-        ("state", lambda: chat.state.put("k", b"v")),
+        ("state", lambda: memory.conversation(JANE).state.put("k", b"v")),
         ("reviews", admin.reviews),
         ("approve", lambda: admin.approve(first)),
         ("reject", lambda: admin.reject(second)),

@@ -85,6 +85,21 @@ def verify(settings: Settings, file: str | None, public_key: str | None, head: s
         click.get_current_context().exit(1)
 
 
+@audit.command(short_help="Accept the rows as they now are.")
+@click.confirmation_option(
+    "--yes", prompt="Rows that `audit verify` lists will be trusted from now on. Go on?"
+)
+@using("--memory", "--tenant")
+def reseal(settings: Settings) -> None:
+    """Accept the tenant's rows as they now are, after you have dealt with what `verify` lists."""
+    with open_admin(settings) as admin:
+        admin.reseal()
+    if settings.as_json:
+        print_json({"tenant": settings.tenant, "resealed": True})
+    else:
+        Screen().say(f"Resealed the rows of the tenant {settings.tenant}. The chain records that.")
+
+
 @audit.command("verify-statement", short_help="Check an attestation, a receipt or a head.")
 @click.argument("file")
 @click.option("--public-key", metavar="KEY", required=True, help=_KEY_HELP)
@@ -151,8 +166,8 @@ def show_events(screen: Screen, events: Sequence[Event]) -> None:
 def show_verification(screen: Screen, tenant: str, result: Verification) -> None:
     if not result.ok and result.first_bad is None:
         screen.say(("BROKEN", "bold red"), f": {result.problem}")
-        for id in result.records:
-            screen.row(f"  {id}")
+        for place in result.rows:
+            screen.row(f"  {place}")
     elif not result.ok:
         screen.say((f"BROKEN at event {result.first_bad}", "bold red"), f" of the tenant {tenant}.")
         screen.say(f"{result.problem} {counted(result.events, 'event')} before it passed.")

@@ -243,13 +243,16 @@ def _state(receipt: Receipt) -> tuple[str, str]:
 @click.command(short_help="Print all that is held about a person, as JSON.")
 @click.argument("subject")
 @click.option("--release", metavar="ID", multiple=True, help="Include one of others_records. Repeatable.")
+@click.option("--output", metavar="FILE", help="Stream it to this new file, in little memory.")
 @as_operator()
-def export(settings: Settings, subject: str, release: tuple[str, ...]) -> None:
+def export(settings: Settings, subject: str, release: tuple[str, ...], output: str | None) -> None:
     """Print the records, conversations, reviews and audit events of the user SUBJECT, as JSON.
 
     Other people's records about them are listed only by id, under others_records.
     """
     make_stdout_private()
     with open_admin(settings) as admin:
-        document = admin.export(subject, release=release)
-    print_json(document)
+        if output is None:
+            print_json(admin.export(subject, release=release))
+        else:
+            admin.export_to(output, subject, release=release)

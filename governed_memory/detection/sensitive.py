@@ -34,7 +34,8 @@ _TOKEN = re.compile(
       | A[KS]IA[A-Z\d]{16}\b
       | eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}+
     )
-    | -----BEGIN[A-Z ]{1,20}PRIVATE[ ]KEY[A-Z ]{0,6}-----(?:[^"-]|-(?!----))*+(?:-----END[A-Z ]{1,40}-----)?
+    | -----BEGIN[A-Z ]{1,20}PRIVATE[ ]KEY[A-Z ]{0,6}-----
+      (?>(?:[^"-]+|-(?!----))*)(?:-----END[A-Z ]{1,40}-----)?
     """,
     re.ASCII | re.VERBOSE,
 )
@@ -42,7 +43,7 @@ _PASSWORD = r"(?:pass(?:word|wd|phrase|code)|密码)"
 _KEY = r"(?:pwd|(?:api|access|secret|private)[ _-]?key|(?:api|access|auth|refresh|bot)[ _-]?token)"
 _IS = r"""(?:["']?[ ]?[:=]|[ ](?:is now|is|was):?|是:?)[ ]{0,4}"""
 # What it opens, as in "for the guest wifi".
-_FOR = r"(?: (?:for|to|of|on|at)(?: (?!(?:and|but|is|was)\b)(?:[\w@'-]|\.(?=\w)){1,40}+){1,4}?)"
+_FOR = r"(?: (?:for|to|of|on|at)(?: (?!(?:and|but|is|was)\b)(?>(?:[\w@'-]|\.(?=\w)){1,40})){1,4}?)"
 # That far from the name, an address, a date or a length is most likely just that.
 _NO_OTHER = r"(?!https?:|[\w.+-]{1,64}+@[\w-]{1,63}+\.[a-z]|\d{1,4}[/-]\d\d?[/-]\d|\d\d?-(?:char|digit))"
 # A bare "to" counts only after a word of change: a password is also sent to someone.
@@ -57,7 +58,7 @@ _BARE = r"""(?P<it>[!#-&(-~]{4,}+)"""
 _NAMED = [
     re.compile(pattern, re.ASCII | re.IGNORECASE | re.MULTILINE)
     for pattern in (
-        rf"""{_NAME}(?P<quote>["'])(?P<it>(?:\\.|(?!(?P=quote))[^\n\\]){{4,200}}+)(?P=quote)""",
+        rf"""{_NAME}(?P<quote>["'])(?P<it>(?>(?:\\.|(?!(?P=quote))[^\n\\]){{4,200}}))(?P=quote)""",
         # Unquoted, it must not look like the next word of a sentence.
         rf"{_NAME}(?=[!-~]{{0,40}}(?:\d|[!@#$%^&*_]\w)){_BARE}",
         rf"{_PASSWORD}={_BARE}",
@@ -111,7 +112,7 @@ _NO_PATIENT = re.compile(
 )
 _MEDICAL_CHINESE = re.compile("确诊|癌症|肿瘤|糖尿病|高血压|抑郁症|艾滋病|乙肝|哮喘|癫痫|化疗|怀孕|胰岛素")
 # It ends at a double quote too, so that redacting one within JSON leaves JSON.
-_SENTENCE = re.compile(r'[^\s".!?。](?:\\.|[^"\r\n.!?。]|[.!?](?=\w))*+')
+_SENTENCE = re.compile(r'[^\s".!?。](?>(?:[^"\r\n.!?。\\]+|\\.?|[.!?](?=\w))*)')
 _SPACED = bytes(code if chr(code) in string.ascii_letters else 32 for code in range(256)).lower()
 _NUMBERS = frozenset({"iban", "cn_id", "card", "us_ssn", "phone"})
 # One character for one, so that spans hold: full-width ASCII, Arabic and Indian digits, spaces and dashes.

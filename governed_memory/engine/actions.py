@@ -1,21 +1,19 @@
 """Authorising an action: load what the gate needs, ask it, and apply the effects that it returns."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 from governed_memory.engine.evidence import keep_notes, load_evidence
+from governed_memory.engine.facts_read import FarBehind, facts_read, seconds
 from governed_memory.engine.observations import as_json, take_in
-from governed_memory.engine.versions import KeyVersions, lapse, open_review
+from governed_memory.engine.versions import lapse, open_review
 from governed_memory.engine.work import (
     Call,
     Caller,
     Core,
-    Operation,
     UnitOfWork,
     begin_call,
     judge,
@@ -32,89 +30,14 @@ from governed_memory.kernel.actions import (
 )
 from governed_memory.kernel.argument_rules import shapes_of
 from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
-from governed_memory.kernel.demands import Fact, KeyRead, Version, facts_of_destroyed, facts_of_key
 from governed_memory.kernel.labels import Label, Taint
-from governed_memory.kernel.lineage import FlowKind, conversations_behind
 from governed_memory.kernel.names import checked_name, optional_name
 from governed_memory.kernel.policy import TOOL_PREFIX
-from governed_memory.kernel.policy_sections import ActionRule
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.kernel.tool_kinds import schema_properties
 from governed_memory.ledger.conversations import Observation
-from governed_memory.ledger.records import StoredRecord
 from governed_memory.ledger.reviews import StoredReview
 from governed_memory.limits import check_size
-
-
-def read_before(operation: Operation, conversations: Iterable[str], seq: int) -> dict[str, int]:
-    """The event at which each record was first read, also in nested and continued conversations."""
-    return _traced(operation, conversations, seq)[0]
-
-
-def _traced(
-    operation: Operation, conversations: Iterable[str], seq: int
-) -> tuple[dict[str, int], dict[str, int]]:
-    """Also the conversations that count, each with the last event of it that does."""
-    read: dict[str, int] = {}
-    reached = conversations_behind(conversations, seq, operation.ledger.flows.shared_into)
-    for conversation, until in reached.items():
-        for flow in operation.ledger.flows.into(conversation):
-            if flow.first <= until and flow.kind is FlowKind.READ:
-                read[flow.source] = min(flow.first, read.get(flow.source, until))
-    return read, reached
-
-
-def facts_read(work: UnitOfWork, rule: ActionRule) -> list[Fact]:
-    records = work.ledger.records
-    read, reached = _traced(work.operation, work.ids, work.ledger.tenant.next_seq)
-    unapproved = {
-        review.body.record
-        for conversation, until in reached.items()
-        for review in work.ledger.reviews.of_conversation(conversation)
-        if review.body.record and review.seq <= until and review.status is not ReviewStatus.APPROVED
-    }
-    found = records.get_many(wanted := read.keys() | unapproved)
-    records.load_tips(record.slot for record in found)
-    by_slot = defaultdict(list)
-    for record in found:
-        by_slot[record.slot].append(record)
-    facts = facts_of_destroyed(wanted - {record.id for record in found}, unapproved)
-    for versions in by_slot.values():
-        key = _key_read(work.operation, versions, with_history=bool(rule.unchanged_hours))
-        facts += facts_of_key(key, work.ids, work.operation.now.timestamp())
-    return facts
-
-
-def _key_read(operation: Operation, read: list[StoredRecord], *, with_history: bool) -> KeyRead:
-    slot, now = KeyVersions(operation, read[0].slot), operation.now
-    last = slot.anchor
-    has_history = with_history and last is not None and last.state.version > 1
-    return KeyRead(
-        [_version(record, now) for record in read],
-        _version(last, now) if last else None,
-        slot.is_disputed,
-        [_version(each, now) for each in operation.ledger.records.versions(slot.id)] if has_history else (),
-    )
-
-
-def _version(record: StoredRecord, now: datetime) -> Version:
-    content, state = record.content, record.state
-    return Version(
-        state.version,
-        state.standing.status,
-        content.value,
-        affirmed_at=max(content.written_at, state.repeated_at or content.written_at).timestamp(),
-        took_effect=record.took_effect.timestamp(),
-        retired_at=_seconds(state.retired_at),
-        expired=state.has_expired(now),
-        confidence=content.confidence,
-        writers=state.writers,
-        retracted_by=state.retracted_by,
-    )
-
-
-def _seconds(time: datetime | None) -> float | None:
-    return time.timestamp() if time else None
 
 
 class ParallelCalls:
@@ -179,18 +102,33 @@ def authorize(
     """Any refusal is returned, not raised."""
     try:
         with begin_call(core, caller, "authorize") as call:
-            return _authorize(call, caller, request, among, earlier_tools)
+            return _caught_up(call, partial(_authorize, call, caller, request, among, earlier_tools))
     except Denied as denied:
         return denied.decision
 
 
+def _caught_up(call: Call, decide: Callable[[bool], Decision]) -> Decision:
+    """Decide under the lock. If the conversation has read much that is new, load that on a snapshot first."""
+    try:
+        return decide(True)
+    except FarBehind as behind:
+        with call.snapshot() as operation:
+            facts_read(operation, behind.conversations, with_history=behind.with_history)
+    return decide(False)
+
+
 def _authorize(
-    call: Call, caller: Caller, request: Request, among: ParallelCalls | None, earlier_tools: Sequence[str]
+    call: Call,
+    caller: Caller,
+    request: Request,
+    among: ParallelCalls | None,
+    earlier_tools: Sequence[str],
+    is_brief: bool,
 ) -> Decision:
     call.refusal_details["action"] = request.action
     with unit_of_work(call, caller) as work:
         seen, before = _judged_by(work, among, earlier_tools)
-        outcome, review = _ask_gate(work, seen, before, request, work.calls_within_limits)
+        outcome, review = _ask_gate(work, seen, before, request, work.calls_within_limits, is_brief=is_brief)
         decision = _update_reviews(work, request, outcome, review)
         keep_notes(work, outcome.notes)
         _count(work.calls_within_limits, outcome)
@@ -250,12 +188,23 @@ def _judged_by(
 
 
 def _ask_gate(
-    work: UnitOfWork, seen: Taint, before: int, request: Request, allowances: Mapping[str, int]
+    work: UnitOfWork,
+    seen: Taint,
+    before: int,
+    request: Request,
+    allowances: Mapping[str, int],
+    *,
+    is_brief: bool = False,
 ) -> tuple[ActionOutcome, StoredReview | None]:
     """Load what the gate needs and ask it. Also returns the review that the outcome's effects refer to."""
     operation, policy, paused = work.operation, work.operation.policy, work.home.body.paused_calls
     found = judge(lambda: privilege_of(policy, request.action, request.data, request.hints))
     review = work.review_of(ReviewKind.ACTION, *judge(lambda: request.identity)) if found else None
+    facts = []
+    if found and found.rule.judges_facts:
+        facts = facts_read(
+            operation, work.ids, with_history=bool(found.rule.unchanged_hours), is_brief=is_brief
+        )
     attempt = Attempt(
         request.action,
         request.data,
@@ -266,14 +215,14 @@ def _ask_gate(
         was_paused=bool(paused and request.id) and _pause_key(work, request) in paused,
         review=_as_reviewed(review) if review else None,
         allowances_used=allowances,
-        facts=facts_read(work, found.rule) if found and found.rule.judges_facts else (),
+        facts=facts,
         evidence=load_evidence(work, before) if needs_evidence(policy, seen, found) else None,
     )
     return judge(may_act, policy, operation.principal, seen, attempt), review
 
 
 def _as_reviewed(review: StoredReview) -> ActionReview:
-    return ActionReview(review.id, review.status, review.body.causes, _seconds(review.body.expires))
+    return ActionReview(review.id, review.status, review.body.causes, seconds(review.body.expires))
 
 
 def _update_reviews(

@@ -114,9 +114,12 @@ def revoke(operation: Operation, id: str) -> ApiKey:
 def authenticate(core: Core, secret: object) -> Grant:
     if isinstance(secret, str) and key_id_in(secret):
         with core.ledger.snapshot("") as ledger:
-            stored = ledger.api_keys.find(secret)
-        if stored and (key := _presented(stored, core.now(stored.body.grant.tenant))).status == ACTIVE:
-            return key.grant
+            tenant = ledger.api_keys.tenant_of(secret)
+        if tenant is not None:
+            with core.ledger.snapshot(tenant) as ledger:
+                now, stored = core.time_in(ledger), ledger.api_keys.find(secret)
+            if stored and (key := _presented(stored, now)).status == ACTIVE:
+                return key.grant
     raise IdentityError(
         "The API key is unknown, revoked or expired. `governed-memory keys create` makes one."
     )

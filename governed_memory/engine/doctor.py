@@ -24,10 +24,9 @@ from governed_memory.ledger.database import Database
 from governed_memory.ledger.folder import is_exposed
 from governed_memory.ledger.master_keys import KEY_VARIABLE, KeyFile, explicit_key, keys_from
 from governed_memory.ledger.migrations.runner import stored_format
-from governed_memory.ledger.schema import erasures, people, records, settings, tenants
+from governed_memory.ledger.schema import EMBEDDER_SETTING, erasures, people, records, settings, tenants
 from governed_memory.ledger.sql import Sql
 from governed_memory.ledger.transaction import (
-    EMBEDDER_SETTING,
     FINGERPRINT_SETTING,
     Embedding,
     Transaction,
@@ -276,8 +275,8 @@ class _Doctor:
         self._require_current_format()
         if self._keyring is None:
             raise _Skipped("It needs the master key.")
-        with self._database.cursor(writing=False) as cursor:
-            yield Transaction(Sql(cursor, self._database.backend, self._keyring, tenant), lock=False)
+        with self._database.read_transaction() as connection:
+            yield Transaction(Sql.on(connection, self._keyring, tenant), lock=False)
 
     def _has_sound_head(self, name: str) -> bool:
         with self._snapshot(name) as snapshot:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from governed_memory.engine.audit import written_here
 from governed_memory.engine.erasure_reach import (
     Reach,
     Selector,
@@ -285,7 +284,9 @@ def is_sensitive(operation: Operation, reach: Reach) -> bool:
 def _unknown(operation: Operation, ids: Collection[str]) -> set[str]:
     ledger = operation.ledger
     rowless = set(ids) - ledger.survey.statuses(ids).keys()
-    return rowless - written_here(ledger, {found.id for found in ledger.survey.removed(rowless)})
+    return rowless - {
+        found.id for found in ledger.survey.removed(rowless) if ledger.records.was_written(found.id)
+    }
 
 
 def _shown(operation: Operation, records: Iterable[Surveyed]) -> tuple[Record, ...]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from governed_memory.engine.actions import read_before
+from governed_memory.engine.facts_read import read_before
 from governed_memory.engine.presentation import present, present_event
 from governed_memory.engine.work import Operation
 from governed_memory.errors import NotFound

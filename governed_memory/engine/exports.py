@@ -1,9 +1,13 @@
 """All that a tenant holds about one person, as the JSON that docs/erasure.md describes."""
 
+import json
+import os
 import zlib
 from base64 import b64encode
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
 
 from governed_memory.engine.erasure_reach import (
     Reach,
@@ -17,53 +21,117 @@ from governed_memory.engine.erasure_reach import (
 )
 from governed_memory.engine.presentation import present, present_event, present_review
 from governed_memory.engine.work import Call, Operation
-from governed_memory.errors import NotFound
+from governed_memory.errors import Conflict, InvalidInput, NotFound, StorageError
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.ledger.conversations import StoredConversation
 from governed_memory.ledger.erasures import Surveyed
+from governed_memory.ledger.folder import private_file
 from governed_memory.ledger.state import Address
 from governed_memory.limits import MAX_STATE_BYTES
 from governed_memory.results import as_json
 
+Taken = TypeVar("Taken")
 _FORMAT = 1
+_ATTEMPTS = 3
 
 
-def export(call: Call, subject: str, release: Collection[str]) -> dict[str, Any]:
-    with call.transaction() as operation:
-        ledger, selector = operation.ledger, Selector(subject=subject)
-        reach = reach_of(
-            operation, selector, matching_records(operation, selector, (), -1), include_lineage=False
-        )
-        if reach.is_empty:
-            refuse_stray_spaces(operation, selector)
-            warn_of_nothing(call.name)
-        records, others = _split_by_owner(operation, reach, subject, set(release))
-        conversations = sorted(ledger.conversations.get_many(reach.conversations), key=_oldest_first)
-        # Only those of their own conversations: `reach.reviews` has other people's too.
-        theirs = ledger.reviews.ids_in(reach.conversations)
-        reviews = sorted(filter(None, map(ledger.reviews.get, theirs)), key=lambda review: review.seq)
-        document = {
-            "format": _FORMAT,
-            "tenant": operation.principal.tenant,
-            "subject": subject,
-            "nothing_found": reach.is_empty,
-            "similar_names": len(similar_names(operation, subject)),
-            "pseudonym": reach.person,
-            "exported_at": operation.now,
-            "records": [present(operation, each.record) for each in records],
-            "others_records": others,
-            "conversations": [_conversation(operation, each) for each in conversations],
-            "reviews": [_review(as_json(present_review(operation, review))) for review in reviews],
-            "entries": _entries(ledger.state.about(reach.person) if reach.person else ()),
-        }
-        operation.audit(PERMITTED, person=reach.person, records=sorted(each.id for each in records))
-    # The chain has no index by person, so it is read after the lock is given back.
-    with call.snapshot() as operation:
-        mark = f'"actor":"{reach.person}"'.encode()
-        links = operation.ledger.tenant.links() if reach.person else ()
-        events = [present_event(link).body for link in links if mark in link.body]
-    return {**as_json(document), "events": events}
+def export(call: Call, subject: str, release: Collection[str], take: Callable[[Any], Taken]) -> Taken:
+    """Give `take` the document, whose long lists are iterators over a snapshot, and then audit that."""
+    for _ in range(_ATTEMPTS):
+        with call.snapshot() as operation:
+            reach, records, document = _document(operation, subject, release)
+            taken, revision = take(document), operation.ledger.tenant.revision
+        with call.transaction() as operation:
+            ledger = operation.ledger
+            # What was erased while the snapshot was read must not leave.
+            if ledger.people.find(subject) == reach.person and records.isdisjoint(
+                ledger.records.erased_since(revision)
+            ):
+                operation.audit(PERMITTED, person=reach.person, records=sorted(records))
+                return taken
+    raise Conflict("This person's data kept being erased while it was exported. Try again.")
+
+
+def gathered(value: object) -> Any:
+    """The document as JSON's types."""
+    if isinstance(value, dict):
+        return {key: gathered(item) for key, item in value.items()}
+    return list(map(gathered, value)) if isinstance(value, Iterator) else as_json(value)
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    try:
+        if os.path.lexists(path):
+            raise InvalidInput(f"{path} exists. Name another file.")
+        with private_file(path) as file:
+            yield file
+    except OSError as error:
+        raise StorageError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def write_json(file: BinaryIO, document: object) -> None:
+    """Replace the file's content with the document, in ASCII, one item at a time."""
+    file.seek(0)
+    file.truncate()
+    file.writelines(piece.encode() for piece in _pieces(document, "\n"))
+    file.write(b"\n")
+
+
+def _pieces(value: object, margin: str) -> Iterator[str]:
+    if not isinstance(value, dict | Iterator):
+        yield json.dumps(as_json(value), indent=2).replace("\n", margin)
+        return
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    named = (
+        ((f"{json.dumps(key)}: ", item) for key, item in value.items())
+        if isinstance(value, dict)
+        else (("", item) for item in value)
+    )
+    comma = ""
+    yield opening
+    for name, item in named:
+        yield f"{comma}{margin}  {name}"
+        yield from _pieces(item, f"{margin}  ")
+        comma = ","
+    yield margin + closing if comma else closing
+
+
+def _document(
+    operation: Operation, subject: str, release: Collection[str]
+) -> tuple[Reach, set[str], dict[str, object]]:
+    """Also the person's reach, and the ids of the records that are shown whole."""
+    ledger, selector = operation.ledger, Selector(subject=subject)
+    reach = reach_of(
+        operation, selector, matching_records(operation, selector, (), -1), include_lineage=False
+    )
+    if reach.is_empty:
+        refuse_stray_spaces(operation, selector)
+        warn_of_nothing(operation.call.name)
+    records, others = _split_by_owner(operation, reach, subject, set(release))
+    conversations = sorted(ledger.conversations.get_many(reach.conversations), key=_oldest_first)
+    # Only those of their own conversations: `reach.reviews` has other people's too.
+    theirs = ledger.reviews.ids_in(reach.conversations)
+    reviews = sorted(filter(None, map(ledger.reviews.get, theirs)), key=lambda review: review.seq)
+    mark = f'"actor":"{reach.person}"'.encode()
+    links = ledger.tenant.links() if reach.person else ()
+    document = {
+        "format": _FORMAT,
+        "tenant": operation.principal.tenant,
+        "subject": subject,
+        "nothing_found": reach.is_empty,
+        "similar_names": len(similar_names(operation, subject)),
+        "pseudonym": reach.person,
+        "exported_at": operation.now,
+        "records": (present(operation, each.record) for each in records),
+        "others_records": others,
+        "conversations": (_conversation(operation, each) for each in conversations),
+        "reviews": (_review(as_json(present_review(operation, review))) for review in reviews),
+        "entries": _entries(ledger.state.about(reach.person) if reach.person else ()),
+        "events": (present_event(link).body for link in links if mark in link.body),
+    }
+    return reach, {each.id for each in records}, document
 
 
 def _split_by_owner(
@@ -107,8 +175,8 @@ def _review(review: dict[str, Any]) -> dict[str, Any]:
     return review | {name: review[name] and review[name]["id"] for name in ("record", "target")}
 
 
-def _entries(entries: Iterable[tuple[Address, bytes]]) -> list[dict[str, object]]:
-    return [
+def _entries(entries: Iterable[tuple[Address, bytes]]) -> Iterator[dict[str, object]]:
+    return (
         {
             "namespace": namespace,
             "key": key,
@@ -116,7 +184,7 @@ def _entries(entries: Iterable[tuple[Address, bytes]]) -> list[dict[str, object]
             "base64": b64encode(value).decode(),
         }
         for (namespace, key), value in entries
-    ]
+    )
 
 
 def _inflated(value: bytes) -> bytes:

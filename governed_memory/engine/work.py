@@ -52,7 +52,10 @@ class Core:
     def now(self, tenant: str) -> datetime:
         """The time for a tenant, outside any operation."""
         with self.ledger.snapshot(tenant) as ledger:
-            return ledger.tenant.not_before_the_chain(self.clock().astimezone(UTC))
+            return self.time_in(ledger)
+
+    def time_in(self, ledger: Transaction) -> datetime:
+        return ledger.tenant.not_before_the_chain(self.clock().astimezone(UTC))
 
     @contextmanager
     def call(self, name: str, principal: Principal, adapter: str | None = None) -> Iterator["Call"]:
@@ -248,6 +251,7 @@ class UnitOfWork:
         self.caller = caller
         self.ledger = operation.ledger
         self.group = existing_conversations(operation, caller)
+        self.starts_or_joins = not self.group or len(caller.names) > 1
         for name in caller.names:
             if name not in self.group:
                 body = ConversationBody(name, caller.principal.user, caller.principal.purpose, operation.now)
@@ -320,12 +324,12 @@ def begin_call(core: Core, caller: Caller, name: str) -> AbstractContextManager[
 
 
 @contextmanager
-def unit_of_work(call: Call, caller: Caller) -> Iterator[UnitOfWork]:
+def unit_of_work(call: Call, caller: Caller, *, needs_event: bool = True) -> Iterator[UnitOfWork]:
     """Lock the tenant and enter the caller's conversations. All of it commits with its events, or none."""
     with call.transaction() as operation:
         work = UnitOfWork(operation, caller)
         yield work
-        if not operation.events:
+        if needs_event and not operation.events:
             raise AssertionError("No audit event, no result.")
         work.leave()
     # Only now, since a conversation whose creation was undone would look erased.

@@ -38,6 +38,7 @@ class HybridIndex:
     def note_chroma_in(self, ledger: Ledger) -> None:
         """Name the ledger that records where vectors are sent. Call it before the first search."""
         self._ledger = ledger
+        ledger.on_undone.append(self._drop_spaces)
 
     def _note_chroma(self, space: Space, id: str) -> None:
         with self._ledger.transaction(self._tenants[space]) as transaction:
@@ -60,6 +61,14 @@ class HybridIndex:
         self._tenants: WeakKeyDictionary[Space, str] = WeakKeyDictionary()
         # For each tenant, the revision up to which erased records have left every cached space.
         self._scrubbed: dict[str, int] = {}
+
+    def _drop_spaces(self) -> None:
+        """A call may have loaded records that were then not stored."""
+        with self._lock:
+            if self._mirror:
+                for space, _ in self._spaces.values():
+                    self._mirror.forget(space)
+            self._spaces, self._size, self._scrubbed = OrderedDict(), 0, {}
 
     def spaces(self, snapshot: Transaction, ids: Sequence[str]) -> list[Space]:
         """The spaces, brought up to the snapshot's revision."""

@@ -116,7 +116,7 @@ def _patterns() -> _Patterns:
     spaced_letter = rf"[^\W_{_UNSPACED}]"
     unspaced_character = rf"(?=\w)[{_UNSPACED}]{mark}*"
     return _Patterns(
-        word_or_run=re.compile(rf"((?:{spaced_letter}++{mark}*)++)|((?:{unspaced_character})++)"),
+        word_or_run=re.compile(rf"((?>(?:{spaced_letter}++{mark}*)+))|((?>(?:{unspaced_character})+))"),
         character=re.compile(unspaced_character),
         ideograph=re.compile(f"[{_HAN}]"),
     )

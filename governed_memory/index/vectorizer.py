@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from governed_memory.errors import EmbedderError, InvalidInput
 from governed_memory.index.embedders import Embedder, unit_vectors
 from governed_memory.index.view import Vectors
+from governed_memory.ledger.schema import EMBEDDER_SETTING
 from governed_memory.ledger.transaction import (
-    EMBEDDER_SETTING,
     FINGERPRINT_SETTING,
     Embedding,
     Transaction,

@@ -163,7 +163,7 @@ def _judge(
         return ActionOutcome(_allow(Rule.ACTION_RESUMED, "The call was allowed before it paused."))
 
     binding = _role_causes(principal, rule, section) + _source_causes(policy, seen, rule, section)
-    binding += demand_causes(rule, attempt.facts, section)
+    binding += demand_causes(rule, attempt.facts, section, attempt.now)
     taint = [_taint_cause(policy, seen, privilege)] if _is_tainted(policy, seen) else []
     quarantine = [_QUARANTINED] if seen.quarantines else []
     causes = binding + taint + quarantine

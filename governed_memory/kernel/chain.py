@@ -52,7 +52,8 @@ class Verification:
 
     Attributes:
         trimmed: How many events came before the anchor that the check began at.
-        records: In a live memory, the ids of records that were changed behind the kernel's back.
+        rows: In a live memory, where rows were changed behind the kernel's back, as "table column=value".
+        records: The ids of the records among those.
     """
 
     ok: bool
@@ -62,6 +63,7 @@ class Verification:
     tenant: str | None = field(default=None, compare=False)
     trimmed: int = field(default=0, compare=False)
     records: tuple[str, ...] = ()
+    rows: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return self.ok

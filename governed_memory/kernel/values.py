@@ -34,7 +34,7 @@ _TOKEN = re.compile(
       \s+
     | (?:{_SCHEME}) {_REST_OF_URL}
     | (?: (?:-?\.?(?=\d) | [~.]{{0,2}}/ | \.)? {_SPACED}++ | [{_UNSPACED}](?=[.@]{_LETTER}) )
-      (?: {_JOINER} (?:{_SPACED}++ | (?<=[.@]){_LETTER}++) )*+
+      (?> (?: {_JOINER} (?:{_SPACED}++ | (?<=[.@]){_LETTER}++) )* )
       (?: (?: :(?=//) | [/\\?\#] ) {_REST_OF_URL} )?
     | .
     """,

@@ -1,14 +1,14 @@
 """API keys. Of a secret, only a keyed hash is stored."""
 
-import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from pydantic import TypeAdapter
-from sqlalchemy import bindparam, insert, update
+from sqlalchemy import bindparam
 
 from governed_memory.kernel.credentials import Grant
 from governed_memory.ledger.crypto import DataKey
+from governed_memory.ledger.groups import API_KEYS, Rows
 from governed_memory.ledger.people import People
 from governed_memory.ledger.schema import api_keys
 from governed_memory.ledger.sql import AnyRow, Sql, with_key
@@ -44,23 +44,26 @@ class StoredKey:
 
 _BODY = TypeAdapter(KeyBody)
 _OF_TENANT = with_key(api_keys).where(api_keys.c.tenant == bindparam("tenant"))
-_GET = _OF_TENANT.where(api_keys.c.id == bindparam("id"))
 _FIND = with_key(api_keys).where(api_keys.c.lookup == bindparam("lookup"))
-_ADD = insert(api_keys)
-_SAVE = update(api_keys).where(api_keys.c.id == bindparam("of"))
 
 
 class ApiKeys:
-    def __init__(self, sql: Sql) -> None:
-        self._sql = sql
+    def __init__(self, sql: Sql, rows: Rows, people: People) -> None:
+        self._sql, self._rows, self._people = sql, rows, people
+
+    def tenant_of(self, secret: str) -> str | None:
+        """Where to `find` the key with that secret."""
+        row = self._sql.first(_FIND, lookup=self._lookup(secret))
+        return None if row is None else str(row.tenant)
 
     def find(self, secret: str) -> StoredKey | None:
-        """The key with that secret, in any tenant."""
-        row = self._sql.first(_FIND, lookup=self._lookup(secret))
-        return None if row is None else self._open(row)
+        if (row := self._sql.first(_FIND, lookup=self._lookup(secret))) is None:
+            return None
+        self._rows.require(API_KEYS, row)
+        return self._open(row)
 
     def get(self, id: str) -> StoredKey | None:
-        row = self._sql.first(_GET, id=id, tenant=self._sql.tenant)
+        row = self._rows.one(API_KEYS, id)
         return None if row is None else self._open(row)
 
     def all(self) -> list[StoredKey]:
@@ -69,12 +72,13 @@ class ApiKeys:
     def add(self, secret: str, body: KeyBody) -> None:
         id, lookup = body.grant.id, self._lookup(secret)
         fixed = {"id": id, "tenant": self._sql.tenant, "lookup": lookup}
-        self._sql.run(_ADD, [fixed | self._changing_columns(self._sql.new_key(id), lookup, ACTIVE, body)])
-        self._sql.flush_keys()
+        self._rows.insert(
+            api_keys, [fixed | self._changing_columns(self._sql.new_key(id), lookup, ACTIVE, body)]
+        )
 
     def save(self, stored: StoredKey, body: KeyBody) -> None:
         columns = self._changing_columns(stored.key, stored.lookup, stored.status, body)
-        self._sql.run(_SAVE, [{"of": body.grant.id, **columns}])
+        self._rows.update(api_keys, [(row, columns) for row in self._rows.group(API_KEYS, body.grant.id)])
 
     def revoke(self, stored: StoredKey) -> None:
         self.save(replace(stored, status=REVOKED), stored.body)
@@ -90,9 +94,7 @@ class ApiKeys:
     def _open(self, row: AnyRow) -> StoredKey:
         key = self._sql.key_of(row)
         body = _BODY.validate_json(key.open(row.body, _place(row.id, row.tenant, row.lookup, row.status)))
-        in_its_tenant = copy.copy(self._sql)
-        in_its_tenant.tenant = row.tenant
-        names = tuple(filter(None, map(People(in_its_tenant).name, body.grant.users)))
+        names = tuple(filter(None, map(self._people.name, body.grant.users)))
         status = REVOKED if body.grant.users and not names else row.status
         return StoredKey(row.lookup, status, key, body, names)
 

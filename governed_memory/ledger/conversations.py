@@ -1,31 +1,35 @@
 """Conversations: whose they are, what they have seen, and the log of what flowed in and out."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
+from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, select
 
 from governed_memory.kernel.labels import Taint
 from governed_memory.kernel.lineage import Flow, FlowKind
 from governed_memory.ledger.crypto import DataKey
+from governed_memory.ledger.groups import CONVERSATIONS, FLOWS, OWNED, SHARES, Rows
 from governed_memory.ledger.schema import conversations, evidence, flows
 from governed_memory.ledger.sql import AnyRow, Sql, new_id, with_key
 
 _PAGE = 1_000
 _OF_TENANT = with_key(conversations).where(conversations.c.tenant == bindparam("tenant"))
-_FIND = with_key(conversations).where(conversations.c.lookup == bindparam("lookup"))
 _GET = _OF_TENANT.where(conversations.c.id.in_(bindparam("among", expanding=True)))
 _OWNED = with_key(conversations).where(conversations.c.person == bindparam("person"))
-_ROWS_OWNED = select(conversations.c.id).where(conversations.c.person == bindparam("person"))
 _ALL = _OF_TENANT.where(conversations.c.id > bindparam("after")).order_by(conversations.c.id).limit(_PAGE)
-_ADD = insert(conversations)
-_DROP_EVIDENCE = delete(evidence).where(evidence.c.conversation == bindparam("of"))
-_SAVE = update(conversations).where(conversations.c.id == bindparam("of"))
+_DOOMED = select(conversations).where(conversations.c.id.in_(bindparam("among", expanding=True)))
+_EVIDENCE = select(evidence).where(evidence.c.conversation.in_(bindparam("among", expanding=True)))
 _FROM = select(flows).where(flows.c.source.in_(bindparam("among", expanding=True)))
-_INTO = select(flows).where(flows.c.target == bindparam("target")).order_by(flows.c.first_seq, flows.c.source)
-_SHARED_INTO = _INTO.where(flows.c.kind == FlowKind.SHARE.value)
+_INTO = (
+    select(flows)
+    .where(flows.c.target == bindparam("target"), flows.c.first_seq > bindparam("after"))
+    .order_by(flows.c.first_seq, flows.c.source)
+)
+_BETWEEN = _FROM.where(flows.c.target == bindparam("target"))
 _NOTE = select(flows.c.note).where(flows.c.source == bindparam("source"))
 
 
@@ -61,11 +65,14 @@ class ConversationBody:
 
 @dataclass
 class StoredConversation:
+    """`row` is the one that it was read from, until that is replaced."""
+
     id: str
     lookup: str
     person: str
     key: DataKey
     body: ConversationBody
+    row: AnyRow | None = None
 
     @property
     def first(self) -> str:
@@ -77,8 +84,8 @@ _BODY = TypeAdapter(ConversationBody)
 
 
 class Conversations:
-    def __init__(self, sql: Sql) -> None:
-        self._sql = sql
+    def __init__(self, sql: Sql, rows: Rows) -> None:
+        self._sql, self._rows = sql, rows
         self._added: dict[str, StoredConversation] = {}
         self._changed: dict[str, StoredConversation] = {}
 
@@ -86,21 +93,22 @@ class Conversations:
         return self._sql.blind("conversation", name)
 
     def find(self, name: str) -> StoredConversation | None:
-        row = self._sql.first(_FIND, lookup=self.lookup(name))
+        row = self._rows.one(CONVERSATIONS, self.lookup(name))
         return None if row is None else self._open(row)
 
     def get_many(self, ids: Collection[str]) -> Iterator[StoredConversation]:
         """The conversations with these ids, less those that were cleared."""
-        return (
-            self._open(row) for row in self._sql.rows_among(_GET, ids, tenant=self._sql.tenant) if _lives(row)
-        )
+        for row in self._sql.rows_among(_GET, ids, tenant=self._sql.tenant):
+            self._rows.require(CONVERSATIONS, row)
+            if _lives(row):
+                yield self._open(row)
 
     def owned_by(self, person: str) -> Iterator[StoredConversation]:
         return (self._open(row) for row in self._sql.rows(_OWNED, person=person) if _lives(row))
 
     def rows_of(self, person: str) -> list[str]:
         """The ids of a person's conversations, cleared ones included."""
-        return [row.id for row in self._sql.rows(_ROWS_OWNED, person=person)]
+        return [row.id for row in self._rows.group(OWNED, person)]
 
     def all(self) -> Iterator[StoredConversation]:
         after = ""
@@ -128,8 +136,9 @@ class Conversations:
     def destroy(self, ids: Collection[str]) -> None:
         """Destroy conversations' keys and contents. Each row stays as a tombstone, since lineage names it."""
         self.flush()
-        self._sql.run(_SAVE, [{"of": id, "lookup": id, "body": b""} for id in ids])
-        self._sql.run(_DROP_EVIDENCE, [{"of": id} for id in ids])
+        doomed = self._sql.rows_among(_DOOMED, ids)
+        self._rows.update(conversations, [(row, {"lookup": row.id, "body": b""}) for row in doomed])
+        self._rows.delete(evidence, list(self._sql.rows_among(_EVIDENCE, ids)))
         self._sql.destroy_keys(ids)
 
     def flush(self) -> None:
@@ -143,14 +152,17 @@ class Conversations:
             }
             for new in self._added.values()
         ]
-        self._sql.run(_ADD, added)
-        self._sql.run(_SAVE, [{"of": changed.id, **_sealed(changed)} for changed in self._changed.values()])
+        self._rows.insert(conversations, added)
+        for changed in self._changed.values():
+            if row := changed.row or self._rows.one(CONVERSATIONS, changed.lookup):
+                self._rows.update(conversations, [(row, _sealed(changed))])
+            changed.row = None
         self._added, self._changed = {}, {}
 
     def _open(self, row: AnyRow) -> StoredConversation:
         key = self._sql.key_of(row)
         body = _BODY.validate_json(key.open(row.body, _place(row.id, row.lookup, row.person)))
-        return StoredConversation(row.id, row.lookup, row.person, key, body)
+        return StoredConversation(row.id, row.lookup, row.person, key, body, row)
 
 
 def _lives(row: AnyRow) -> bool:
@@ -180,9 +192,9 @@ _OBSERVATION = TypeAdapter(Observation)
 
 
 class Flows:
-    def __init__(self, sql: Sql) -> None:
-        self._sql = sql
-        self._pending: dict[tuple[str, str], dict[str, object]] = {}
+    def __init__(self, sql: Sql, rows: Rows) -> None:
+        self._sql, self._rows = sql, rows
+        self._pending: dict[tuple[str, str], dict[str, Any]] = {}
 
     def add(self, kind: FlowKind, source: str, target: str, seq: int, note: bytes | None = None) -> None:
         row = self._pending.setdefault(
@@ -203,18 +215,31 @@ class Flows:
     def out_of(self, sources: Collection[str]) -> list[Flow]:
         return [_flow(row) for row in self._sql.rows_among(_FROM, sources)]
 
-    def into(self, target: str) -> Iterator[Flow]:
-        return map(_flow, self._sql.rows(_INTO, target=target))
+    def into(self, target: str, after: int = 0) -> Iterator[Flow]:
+        """Those that began after that event."""
+        return map(_flow, self._sql.rows(_INTO, target=target, after=after))
 
     def shared_into(self, conversation: str) -> Iterator[Flow]:
         """Only the flows from other conversations."""
-        return map(_flow, self._sql.rows(_SHARED_INTO, target=conversation))
+        rows = self._rows.group(SHARES, conversation)
+        return map(_flow, sorted(rows, key=lambda row: (row.first_seq, row.source)))
 
     def flush(self) -> None:
-        rows = self._pending.values()
-        # A record never changes, so only between conversations does a second flow carry anything new.
-        self._sql.upsert(flows, [row for row in rows if row["kind"] == FlowKind.SHARE], "last_seq")
-        self._sql.upsert(flows, [row for row in rows if row["kind"] != FlowKind.SHARE])
+        groups, new, repeated = defaultdict(list), [], []
+        for row in self._pending.values():
+            groups[SHARES if SHARES.includes(row) else FLOWS, row["target"]].append(row)
+        for (grouping, target), rows in groups.items():
+            if (found := self._rows.known(grouping, target)) is None:
+                found = list(self._sql.rows_among(_BETWEEN, [row["source"] for row in rows], target=target))
+            stored = {row.source: row for row in found}
+            for row in rows:
+                if (old := stored.get(row["source"])) is None:
+                    new.append(row)
+                # A record never changes, so only between conversations does a second flow carry anything new.
+                elif grouping is SHARES and old.last_seq != row["last_seq"]:
+                    repeated.append((old, {"last_seq": row["last_seq"]}))
+        self._rows.insert(flows, new)
+        self._rows.update(flows, repeated)
         self._pending = {}
 
 

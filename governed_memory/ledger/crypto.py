@@ -3,11 +3,11 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM, AESSIV
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -83,6 +83,9 @@ class Keyring:
         self._reload = reload
         self.signing = Ed25519PrivateKey.from_private_bytes(signing.secret)
         self._blinding = blinding.secret
+        # Every commit encrypts under this key, which would wear out GCM's random nonces.
+        self.digests = AESSIV(hashlib.blake2b(key=self._blinding, person=b"digest").digest())
+        self._row_hash = hashlib.blake2b(key=self._blinding, person=b"row", digest_size=12)
 
     def follow(self, signing_key: bytes, in_vault: Callable[[], str | None]) -> MasterKey:
         """The master key that wrapped the ledger's signing key, loaded again if it has been rotated."""
@@ -98,6 +101,19 @@ class Keyring:
             raise MasterKeyError(f"{ROTATED} Open it again with the new key.")
         self.master = self.incoming = found
         return found
+
+    def fingerprint(self, columns: Sequence[object]) -> int:
+        """A keyed hash of a row, the same from either database. SQLite gives a boolean as a number."""
+        hashed, shape = self._row_hash.copy(), list(columns)
+        for at, value in enumerate(columns):
+            if type(value) is bytes:
+                hashed.update(value)
+                shape[at] = [len(value)]
+            elif type(value) is bool:
+                shape[at] = int(value)
+        text = ascii(shape).encode()
+        hashed.update(text + len(text).to_bytes(8))
+        return int.from_bytes(hashed.digest())
 
     def blind(self, *parts: object) -> str:
         """A keyed hash of the parts, by which a row can be looked up without storing them."""

@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from weakref import WeakValueDictionary, finalize
+from weakref import finalize
 
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, Table, func, select
-from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
@@ -28,6 +27,7 @@ from governed_memory.ledger.forks import (
     require_no_inherited_connection,
     this_process,
 )
+from governed_memory.ledger.session import Session
 
 _POLL_SECONDS = 0.0005
 # The two bytes of the queue's file that processes lock.
@@ -38,35 +38,14 @@ POOL_SIZE = 15
 _LOCK_WAIT_SECONDS = 120
 _BRIEF_WAIT_MS = 2000
 _ADVISORY_LOCK = 0x676F766D656D
-# The lock for work that spans tenants, and with SQLite for all writes. No tenant has this name.
-_WHOLE_LEDGER = ""
 _UNWRITABLE = (
     "Its disk is full or read-only, or this user may not write there. That does not damage the ledger, so "
     "correct it rather than restore. Meanwhile, `governed-memory backup` can copy the memory to another disk."
 )
 
 
-class _LockTimeout(Exception):
+class LockTimeout(Exception):
     """A lock was not free before the deadline."""
-
-
-class _ThreadLocks:
-    """One lock for each name, taken before a connection, so that waiting threads hold no connection."""
-
-    def __init__(self) -> None:
-        self._guard = threading.Lock()
-        self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
-
-    @contextmanager
-    def hold(self, name: str, seconds: float) -> Iterator[None]:
-        with self._guard:
-            lock = self._locks.setdefault(name, threading.Lock())
-        if not lock.acquire(timeout=seconds):
-            raise _LockTimeout
-        try:
-            yield
-        finally:
-            lock.release()
 
 
 class _ProcessQueue:
@@ -106,7 +85,7 @@ class _ProcessQueue:
                         break
                     except (BlockingIOError, PermissionError):
                         if time.monotonic() >= deadline:
-                            raise _LockTimeout from None
+                            raise LockTimeout from None
                         time.sleep(_POLL_SECONDS)
             fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, _NEXT)
             yield
@@ -122,9 +101,9 @@ class _ProcessState:
             require_no_inherited_connection(sqlite_name)
         self.process = this_process()
         self.engine = connect()
-        self.threads = _ThreadLocks()
+        self.lock = threading.Lock()
         self.processes = _ProcessQueue(folder.path) if folder else None
-        self.connected_threads: set[int] = set()
+        self.calling_threads: set[int] = set()
 
 
 class Database:
@@ -138,27 +117,27 @@ class Database:
         self.folder: Folder | None = None
         # For messages, so without a URL's password or its query, which may hold one.
         self.name = name
-        self._wait = wait or _LOCK_WAIT_SECONDS
+        self.wait = wait or _LOCK_WAIT_SECONDS
         self._sqlite_name: str | None = None
         connect: Callable[[], Engine]
         if drivers.looks_like_url(name):
             url = drivers.postgres_url(name)
             self.name = str(URL.create("postgresql", url.username, None, url.host, url.port, url.database))
-            connect = partial(drivers.postgres_engine, url, self._wait, pool_size)
+            connect = partial(drivers.postgres_engine, url, self.wait, pool_size)
         elif self.in_memory:
             # A forked child goes on with its copy of the one connection.
-            only = drivers.sqlite_engine(None, self._wait)
+            only = drivers.sqlite_engine(None, self.wait)
             self._sqlite_name, connect = uuid.uuid4().hex, lambda: only
         else:
             self.folder = Folder(name)
             self._sqlite_name = str(self.folder.ledger)
-            connect = partial(drivers.sqlite_engine, self._sqlite_name, self._wait)
+            connect = partial(drivers.sqlite_engine, self._sqlite_name, self.wait)
         self._local = PerProcess(partial(_ProcessState, connect, self.folder, self._sqlite_name))
         dialect = self._local.get().engine.dialect
         self.backend = dialect.name
         self.is_sqlite = self.backend == "sqlite"
         self._failures: tuple[type[Exception], ...] = (
-            _LockTimeout,
+            LockTimeout,
             SQLAlchemyError,
             dialect.loaded_dbapi.Error,
         )
@@ -166,25 +145,46 @@ class Database:
         self._needs_scrub = False
 
     @contextmanager
-    def cursor(self, *, writing: bool, tenant: str = _WHOLE_LEDGER) -> Iterator[DBAPICursor]:
-        """A driver's cursor. With `writing`, it is in a transaction that commits unless the block raises."""
-        lock = (_WHOLE_LEDGER if self.is_sqlite else tenant) if writing or self.in_memory else None
-        with self._connecting(lock, starts_queue=writing) as local:
-            connection = local.engine.raw_connection()
-            try:
-                with closing(connection.cursor()) as cursor:
-                    if writing and self.is_sqlite:
-                        cursor.execute("BEGIN IMMEDIATE")
-                    yield cursor
-                if writing:
-                    self._commit(connection.commit)
-            finally:
-                if local.process != this_process():
-                    never_free(connection)
-                elif getattr(connection.dbapi_connection, "broken", False):
-                    connection.invalidate()
-                else:
-                    connection.close()
+    def calling(self) -> Iterator[None]:
+        """Surrounds each use of the database, of which a thread has one at a time."""
+        if self._closed:
+            raise StorageError("This memory is closed. Open it again with GovernedMemory(...).")
+        if self.folder:
+            self.folder.require_same_ledger()
+        threads, thread = self._local.get().calling_threads, threading.get_ident()
+        if thread in threads:
+            raise StorageError("This call would wait for its own thread. End the state transaction first.")
+        threads.add(thread)
+        try:
+            yield
+        except self._failures as error:
+            raise StorageError(self._explained(error)) from error
+        finally:
+            threads.discard(thread)
+
+    @contextmanager
+    def session(self, *, writing: bool) -> Iterator[Session]:
+        """Inside `calling`: a snapshot or, with `writing`, a transaction that commits at the block's end."""
+        is_exclusive = self.in_memory or (writing and self.is_sqlite)
+        try:
+            with self._holding(is_exclusive=is_exclusive, starts_queue=writing) as local:
+                connection = local.engine.raw_connection()
+                try:
+                    session = Session(connection.dbapi_connection, self.backend)
+                    drivers.begin(connection.dbapi_connection, session, self.wait, writing=writing)
+                    yield session
+                    if self.is_sqlite or not writing:
+                        session.send()
+                    # A rollback would make psycopg forget its prepared statements.
+                    session.write("COMMIT" if writing else "END")
+                    self._commit(session.send) if writing else session.send()
+                finally:
+                    if local.process == this_process():
+                        drivers.release(connection)
+                    else:
+                        never_free(connection)
+        except self._failures as error:
+            raise StorageError(self._explained(error)) from error
 
     @contextmanager
     def admin_transaction(self) -> Iterator[Connection]:
@@ -195,7 +195,7 @@ class Database:
                 with self._lock_file_errors():
                     stack.enter_context(FileLock(self.folder.path / SET_UP_FILE))
                     self.folder.create_ledger()
-            local = stack.enter_context(self._connecting(_WHOLE_LEDGER))
+            local = stack.enter_context(self._connecting())
             connection = stack.enter_context(local.engine.connect())
             if self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
@@ -203,7 +203,7 @@ class Database:
             else:
                 connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
                 connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
-                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {drivers.milliseconds(self._wait)}")
+                connection.exec_driver_sql(drivers.settings(self.wait))
             yield connection
             self._commit(connection.commit)
 
@@ -216,7 +216,7 @@ class Database:
     def read_transaction(self) -> Iterator[Connection]:
         """A snapshot of every table at one moment, which does not block writers."""
         with (
-            self._connecting(_WHOLE_LEDGER if self.in_memory else None) as local,
+            self._connecting(is_exclusive=self.in_memory) as local,
             local.engine.connect() as connection,
         ):
             if self.is_sqlite:
@@ -232,7 +232,7 @@ class Database:
             with self.read_transaction() as connection:
                 yield connection
             return
-        with self._connecting(_WHOLE_LEDGER) as local:
+        with self._connecting() as local:
             local.engine.dispose()
             with local.engine.connect() as connection:
                 # Closing it for good is what gives the lock back.
@@ -272,17 +272,24 @@ class Database:
         """Empty the write-ahead log, and say whether that worked. A reader that stays prevents it."""
         if self.folder is None:
             return self.in_memory
+        # SQLite would wait for the readers with its write lock held, and so hold up every call.
+        deadline = time.monotonic() + (_BRIEF_WAIT_MS / 1000 if wait else 0)
+        while not (is_done := self._try_checkpoint()) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS * 20)
+        return is_done
+
+    def _try_checkpoint(self) -> bool:
         with (
-            self._connecting(_WHOLE_LEDGER) as local,
+            self._connecting() as local,
             closing(local.engine.raw_connection()) as connection,
             closing(connection.cursor()) as cursor,
         ):
-            cursor.execute(f"PRAGMA busy_timeout={_BRIEF_WAIT_MS if wait else 0}")
+            cursor.execute("PRAGMA busy_timeout=0")
             try:
                 cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 [(busy, _, _)] = cursor.fetchall()
             finally:
-                cursor.execute(f"PRAGMA busy_timeout={drivers.milliseconds(self._wait)}")
+                cursor.execute(f"PRAGMA busy_timeout={drivers.milliseconds(self.wait)}")
         return not busy
 
     def close(self) -> None:
@@ -293,28 +300,24 @@ class Database:
                 local.engine.dispose()
 
     @contextmanager
-    def _connecting(self, lock: str | None, *, starts_queue: bool = False) -> Iterator[_ProcessState]:
-        if self._closed:
-            raise StorageError("This memory is closed. Open it again with GovernedMemory(...).")
-        if self.folder:
-            self.folder.require_same_ledger()
-        local, thread = self._local.get(), threading.get_ident()
-        if thread in local.connected_threads:
-            raise StorageError("This call would wait for its own thread. End the state transaction first.")
-        local.connected_threads.add(thread)
-        try:
-            with ExitStack() as stack:
-                if lock is not None:
-                    stack.enter_context(local.threads.hold(lock, self._wait))
-                    if queue := local.processes:
-                        with self._lock_file_errors():
-                            stack.enter_context(queue.hold(self._wait, may_create=starts_queue))
-                with self._delay_forks():
-                    yield local
-        except self._failures as error:
-            raise StorageError(self._explained(error)) from error
-        finally:
-            local.connected_threads.discard(thread)
+    def _connecting(self, *, is_exclusive: bool = True) -> Iterator[_ProcessState]:
+        with self.calling(), self._holding(is_exclusive=is_exclusive) as local:
+            yield local
+
+    @contextmanager
+    def _holding(self, *, is_exclusive: bool, starts_queue: bool = False) -> Iterator[_ProcessState]:
+        """With `is_exclusive`, wait for the lock on the whole ledger, before taking any connection."""
+        local = self._local.get()
+        with ExitStack() as stack:
+            if is_exclusive:
+                if not local.lock.acquire(timeout=self.wait):
+                    raise LockTimeout
+                stack.callback(local.lock.release)
+                if queue := local.processes:
+                    with self._lock_file_errors():
+                        stack.enter_context(queue.hold(self.wait, may_create=starts_queue))
+            with self._delay_forks():
+                yield local
 
     def _delay_forks(self) -> AbstractContextManager[None]:
         return delay_forks(self._sqlite_name) if self._sqlite_name else nullcontext()
@@ -328,7 +331,7 @@ class Database:
                 f"The ledger in {self.name} cannot be locked: {error.strerror}. {_UNWRITABLE}"
             ) from error
 
-    def _commit(self, commit: Callable[[], None]) -> None:
+    def _commit(self, commit: Callable[[], object]) -> None:
         try:
             commit()
         except self._failures as error:
@@ -342,8 +345,8 @@ class Database:
             self.folder.require_commit_kept()
 
     def _explained(self, error: Exception) -> str:
-        waited = f"for {self._wait:g} seconds, so this call changed nothing. Try again"
-        if isinstance(error, _LockTimeout) or drivers.is_lock_timeout(_cause(error)):
+        waited = f"for {self.wait:g} seconds, so this call changed nothing. Try again"
+        if isinstance(error, LockTimeout) or drivers.is_lock_timeout(_cause(error)):
             return f"Another call kept the ledger locked {waited}, or raise lock_timeout=."
         if isinstance(error, PoolTimeout):
             return f"Every connection to the ledger was in use {waited}, or raise pool_size=."

@@ -3,26 +3,30 @@
 import math
 import os
 import re
+import selectors
 import sqlite3
+import time
 from typing import Any
 from urllib.parse import unquote
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DisconnectionError
-from sqlalchemy.pool import StaticPool
+from sqlalchemy.exc import ArgumentError, DisconnectionError, InvalidatePoolError
+from sqlalchemy.pool import ConnectionPoolEntry, PoolProxiedConnection, StaticPool
 
 from governed_memory.errors import StorageError
 from governed_memory.extras import needs_extra
 from governed_memory.ledger.forks import FileConnection
+from governed_memory.ledger.session import Session
 
 IN_MEMORY = ":memory:"
 _LOCK_NOT_AVAILABLE = "55P03"
 # Also a URL that pathlib has shortened, and libpq's "host=... dbname=...", which must not become folders.
 _LOOKS_LIKE_URL = re.compile(r"://|^postgres(ql)?(\+\w+)?:|^(host|dbname|user)=\S* +\w+=")
 # With a weaker setting, a crash or a failover loses commits that have returned. Only one is stronger.
-_DURABLE_COMMITS = """SELECT set_config('synchronous_commit',
-    CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END,
-    false)"""
+_DURABLE_COMMITS = """set_config('synchronous_commit',
+    CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)"""
+# A connection that has been idle for longer may have been dropped on the way, without a word.
+_TRUSTED_IDLE_SECONDS = 5
 _NOT_A_URL = (
     "The location is not a valid URL. Use postgresql://USER@HOST/DATABASE, or for several hosts "
     "postgresql://USER@/DATABASE?host=ONE,TWO&port=5432,5432."
@@ -81,7 +85,6 @@ def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
             client_encoding="utf8",
             # The tenant's row lock orders writers; each statement must then see the last one's commit.
             isolation_level="READ COMMITTED",
-            pool_pre_ping=True,
             pool_size=pool_size,
             max_overflow=0,
             pool_use_lifo=True,
@@ -92,12 +95,59 @@ def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
         raise StorageError(_NOT_A_URL) from None
 
     @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        connection.execute(f"SET lock_timeout = {milliseconds(wait)}")
-        connection.execute(_DURABLE_COMMITS)
+    def prepare_only_if_direct(connection: Any, _: object) -> None:
+        # A pooler such as PgBouncer makes up a process id, and its next server would lack the statement.
+        if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
+            connection.prepare_threshold = None
         connection.commit()
 
+    @event.listens_for(engine, "checkin")
+    def note_time(_: object, entry: ConnectionPoolEntry) -> None:
+        entry.info["idle since"] = time.monotonic()
+
+    @event.listens_for(engine, "checkout")
+    def replace_if_dead(connection: Any, entry: ConnectionPoolEntry, _: object) -> None:
+        """Like `pool_pre_ping`, without its round trip for a connection that is in steady use."""
+        now = time.monotonic()
+        with selectors.SelectSelector() if os.name == "nt" else selectors.PollSelector() as selector:
+            selector.register(connection, selectors.EVENT_READ)
+            has_word = selector.select(0)
+        if has_word or now - entry.info.get("idle since", now) > _TRUSTED_IDLE_SECONDS:
+            try:
+                engine.dialect.do_ping(connection)
+            except engine.dialect.loaded_dbapi.Error as error:
+                raise InvalidatePoolError from error
+
     return engine
+
+
+def settings(wait: float) -> str:
+    """PostgreSQL's settings for one transaction. Those of a connection would not survive a pooler."""
+    return f"SELECT set_config('lock_timeout', '{milliseconds(wait)}', true), {_DURABLE_COMMITS}"
+
+
+def begin(connection: Any, session: Session, wait: float, *, writing: bool) -> None:
+    if isinstance(connection, sqlite3.Connection):
+        session.write("BEGIN IMMEDIATE" if writing else "BEGIN")
+        return
+    # Otherwise psycopg sends a BEGIN of its own, and waits for the answer.
+    connection.autocommit = True
+    session.write(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if writing else 'REPEATABLE READ'}")
+    session.write(settings(wait))
+
+
+def release(pooled: PoolProxiedConnection) -> None:
+    """Give back a connection that `begin` was called on, undoing whatever it has not committed."""
+    connection: Any = pooled.dbapi_connection
+    if not isinstance(connection, sqlite3.Connection):
+        try:
+            connection.rollback()
+            connection.autocommit = False
+        except connection.Error:
+            # The server undoes the transaction of a connection that is closed.
+            pooled.invalidate()
+            return
+    pooled.close()
 
 
 def _require_libpq_options(url: URL) -> None:
@@ -138,5 +188,7 @@ def _primary_code(error: BaseException | None) -> int:
 
 def was_rolled_back(error: BaseException | None) -> bool:
     """Whether a failed commit surely stored nothing. After a failed fsync or a lost connection, it may."""
+    if diagnosis := getattr(error, "diag", None):
+        return bool(diagnosis.severity_nonlocalized == "ERROR" and not diagnosis.sqlstate.startswith("08"))
     code = getattr(error, "sqlite_errorcode", None)
     return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_BUSY)

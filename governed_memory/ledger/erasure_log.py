@@ -220,7 +220,7 @@ class ErasureLog:
         return copy
 
     def _sql(self, connection: Connection) -> Sql:
-        return Sql(connection.connection.cursor(), connection.dialect.name, self._keyring, "")
+        return Sql.on(connection, self._keyring)
 
 
 def _number(sql: Sql) -> tuple[int, str | None]:

@@ -6,21 +6,19 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, func, insert, or_, select, update
+from sqlalchemy import bindparam, func, or_, select
 
 from governed_memory.errors import TamperedError
 from governed_memory.kernel.labels import Status
 from governed_memory.ledger.crypto import DESTROYED
+from governed_memory.ledger.groups import ERASURES, SETTINGS, Rows
 from governed_memory.ledger.records import StoredRecord, opened
 from governed_memory.ledger.schema import erasures, keys, records, settings, tags
 from governed_memory.ledger.sql import AnyRow, Sql, new_id, with_key
 
 _OF_TENANT = with_key(erasures).where(erasures.c.tenant == bindparam("tenant"))
-_GET = _OF_TENANT.where(erasures.c.id == bindparam("id"))
 _WITH_STATUS = _OF_TENANT.where(erasures.c.status == bindparam("status")).order_by(erasures.c.seq)
 _KEYED = select(erasures.c.id).where(erasures.c.lookup == bindparam("lookup"))
-_ADD = insert(erasures)
-_SAVE = update(erasures).where(erasures.c.id == bindparam("of"))
 _PAGE = 1_000
 _REMOVED = "removed"
 _AMONG = bindparam("among", expanding=True)  # type: ignore[var-annotated]
@@ -66,12 +64,16 @@ class StoredErasure:
     receipt: str | None
 
 
+def chromas_setting(sql: Sql) -> str:
+    return f"chromas/{sql.blind('chromas')}"
+
+
 class Erasures:
-    def __init__(self, sql: Sql) -> None:
-        self._sql = sql
+    def __init__(self, sql: Sql, rows: Rows) -> None:
+        self._sql, self._rows = sql, rows
 
     def get(self, id: str) -> StoredErasure | None:
-        row = self._sql.first(_GET, id=id, tenant=self._sql.tenant)
+        row = self._rows.one(ERASURES, id)
         return None if row is None else self._open(row)
 
     def with_status(self, status: ErasureStatus) -> list[StoredErasure]:
@@ -86,7 +88,7 @@ class Erasures:
         id = new_id("era")
         sealed = self._sql.new_key(id).seal(plan, self._place(id))
         fixed = {"id": id, "tenant": self._sql.tenant, "seq": seq, "lookup": id}
-        self._sql.run(_ADD, [fixed | {"status": ErasureStatus.PLANNED.value, "plan": sealed}])
+        self._rows.insert(erasures, [fixed | {"status": ErasureStatus.PLANNED.value, "plan": sealed}])
         return id
 
     def discard(self, id: str) -> None:
@@ -97,25 +99,26 @@ class Erasures:
         self._drop_plan(id, status=ErasureStatus.STARTED.value, lookup=lookup)
 
     def save(self, id: str, receipt: str, work: str | None) -> None:
-        self._sql.run(_SAVE, [{"of": id, "receipt": receipt, "work": work}])
+        self._update(id, receipt=receipt, work=work)
 
     def chromas(self) -> dict[str, bool]:
         """Each outside Chroma that was sent the tenant's vectors, by id, and whether it still exists."""
-        found: dict[str, bool] = json.loads(self._sql.setting(self._chromas_setting) or "{}")
+        row = self._rows.one(SETTINGS, chromas_setting(self._sql))
+        found: dict[str, bool] = json.loads(row.value) if row else {}
         return found
 
     def note_chroma(self, id: str, *, exists: bool) -> None:
         if (known := self.chromas()).get(id) != exists:
-            row = {"name": self._chromas_setting, "value": json.dumps(known | {id: exists})}
-            self._sql.upsert(settings, [row], "value")
+            name = chromas_setting(self._sql)
+            self._rows.delete(settings, self._rows.group(SETTINGS, name))
+            self._rows.insert(settings, [{"name": name, "value": json.dumps(known | {id: exists})}])
 
-    @property
-    def _chromas_setting(self) -> str:
-        return f"chromas/{self._sql.blind('chromas')}"
+    def _update(self, id: str, **columns: str | None) -> None:
+        self._rows.update(erasures, [(row, columns) for row in self._rows.group(ERASURES, id)])
 
     def _drop_plan(self, id: str, **columns: str) -> None:
         """Destroy the stored plan, since it names what is to be forgotten."""
-        self._sql.run(_SAVE, [{"of": id, "plan": None, **columns}])
+        self._update(id, plan=None, **columns)
         self._sql.destroy_keys([id])
 
     def _open(self, row: AnyRow) -> StoredErasure:
@@ -171,7 +174,7 @@ class Survey:
         return dict(self._sql.rows_among(_STATUSES, ids, tenant=self._sql.tenant))
 
     def removed(self, ids: Collection[str]) -> list[Surveyed]:
-        """Ids with a key but no row. Only the chain can say whether they were this tenant's records."""
+        """Ids with a key but no row. `Records.was_written` says whether they were this tenant's records."""
         rows = self._sql.rows_among(_ROWLESS, ids)
         return [Surveyed(row.owner, _REMOVED, "", 0, _REMOVED, None) for row in rows]
 

@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, select
 from governed_memory.errors import TamperedError
 from governed_memory.kernel.evidence import Channel, Note, Way, text_of
 from governed_memory.ledger.conversations import Conversations, StoredConversation
+from governed_memory.ledger.groups import LAST_EVIDENCE, LAST_PART, Rows
 from governed_memory.ledger.schema import evidence
 from governed_memory.ledger.sql import AnyRow, Sql
 from governed_memory.limits import MAX_EVIDENCE_BYTES
@@ -17,14 +18,13 @@ from governed_memory.limits import MAX_EVIDENCE_BYTES
 # A log's last chunk is rewritten until it is this long, so that many small notes make few rows.
 _CHUNK_BYTES = 32 * 2**10
 _ALL = select(evidence).where(evidence.c.conversation == bindparam("of"))
-_LAST = _ALL.where(evidence.c.lookup == bindparam("only")).order_by(evidence.c.part.desc()).limit(1)
 
 
 class EvidenceLogs:
     """One log for each channel of a conversation. A chunk is a line that names the channel, then notes."""
 
-    def __init__(self, sql: Sql, conversations: Conversations) -> None:
-        self._sql = sql
+    def __init__(self, sql: Sql, rows: Rows, conversations: Conversations) -> None:
+        self._sql, self._rows = sql, rows
         self._conversations = conversations
 
     def append(self, owner: StoredConversation, notes: Iterable[Note], seq: int) -> None:
@@ -55,22 +55,30 @@ class EvidenceLogs:
 
     def _append(self, owner: StoredConversation, note: Note, seq: int) -> None:
         lookup = self._sql.blind("evidence", owner.id, *note.channel)
-        last = self._sql.first(_LAST, of=owner.id, only=lookup)
-        part, notes = (last.part, _open(owner, last)[1]) if last else (0, b"")
+        last = self._rows.one(LAST_EVIDENCE, lookup)
+        notes = _open(owner, last)[1] if last else b""
         # Only a value's first note counts, and the same records are often read again and again.
         if note.body in notes:
             return
-        if len(notes) >= _CHUNK_BYTES:
-            part, notes = part + 1, b""
         entry = note.entry(seq)
         size = owner.body.evidence_bytes + len(entry)
         if size > MAX_EVIDENCE_BYTES:
             self._conversations.save(owner, replace(owner.body, evidence_overflowed=True))
             return
-        chunk = b"%s\n%s%s" % (json.dumps(note.channel).encode(), notes, entry)
-        body = owner.key.seal(chunk, _place(owner.id, lookup, part))
-        row = {"conversation": owner.id, "lookup": lookup, "part": part, "body": body}
-        self._sql.upsert(evidence, [row], "body")
+
+        def chunk(part: int, notes: bytes) -> dict[str, object]:
+            plain = b"%s\n%s" % (json.dumps(note.channel).encode(), notes)
+            body = owner.key.seal(plain, _place(owner.id, lookup, part))
+            return {"conversation": owner.id, "lookup": lookup, "part": part, "body": body}
+
+        if len(notes) >= _CHUNK_BYTES:
+            self._rows.insert(evidence, [chunk(owner.body.evidence_bytes, notes)])
+            notes = b""
+        grown = chunk(LAST_PART, notes + entry)
+        if last:
+            self._rows.update(evidence, [(last, {"body": grown["body"]})])
+        else:
+            self._rows.insert(evidence, [grown])
         self._conversations.save(owner, replace(owner.body, evidence_bytes=size))
 
 

@@ -19,6 +19,7 @@ from governed_memory.ledger.master_keys import ExplicitKey, new_master, new_secr
 from governed_memory.ledger.migrations.runner import stored_format
 from governed_memory.ledger.records import opened, vector_place
 from governed_memory.ledger.schema import (
+    EMBEDDER_SETTING,
     conversations,
     erasures,
     events,
@@ -31,7 +32,6 @@ from governed_memory.ledger.schema import (
 )
 from governed_memory.ledger.sql import AnyRow, Sql, with_key
 from governed_memory.ledger.transaction import (
-    EMBEDDER_SETTING,
     FINGERPRINT_SETTING,
     Embedding,
     Transaction,

@@ -5,28 +5,26 @@ import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 
-from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy import bindparam, select
 
 from governed_memory.errors import TamperedError
 from governed_memory.ledger.crypto import DataKey
+from governed_memory.ledger.groups import PEOPLE, Rows
 from governed_memory.ledger.schema import erased_people, people
 from governed_memory.ledger.sql import AnyRow, Sql, with_key
 
-_FIND = select(people.c.id).where(people.c.lookup == bindparam("lookup"))
 _GET = with_key(people).where(people.c.id == bindparam("id"), people.c.tenant == bindparam("tenant"))
 _FOLDED = with_key(people).where(people.c.folded == bindparam("folded"))
-_ADD = insert(people)
-_REMOVE = delete(people).where(people.c.id == bindparam("of"))
 _ERASED = select(erased_people).where(erased_people.c.lookup.in_(bindparam("among", expanding=True)))
 
 
 class People:
-    def __init__(self, sql: Sql) -> None:
-        self._sql = sql
+    def __init__(self, sql: Sql, rows: Rows) -> None:
+        self._sql, self._rows = sql, rows
         self._keys: dict[str, DataKey] = {}
 
     def find(self, user: str) -> str | None:
-        row = self._sql.first(_FIND, lookup=self._sql.blind("person", user))
+        row = self._rows.one(PEOPLE, self._sql.blind("person", user))
         return None if row is None else str(row.id)
 
     def pseudonym(self, user: str) -> str:
@@ -37,12 +35,15 @@ class People:
         self._keys[id] = self._sql.new_key(id)
         name = self._keys[id].seal(user.encode(), f"person/{id}")
         hashes = {"lookup": self._sql.blind("person", user), "folded": self._folded(user)}
-        self._sql.run(_ADD, [{"id": id, "tenant": self._sql.tenant, "name": name, **hashes}])
+        self._rows.insert(people, [{"id": id, "tenant": self._sql.tenant, "name": name, **hashes}])
         return id
 
     def name(self, pseudonym: str) -> str | None:
         row = self._sql.first(_GET, id=pseudonym, tenant=self._sql.tenant)
-        return None if row is None else self._open(row)
+        if row is None:
+            return None
+        self._rows.require(PEOPLE, row)
+        return self._open(row)
 
     def named_like(self, user: str) -> list[str]:
         """The other names that differ only in case, Unicode form or surrounding spaces."""
@@ -63,7 +64,7 @@ class People:
 
     def erase(self, pseudonym: str) -> None:
         """Unlink the pseudonym from its name. If the user comes back, they get another."""
-        self._sql.run(_REMOVE, [{"of": pseudonym}])
+        self._rows.delete(people, self._sql.rows(_GET, id=pseudonym, tenant=self._sql.tenant))
         self._sql.destroy_keys([pseudonym])
 
     def note_erased(self, user: str) -> None:

@@ -7,13 +7,15 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
-from sqlalchemy import bindparam, delete, insert, select, true, update
+from sqlalchemy import bindparam, select, true
 
 from governed_memory.kernel.labels import LIVE, ONCE_CURRENT, Standing, Status
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.pairs import Pair
 from governed_memory.kernel.reads import Relation, as_read
 from governed_memory.ledger.crypto import DataKey
+from governed_memory.ledger.digest import Digest
+from governed_memory.ledger.groups import RECORDS, TAGS, Rows
 from governed_memory.ledger.schema import records, tags
 from governed_memory.ledger.sql import AnyRow, Sql, with_key
 from governed_memory.ledger.tenants import Tenant
@@ -35,7 +37,7 @@ _PURGED = select(records.c.id).where(
     records.c.tenant == bindparam("tenant"),
     records.c.status == Status.PURGED.value,
 )
-_MOVED = select(records.c.id).where(
+_MOVED = select(records.c.id, records.c.slot).where(
     records.c.space == bindparam("space"), records.c.revision > bindparam("after")
 )
 _EMPTY = {
@@ -46,14 +48,10 @@ _EMPTY = {
     "content": None,
     "vector": None,
 }
-_ADD = insert(records)
-_SAVE = update(records).where(records.c.id == bindparam("of"))
-_TAGGED = select(tags.c.record).where(tags.c.tag == bindparam("tag"))
+_TAGS_OF = select(tags).where(tags.c.record.in_(_AMONG))
 _REFS = select(tags.c.record).where(
     tags.c.record.in_(_AMONG), tags.c.kind == "ref", tags.c.tag != bindparam("tag")
 )
-_UNTAG = delete(tags).where(tags.c.record == bindparam("of"))
-_UNTAG_ONE = _UNTAG.where(tags.c.tag == bindparam("only"))
 
 
 @dataclass(frozen=True)
@@ -233,16 +231,27 @@ def _state_place(id: str, tenant: str, space: str, slot: str, status: str, tip: 
     return f"record/{id}/state/{space}/{slot}/{status}/{tip:d}/{tenant}"
 
 
+def note_change(digest: Digest, space: str, revision: int) -> None:
+    """Keep the revision of a space's last change, so that a cache that is current needs no query."""
+    digest.changes[_last_change(space)] = max(revision, digest.changes.get(_last_change(space), 0))
+
+
+def _last_change(space: str) -> str:
+    # Spaces share these entries, so that none says who was erased.
+    return f"changed/{space!s:.4}"
+
+
 class Records:
-    def __init__(self, sql: Sql, tenant: Tenant) -> None:
-        self._sql = sql
+    def __init__(self, sql: Sql, rows: Rows, tenant: Tenant) -> None:
+        self._sql, self._rows = sql, rows
+        self._as_read: dict[str, AnyRow] = {}
         self._tenant = tenant
         # One object for each row, so that later steps of a transaction see the earlier ones.
         self._known: dict[str, StoredRecord] = {}
         self._slots: dict[str, list[StoredRecord]] = {}
         self._added: dict[str, StoredRecord] = {}
         self._changed: dict[str, StoredRecord] = {}
-        self._tags: list[dict[str, object]] = []
+        self._tags: dict[tuple[str, str], str] = {}
 
     def slot(self, space: str, namespace: tuple[str, ...], *identity: object) -> str:
         return self._sql.blind("slot", space, namespace, *identity)
@@ -256,6 +265,10 @@ class Records:
 
     def get(self, id: str) -> StoredRecord | None:
         return next(iter(self.get_many([id])), None)
+
+    def was_written(self, id: str) -> bool:
+        """Whether the tenant ever had this record, whatever has become of its row."""
+        return bool(self._tenant.digest.get(RECORDS.entry(id)))
 
     def was_purged(self, id: str) -> bool:
         return self._sql.first(_PURGED, id=id, tenant=self._sql.tenant) is not None
@@ -280,7 +293,7 @@ class Records:
 
     def changes(self, space: str, after: int) -> Iterator[StoredRecord | str]:
         """What changed since a revision: a live record with its vector, or the id of one that is gone."""
-        while True:
+        while self.has_changed(space, after):
             rows = self._sql.rows(_CHANGES, space=space, after=after)
             for row in rows:
                 live = row.status in LIVE
@@ -288,6 +301,10 @@ class Records:
             if len(rows) < _PAGE:
                 return
             after = rows[-1].revision
+
+    def has_changed(self, space: str, after: int) -> bool:
+        """False only if no record of the space has changed since that revision."""
+        return self._tenant.digest.get(_last_change(space)) > after
 
     def add(
         self, id: str, space: str, slot: str, content: Content, state: RecordState, vector: bytes | None
@@ -313,7 +330,13 @@ class Records:
         self._empty(ids, space=self._nowhere)
 
     def erased_since(self, revision: int) -> set[str]:
-        return {row.id for row in self._sql.rows(_MOVED, space=self._nowhere, after=revision)}
+        return {id for id, _ in self.changed_in((), revision)}
+
+    def changed_in(self, spaces: Iterable[str], after: int) -> Iterator[tuple[str, str]]:
+        """The id and slot of each record of these spaces that has changed since, and of each erased one."""
+        for space in (*spaces, self._nowhere):
+            if self.has_changed(space, after):
+                yield from self._sql.rows(_MOVED, space=space, after=after)
 
     @property
     def _nowhere(self) -> str:
@@ -321,10 +344,13 @@ class Records:
 
     def _empty(self, ids: Collection[str], **columns: object) -> None:
         self.flush()
-        self._sql.run(
-            _SAVE, [{"of": id, "revision": self._tenant.next_revision(), **_EMPTY, **columns} for id in ids]
+        doomed = list(self._sql.rows_among(RECORDS.query, ids))
+        for row in doomed:
+            self._rows.accept(RECORDS, row)
+        self._update(
+            [(row, {"revision": self._tenant.next_revision(), **_EMPTY, **columns}) for row in doomed]
         )
-        self._sql.run(_UNTAG, [{"of": id} for id in ids])
+        self._rows.delete(tags, list(self._sql.rows_among(_TAGS_OF, ids)))
         self._sql.destroy_keys(ids)
         for record in [self._known.pop(id) for id in ids if id in self._known]:
             record.tip = False
@@ -334,35 +360,53 @@ class Records:
 
     def tag(self, record: StoredRecord, kind: str, name: str) -> None:
         """Make a record findable by a `ref`, a `subject` or its `author`."""
-        self._tags.append({"tag": self._sql.blind(kind, name), "record": record.id, "kind": kind})
+        self._tags[self._sql.blind(kind, name), record.id] = kind
 
     def tagged(self, kind: str, name: str) -> list[str]:
         self.flush()
-        return [row.record for row in self._sql.rows(_TAGGED, tag=self._sql.blind(kind, name))]
+        return [row.record for row in self._rows.group(TAGS, self._sql.blind(kind, name))]
 
     def with_other_refs(self, ids: Collection[str], ref: str) -> set[str]:
         return {row.record for row in self._sql.rows_among(_REFS, ids, tag=self._sql.blind("ref", ref))}
 
     def drop_ref(self, ids: Collection[str], ref: str) -> None:
-        self._sql.run(_UNTAG_ONE, [{"of": id, "only": self._sql.blind("ref", ref)} for id in ids])
+        tag = self._sql.blind("ref", ref)
+        self._rows.delete(tags, [row for row in self._sql.rows_among(_TAGS_OF, ids) if row.tag == tag])
 
     def flush(self) -> None:
+        if not (self._added or self._changed or self._tags):
+            return
         tenant = self._sql.tenant
+        unread = self._sql.rows_among(RECORDS.query, self._changed.keys() - self._as_read.keys())
+        rows = self._as_read | {row.id: row for row in unread}
+        for row in self._sql.rows_among(_TAGS_OF, {id for _, id in self._tags} - self._added.keys()):
+            self._tags.pop((row.tag, row.record), None)
         added = [
             fixed_columns(record, tenant) | changing_columns(record, tenant, record.position)
             for record in self._added.values()
         ]
-        changed = [
-            {"of": id, **changing_columns(record, tenant, self._tenant.next_revision())}
-            for id, record in self._changed.items()
-        ]
-        self._sql.flush_keys()
-        self._sql.run(_ADD, added)
-        self._sql.run(_SAVE, changed)
-        self._sql.upsert(tags, self._tags)
-        self._added, self._changed, self._tags = {}, {}, []
+        self._rows.insert(records, added)
+        for record in self._added.values():
+            note_change(self._tenant.digest, record.space, record.position)
+        self._update(
+            [
+                (rows[id], changing_columns(record, tenant, self._tenant.next_revision()))
+                for id, record in self._changed.items()
+            ]
+        )
+        self._rows.insert(
+            tags, [{"tag": tag, "record": id, "kind": kind} for (tag, id), kind in self._tags.items()]
+        )
+        self._added, self._changed, self._tags = {}, {}, {}
+
+    def _update(self, changes: list[tuple[AnyRow, dict[str, Any]]]) -> None:
+        self._rows.update(records, changes)
+        for row, columns in changes:
+            self._as_read.pop(row.id, None)
+            note_change(self._tenant.digest, columns.get("space", row.space), columns["revision"])
 
     def _open(self, row: AnyRow) -> StoredRecord:
         if row.id not in self._known:
             self._known[row.id] = opened(row, self._sql.key_of(row))
+            self._as_read[row.id] = row
         return self._known[row.id]

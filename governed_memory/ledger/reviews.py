@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from pydantic import TypeAdapter
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, select
 
 from governed_memory.kernel.decisions import Rule
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger.crypto import DataKey
+from governed_memory.ledger.groups import REVIEWS, Rows
 from governed_memory.ledger.schema import reviews
 from governed_memory.ledger.sql import AnyRow, Sql, new_id, with_key
 
@@ -53,30 +54,27 @@ _OF_TENANT = with_key(reviews).where(reviews.c.tenant == bindparam("tenant"))
 _GET = _OF_TENANT.where(reviews.c.id == bindparam("id"))
 _QUEUE = _OF_TENANT.where(reviews.c.status == bindparam("status")).order_by(reviews.c.seq)
 _OF_CONVERSATION = with_key(reviews).where(reviews.c.conversation == bindparam("conversation"))
-_LATEST = (
-    with_key(reviews).where(reviews.c.lookup == bindparam("lookup")).order_by(reviews.c.seq.desc()).limit(1)
-)
 _IDS = select(reviews.c.id).where(reviews.c.conversation.in_(bindparam("among", expanding=True)))
-_REMOVE = delete(reviews).where(reviews.c.id == bindparam("of"))
+_DOOMED = select(reviews).where(reviews.c.id.in_(bindparam("among", expanding=True)))
 _ALL_OPEN = select(reviews.c.id).where(reviews.c.status == ReviewStatus.OPEN.value)
-_ADD = insert(reviews)
-_SAVE = update(reviews).where(reviews.c.id == bindparam("of"))
 
 
 class Reviews:
-    def __init__(self, sql: Sql) -> None:
-        self._sql = sql
+    def __init__(self, sql: Sql, rows: Rows) -> None:
+        self._sql, self._rows = sql, rows
 
     def lookup(self, conversation: str, *request: object) -> str:
         """A keyed hash that is equal for the same request from the same conversation."""
         return self._sql.blind("review", conversation, *request)
 
     def get(self, id: str) -> StoredReview | None:
-        row = self._sql.first(_GET, id=id, tenant=self._sql.tenant)
-        return None if row is None else self._open(row)
+        if (row := self._sql.first(_GET, id=id, tenant=self._sql.tenant)) is None:
+            return None
+        self._rows.require(REVIEWS, row)
+        return self._open(row)
 
     def latest(self, lookup: str) -> StoredReview | None:
-        row = self._sql.first(_LATEST, lookup=lookup)
+        row = max(self._rows.group(REVIEWS, lookup), key=lambda row: row.seq, default=None)
         return None if row is None else self._open(row)
 
     def with_status(self, status: ReviewStatus) -> list[StoredReview]:
@@ -95,7 +93,7 @@ class Reviews:
         return [row.id for row in self._sql.rows_among(_IDS, conversations)]
 
     def destroy(self, ids: Collection[str]) -> None:
-        self._sql.run(_REMOVE, [{"of": id} for id in ids])
+        self._rows.delete(reviews, list(self._sql.rows_among(_DOOMED, ids)))
         self._sql.destroy_keys(ids)
 
     def add(self, conversation: str, lookup: str, seq: int, body: ReviewBody) -> StoredReview:
@@ -108,13 +106,13 @@ class Reviews:
             "lookup": lookup,
             "seq": seq,
         }
-        self._sql.flush_keys()
-        self._sql.run(_ADD, [fixed | self._changing_columns(review)])
+        self._rows.insert(reviews, [fixed | self._changing_columns(review)])
         return review
 
     def save(self, review: StoredReview, status: ReviewStatus) -> None:
         review.status = status
-        self._sql.run(_SAVE, [{"of": review.id, **self._changing_columns(review)}])
+        stored = [row for row in self._rows.group(REVIEWS, review.lookup) if row.id == review.id]
+        self._rows.update(reviews, [(row, self._changing_columns(review)) for row in stored])
 
     def _open(self, row: AnyRow) -> StoredReview:
         key = self._sql.key_of(row)

@@ -4,6 +4,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary,
 
 FORMAT = "3"
 VERSION_TABLE = "gm_format"
+EMBEDDER_SETTING = "embedder"
 
 _HAS_PERSON = text("person IS NOT NULL")
 
@@ -36,6 +37,17 @@ tenants = Table(
     Column("mac", Text, nullable=False),
     # The latest time on its chain, which a clock that is set back does not undo.
     Column("time", Text),
+    Column("calls", BigInteger, nullable=False, server_default="0"),
+    # The root of the tree whose other nodes are in gm_digests.
+    Column("digest", LargeBinary),
+)
+
+digests = Table(
+    "gm_digests",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("path", Text, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
 )
 
 events = Table(
@@ -123,7 +135,8 @@ flows = Table(
     Column("first_seq", BigInteger, nullable=False),
     Column("last_seq", BigInteger, nullable=False),
     Column("note", LargeBinary),
-    Index("gm_flows_target", "target"),
+    Index("gm_flows_target", "target", "first_seq"),
+    Index("gm_flows_shares", "target", "kind"),
     sqlite_with_rowid=False,
 )
 
@@ -161,10 +174,11 @@ state = Table(
 evidence = Table(
     "gm_evidence",
     metadata,
-    Column("conversation", Text, primary_key=True),
+    Column("conversation", Text, nullable=False),
     Column("lookup", Text, primary_key=True),
     Column("part", Integer, primary_key=True),
     Column("body", LargeBinary, nullable=False),
+    Index("gm_evidence_conversation", "conversation"),
 )
 
 api_keys = Table(

@@ -11,17 +11,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from functools import cache
 from typing import Any, NamedTuple, cast
 
-from sqlalchemy import ClauseElement, Dialect, Select, Table, bindparam, insert, select, update
+from sqlalchemy import ClauseElement, Connection, Dialect, Select, Table, bindparam, insert, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.dialects.postgresql import psycopg
 from sqlalchemy.dialects.sqlite import pysqlite
-from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from governed_memory.errors import MasterKeyError, TamperedError
+from governed_memory.errors import TamperedError
 from governed_memory.ledger import master_keys
-from governed_memory.ledger.crypto import DESTROYED, ROTATED, DataKey, Keyring, MasterKey
+from governed_memory.ledger.crypto import DESTROYED, DataKey, Keyring, MasterKey
 from governed_memory.ledger.schema import keys, settings
+from governed_memory.ledger.session import Parameters, Session
 
 # A named tuple of the statement's columns.
 AnyRow = Any
@@ -73,21 +73,47 @@ def with_key(table: Table, *without: str) -> AnySelect:
 
 
 class Sql:
-    """What every table's code needs: one connection, one tenant, and the keys."""
+    """What every table's code needs for one call: a transaction, a tenant and the keys.
 
-    def __init__(self, cursor: DBAPICursor, backend: str, keyring: Keyring, tenant: str) -> None:
-        self._cursor = cursor
-        self._backend = backend
+    Attributes:
+        signing_key: As it is stored, which says which master key is in force. A rotation waits for every
+            tenant's lock, and a snapshot sees none, so it holds for the whole transaction.
+        new_keys: The wrapped key of each id that this call has made.
+        destroyed: The ids whose keys this call has destroyed.
+    """
+
+    def __init__(self, session: Session, keyring: Keyring, tenant: str) -> None:
+        self._session = session
+        self._backend = session.backend
         self.keyring = keyring
         self.tenant = tenant
-        self._new_keys: list[dict[str, object]] = []
-        # A snapshot may read rows from both sides of a rotation.
-        self._masters = [keyring.master]
-        self._wrapping: MasterKey | None = None
+        self._master = keyring.master
+        self.signing_key: bytes | None = None
+        self.new_keys: dict[str, bytes] = {}
+        self._unstored_keys: list[dict[str, object]] = []
         self.destroyed: list[str] = []
+        self.has_written = False
+
+    @classmethod
+    def on(cls, connection: Connection, keyring: Keyring, tenant: str = "") -> "Sql":
+        """In a transaction of SQLAlchemy's, where each write is sent at once."""
+        session = Session(connection.connection.dbapi_connection, connection.dialect.name, defers=False)
+        return cls(session, keyring, tenant)
+
+    def next(self) -> "Sql":
+        """For the next call in the same transaction."""
+        sql = Sql(self._session, self.keyring, self.tenant)
+        sql.signing_key = self.signing_key
+        return sql
 
     def rows(self, statement: ClauseElement, **parameters: object) -> list[AnyRow]:
         return self._fetch(prepared(statement, self._backend, tuple(parameters)), parameters)
+
+    def together(self, *queries: tuple[ClauseElement, Parameters]) -> list[list[AnyRow]]:
+        """The rows of several statements, in one round trip."""
+        ready = [(prepared(each, self._backend, tuple(given)), given) for each, given in queries]
+        answers = self._session.send(*((query.sql, {**query.constants, **given}) for query, given in ready))
+        return [list(map(query.row, rows)) for (query, _), rows in zip(ready, answers, strict=True)]
 
     def first(self, statement: ClauseElement, **parameters: object) -> AnyRow | None:
         return next(iter(self.rows(statement, **parameters)), None)
@@ -109,11 +135,12 @@ class Sql:
     def run(self, statement: ClauseElement, rows: Sequence[Mapping[str, object]]) -> None:
         if rows:
             sql, constants, _ = prepared(statement, self._backend, tuple(rows[0]))
-            self._cursor.executemany(sql, [{**constants, **row} for row in rows])
+            self._session.write(sql, [{**constants, **row} for row in rows])
+            self.has_written = True
 
     def _fetch(self, query: Prepared, parameters: Mapping[str, object]) -> list[AnyRow]:
-        self._cursor.execute(query.sql, {**query.constants, **parameters})
-        return list(map(query.row, self._cursor.fetchall()))
+        (rows,) = self._session.send((query.sql, {**query.constants, **parameters}))
+        return list(map(query.row, rows))
 
     def upsert(self, table: Table, rows: Sequence[Mapping[str, object]], *overwrite: str) -> None:
         """Insert rows; where one exists, change only its `overwrite` columns."""
@@ -128,30 +155,25 @@ class Sql:
         return self.keyring.blind(self.tenant, *parts)
 
     def new_key(self, owner: str) -> DataKey:
-        # A rotation waits for every tenant's lock, so what is in force now stays so until the commit.
-        self._wrapping = self._wrapping or self.current_master()
         key = DataKey()
-        self._new_keys.append({"owner": owner, "wrapped": self._wrapping.wrap(key, owner)})
+        self.new_keys[owner] = wrapped = self.current_master().wrap(key, owner)
+        self._unstored_keys.append({"owner": owner, "wrapped": wrapped})
         return key
 
     def key_of(self, row: AnyRow) -> DataKey:
-        for master in self._masters:
-            if master.wrapped(row.wrapped):
-                return master.unwrap(row.wrapped, row.id)
-        master = self.current_master()
-        if len(self._masters) > 1 and row.wrapped != DESTROYED and not master.wrapped(row.wrapped):
-            # The row may have been read between two rotations. If it was tampered with, a retry says so.
-            raise MasterKeyError(f"{ROTATED} Try the call again.")
-        return master.unwrap(row.wrapped, row.id)
+        wrapped = row.wrapped if isinstance(row.wrapped, bytes) else DESTROYED
+        return self.current_master().unwrap(wrapped, row.id)
 
     def current_master(self) -> MasterKey:
-        row = self.first(_SIGNING_KEY)
-        if row is None:
-            raise TamperedError(master_keys.LEDGER_KEYS_MISSING)
-        master = self.keyring.follow(row.wrapped, lambda: self.setting(master_keys.VAULT_SETTING))
-        if master.fingerprint != self._masters[0].fingerprint:
-            self._masters.insert(0, master)
-        return master
+        if self.signing_key is None:
+            if (row := self.first(_SIGNING_KEY)) is None:
+                raise TamperedError(master_keys.LEDGER_KEYS_MISSING)
+            self.signing_key = row.wrapped
+        if not self._master.wrapped(self.signing_key):
+            self._master = self.keyring.follow(
+                self.signing_key, lambda: self.setting(master_keys.VAULT_SETTING)
+            )
+        return self._master
 
     def destroy_keys(self, owners: Collection[str]) -> None:
         self.flush_keys()
@@ -159,8 +181,8 @@ class Sql:
         self.destroyed += owners
 
     def flush_keys(self) -> None:
-        self.run(_ADD_KEY, self._new_keys)
-        self._new_keys = []
+        self.run(_ADD_KEY, self._unstored_keys)
+        self._unstored_keys = []
 
 
 @cache

@@ -21,7 +21,7 @@ _GET = select(state).where(_MINE, _HERE, state.c.lookup.in_(bindparam("among", e
 _ITEMS = select(state).where(_MINE, _HERE).order_by(*_IN_ORDER)
 _ALL_NAMES = select(state.c.lookup, state.c.name, state.c.person).where(_MINE).order_by(*_IN_ORDER)
 _NAMES = _ALL_NAMES.where(_HERE)
-_ALL = select(state).where(_MINE).order_by(*_IN_ORDER)
+_ALL = select(state.c.namespace, state.c.lookup).where(_MINE).order_by(*_IN_ORDER)
 _ANY = select(state.c.lookup).where(_MINE).limit(1)
 _ABOUT = select(state).where(state.c.person == bindparam("about"))
 _FORGET = delete(state).where(state.c.person == bindparam("about"))
@@ -89,7 +89,10 @@ class StateEntries:
         self._sql.run(_DELETE, [{**place, "only": self._lookup(owner, namespace, key)} for key in keys])
 
     def all(self, owner: StoredConversation) -> Iterator[tuple[Address, bytes]]:
-        return (_entry(self._key(owner, row.person), row) for row in self._sql.rows(_ALL, of=owner.id))
+        """In the order of their first writes, with few values in memory at a time."""
+        for place in self._sql.rows(_ALL, of=owner.id):
+            for row in self._sql.rows_among(_GET, [place.lookup], of=owner.id, within=place.namespace):
+                yield _entry(self._key(owner, row.person), row)
 
     def about(self, person: str) -> Iterator[tuple[Address, bytes]]:
         return (_entry(self._people.key(person), row) for row in self._sql.rows(_ABOUT, about=person))

@@ -1,5 +1,6 @@
 """A tenant's row and its audit chain."""
 
+import copy
 import hmac
 import json
 from collections.abc import Iterator, Mapping
@@ -7,13 +8,17 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import ClauseElement, bindparam, delete, insert, select, update
 
 from governed_memory.errors import TamperedError
 from governed_memory.kernel import chain
 from governed_memory.kernel.chain import Anchor, Head, Link
-from governed_memory.ledger.schema import anchors, events, tenants
-from governed_memory.ledger.sql import Sql
+from governed_memory.ledger.digest import Digest, Versions
+from governed_memory.ledger.heads import Position
+from governed_memory.ledger.master_keys import SIGNING
+from governed_memory.ledger.schema import EMBEDDER_SETTING, anchors, events, keys, settings, tenants
+from governed_memory.ledger.session import Parameters
+from governed_memory.ledger.sql import AnyRow, Sql
 
 _PAGE = 1_000
 _READ = select(tenants).where(tenants.c.name == bindparam("name"))
@@ -29,35 +34,79 @@ _EVENTS = (
     .order_by(events.c.seq)
     .limit(_PAGE)
 )
+# What a call would otherwise ask for later, at a round trip each. It is read once the lock is held.
+_ALSO = select(
+    select(keys.c.wrapped).where(keys.c.owner == SIGNING).scalar_subquery().label("signing_key"),
+    select(settings.c.value).where(settings.c.name == EMBEDDER_SETTING).scalar_subquery().label("embedder"),
+    _EVENT.with_only_columns(events.c.body).scalar_subquery().label("last_seen"),
+)
 
 
 class Tenant:
-    """The chain's head and time, the revision that caches follow, and a stored policy, under one MAC."""
+    """The chain's head and time, the revision that caches follow, a policy and the digest, under one MAC.
 
-    def __init__(self, sql: Sql, *, lock: bool) -> None:
+    Args:
+        seen: The furthest that this tenant is known to have got.
+
+    Attributes:
+        calls: How many calls have changed it, with an event or without.
+        went_back: The ledger lacks something that was committed by `seen`.
+    """
+
+    def __init__(
+        self, sql: Sql, *, lock: bool, seen: Position | None = None, nodes: Versions | None = None
+    ) -> None:
         self._sql = sql
         self.name = sql.tenant
         self._is_locked = lock
         self._appended: list[Link] = []
         self.head = Head()
-        self.revision = 0
+        self.revision = self.calls = 0
         self.policy: str | None = None
         self._time: str | None = None
+        self.digest = Digest(sql, nodes or Versions(_PAGE))
         self.is_authentic = True
-        row = sql.first(_LOCK if lock else _READ, name=sql.tenant)
-        if row is None and lock:
-            sql.upsert(tenants, [{"name": sql.tenant, **self._columns()}])
-            row = sql.first(_LOCK, name=sql.tenant)
-        if row is not None:
+        queries: list[tuple[ClauseElement, Parameters]] = [
+            (_LOCK if lock else _READ, {"name": self.name}),
+            (_ALSO, {"tenant": self.name, "seq": seen.seq if seen else 0}),
+        ]
+        found, (also,) = sql.together(*queries)
+        if lock and not found:
+            sql.upsert(tenants, [{"name": self.name, **self._columns()}])
+            found, (also,) = sql.together(*queries)
+        sql.signing_key, self.embedder = also.signing_key, also.embedder
+        for row in found:
             self.head, self.revision, self.policy = Head(row.seq, row.hash), row.revision, row.policy
-            self._time = row.time
+            self._time, self.calls, self.digest.root = (
+                row.time,
+                row.calls,
+                row.digest and _as_bytes(row.digest),
+            )
             self.is_authentic = hmac.compare_digest(_as_bytes(row.mac), self._mac().encode())
+        self._saved_calls = self.calls
+        self.went_back = seen is not None and self.is_authentic and not self._extends(seen, also)
+
+    @property
+    def position(self) -> Position:
+        return Position(self.calls, *self.head)
+
+    def next(self, sql: Sql) -> "Tenant":
+        """A copy for the next call in this transaction, which can be dropped if that call fails."""
+        tenant = copy.copy(self)
+        tenant._sql, tenant._appended, tenant.digest = sql, [*self._appended], self.digest.copy(sql)
+        return tenant
 
     def require_authentic(self) -> None:
         if not self.is_authentic:
             raise TamperedError(
                 "The tenant's audit head or policy was changed outside governed-memory. "
                 "Run `governed-memory audit verify`, and restore the ledger from a backup."
+            )
+        if self.went_back:
+            raise TamperedError(
+                f"The ledger of the tenant {self.name!r} has gone back, as after a restore or a failover "
+                "to a lagging replica, so erasures, revocations and spent approvals may be undone. Find the "
+                "newer data. To go on without it, open the memory again, with no earlier head file."
             )
 
     def not_before_the_chain(self, time: datetime) -> datetime:
@@ -88,13 +137,6 @@ class Tenant:
     def link(self, seq: int) -> Link | None:
         row = self._sql.first(_EVENT, tenant=self._sql.tenant, seq=seq)
         return None if row is None else Link(seq, _as_bytes(row.body), _as_bytes(row.signature))
-
-    def links_to_verify(self) -> Iterator[Link]:
-        """The links up to the head that was read, and any beyond it unless a writer has since moved it."""
-        for link in self.links():
-            if link.seq > self.head.seq and Tenant(self._sql, lock=False).head.seq > self.head.seq:
-                return
-            yield link
 
     def anchor(self) -> Anchor | None:
         """The last event that was trimmed."""
@@ -133,9 +175,16 @@ class Tenant:
             self._sql.run(_TRIM, [{"of": name, "until": last.seq}])
         return last.seq - start.seq
 
+    def count_call(self) -> None:
+        if self._appended or self.digest.changes or self._sql.has_written:
+            self.calls += 1
+
     def flush(self) -> None:
-        if not self._appended:
+        """Write what every call in this transaction has added."""
+        if self.calls == self._saved_calls:
             return
+        self.require_authentic()
+        self.digest.save()
         rows = [
             {"tenant": self._sql.tenant, "seq": seq, "body": body.decode(), "signature": signature}
             for seq, body, signature in self._appended
@@ -143,12 +192,21 @@ class Tenant:
         self._sql.run(_APPEND, rows)
         self._sql.run(_SAVE, [{"of": self._sql.tenant, **self._columns()}])
 
+    def _extends(self, seen: Position, also: AnyRow) -> bool:
+        if self.calls < seen.calls or self.head.seq < seen.seq:
+            return False
+        if self.head.seq == seen.seq:
+            return self.head.hash == seen.hash
+        # Others may have written on after it went back. An event that is gone is for `verify` to judge.
+        return also.last_seen is None or Link(seen.seq, _as_bytes(also.last_seen), b"").head.hash == seen.hash
+
     def _columns(self) -> dict[str, object]:
-        state = {"revision": self.revision, "policy": self.policy, "time": self._time}
-        return {**self.head._asdict(), **state, "mac": self._mac()}
+        state = {"revision": self.revision, "policy": self.policy, "time": self._time, "calls": self.calls}
+        return {**self.head._asdict(), **state, "digest": self.digest.root, "mac": self._mac()}
 
     def _mac(self) -> str:
-        return self._sql.blind("head", *self.head, self.revision, self.policy, self._time)
+        state = (self.revision, self.policy, self._time, self.calls, self.digest.tag)
+        return self._sql.blind("head", *self.head, *state)
 
 
 def _as_bytes(value: object) -> bytes:

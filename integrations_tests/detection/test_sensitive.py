@@ -1,9 +1,12 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import governed_memory
 from governed_memory import InvalidInput, load_policy
 from governed_memory.detection.sensitive import SensitiveData
 
@@ -180,3 +183,9 @@ def test_the_end_of_a_long_text_is_read():
 def test_a_lone_string_is_refused_and_not_passed_as_clean():
     with pytest.raises(InvalidInput, match="in a list"):
         SensitiveData().scan("jane@example.com")
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Python before 3.11.5, which Debian 12 has, matches such a pattern wrongly. An atomic group is right."""
+    for file in Path(governed_memory.__file__).parent.rglob("*.py"):
+        assert not re.search(r"\)(?:[*+?]|\{+[\d,]+\}+)\+", file.read_text()), file.name

@@ -119,7 +119,9 @@ def test_an_edited_review_or_conversation_does_not_stop_her_erasure(memory, chat
     sql("UPDATE gm_conversations SET body = :noise", noise=bytes(40))
     sql("UPDATE gm_people SET name = :noise", noise=bytes(40))
     assert erase(admin, subject="jane").complete
-    assert (admin.reviews(), admin.verify().ok) == ([], True)
+    assert (admin.reviews(), admin.verify().ok) == ([], False)
+    admin.reseal()
+    assert admin.verify().ok
 
 
 @on_sqlite
@@ -130,19 +132,18 @@ def test_the_command_names_it(run, record, tamper, location):
     assert json.loads(run(f"{line} --json", exit_code=1, **options).stdout)["records"] == [record.id]
 
 
-@pytest.mark.parametrize("look", ["statuses", "by_id"])
-def test_what_changes_while_it_looks_is_no_alarm(open_memory, chat, admin, monkeypatch, look):
+def test_what_changes_while_it_looks_is_no_alarm(open_memory, chat, admin, monkeypatch):
     purged, released = chat.write_many(["one", "two"])
     admin.quarantine(released.id)
-    other, looks = open_memory(), getattr(Survey, look)
+    other, looks = open_memory(), Survey.changed_since
 
-    def after_a_change(self, ids):
+    def after_a_change(self):
         monkeypatch.undo()
         other.admin(DANA).release(released.id)
         other.conversation(JANE).purge(purged.id)
-        return looks(self, ids)
+        return looks(self)
 
-    monkeypatch.setattr(Survey, look, after_a_change)
+    monkeypatch.setattr(Survey, "changed_since", after_a_change)
     assert admin.verify().ok
     assert texts(chat.list()) == ["two"]
 

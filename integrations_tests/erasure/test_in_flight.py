@@ -1,6 +1,7 @@
 """A run that was under way still holds her words. It must not write them, or her name, back."""
 
 import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,11 +15,12 @@ from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.llms import ChatMessage
 from llama_index.core.workflow import Context
 
-from governed_memory import Conflict, Denied
+from governed_memory import Conflict, Denied, InvalidInput
+from governed_memory.engine import exports
 from integrations_tests.erasure.support import erase, on_sqlite
 from integrations_tests.scripted import ScriptedModel, calls
 from integrations_tests.scripted_llama_index import ScriptedLLM, call
-from integrations_tests.support import JANE
+from integrations_tests.support import DANA, JANE
 from langchain_governed_memory import GovernedVectorStore
 from langgraph_governed_memory import GovernedStore, govern
 from llama_index_governed_memory import GovernedChatMemory, guard_tools
@@ -223,3 +225,33 @@ def test_a_sweep_leaves_the_mem0_shim_working(memory, admin, clock):
     admin.sweep()
     (added,) = mem0.add(FACT, user_id="jane", infer=False)["results"]
     assert mem0.get(added["id"])["memory"] == FACT
+
+
+def test_an_export_holds_no_lock_and_leaves_out_what_is_erased_meanwhile(
+    open_memory, chat, admin, monkeypatch
+):
+    chat.write("Secret")
+    other, gathered = open_memory().admin(DANA), exports.gathered
+
+    def erase_first(document):
+        monkeypatch.undo()
+        if not other.receipts():
+            other.erase(other.plan_erasure(subject="jane").id, idempotency_key="meanwhile")
+        return gathered(document)
+
+    monkeypatch.setattr(exports, "gathered", erase_first)
+    document = admin.export("jane")
+    assert document["nothing_found"] and "Secret" not in json.dumps(document)
+
+
+def test_a_streamed_export_is_the_same_document_in_a_private_new_file(memory, chat, admin, tmp_path):
+    chat.write("Ünïcode\nand lines", metadata={"tags": ["a", {"b": []}]})
+    chat.state.put("k", b"\xff")
+    admin.export_to(file := tmp_path / "jane.json", "jane")
+    assert file.read_text() == json.dumps(admin.export("jane"), indent=2) + "\n"
+    assert file.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(InvalidInput, match="exists"):
+        admin.export_to(file, "jane")
+    with pytest.raises(Denied):
+        memory.admin(JANE).export_to(tmp_path / "denied.json", "jane")
+    assert not list(tmp_path.glob("*denied*")) and not list(tmp_path.glob(".unfinished*"))

@@ -54,6 +54,7 @@ OPENS, LAPSES = {"opens_review": True}, {"lapses_review": True}
         (TAINTED, {"arguments": SMALL, "rule": PAY | {"roles": ["finance"]}}, "deny action.roles", {}),
         (TAINTED, {"arguments": SMALL, "rule": PAY | {"sources": ["crm"]}}, "hold action.sources", OPENS),
         (CLEAN, {"rule": {"current": True}, "facts": [Fact(stale=True)]}, "deny action.stale", {}),
+        (CLEAN, {"rule": {"current": True}, "facts": [Fact(expires=NOW)]}, "deny action.stale", {}),
         (TAINTED, {"was_paused": True}, "allow action.resumed", {"ends_pause": True}),
         (QUARANTINED, {"was_paused": True}, "hold action.tainted", OPENS),
         (TAINTED, {"review": review("open")}, "hold action.tainted", {}),
@@ -132,7 +133,6 @@ DELETED = version(1, "retracted", "Bob", retired_at=NOW - HOUR, retracted_by="ot
         ([OLD, NEW], NEW, False, False, 8),
         ([OLD], replace(NEW, writers=("mine",)), False, False, 8),
         ([OLD], replace(NEW, value="Bob"), False, False, None),
-        ([replace(NEW, expired=True)], replace(NEW, expired=True), True, False, 8),
         ([DELETED], DELETED, True, False, 1),
         ([DELETED], replace(DELETED, retracted_by="mine"), False, False, None),
         ([version(3, "held", "Zed")], NEW, False, True, None),
@@ -140,5 +140,6 @@ DELETED = version(1, "retracted", "Bob", retired_at=NOW - HOUR, retracted_by="ot
     ],
 )
 def test_a_version_that_was_read_is_judged_by_how_its_key_stands(read, last, stale, unconfirmed, hours):
-    fact = facts_of_key(KeyRead(read, last, history=[OLD, last]), {"mine"}, NOW)[0]
-    assert (fact.stale, fact.unconfirmed, fact.changed_hours_ago) == (stale, unconfirmed, hours)
+    fact = facts_of_key(KeyRead(read, last, history=[OLD, last]), {"mine"})[0]
+    assert (fact.stale, fact.unconfirmed) == (stale, unconfirmed)
+    assert fact.changed_at == (hours and NOW - hours * HOUR)

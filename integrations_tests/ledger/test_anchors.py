@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from governed_memory import Conflict, TamperedError, verify_audit
+from governed_memory import TamperedError, verify_audit
 from governed_memory.ledger import tenants
 from integrations_tests.support import DANA, JANE
 
@@ -81,13 +81,16 @@ def test_a_kept_head_is_compared_back_to_the_anchor(trim, admin, heads):
     assert "trimmed" in admin.verify(head=heads[2]).problem
 
 
-def test_a_kept_head_finds_a_rollback_even_once_the_chain_has_grown_again(trim, admin, chat, sql, clock):
-    (row,) = sql("SELECT seq, hash, revision, time, mac FROM gm_tenants")
-    chat.observe("web")
+def test_a_kept_head_finds_a_rollback_even_once_the_chain_has_grown_again(memory, trim, admin, chat, sql):
+    (row,) = sql("SELECT * FROM gm_tenants")
+    sql("CREATE TABLE saved AS SELECT * FROM gm_conversations")
+    chat.get(key="absent")
     kept = admin.head()
+    sql("UPDATE gm_conversations SET body = (SELECT body FROM saved WHERE saved.id = gm_conversations.id)")
     sql("DELETE FROM gm_events WHERE seq > 6")
     columns = ", ".join(f"{name} = :{name}" for name in row._fields)
     sql(f"UPDATE gm_tenants SET {columns}", **row._asdict())
+    memory._core.ledger._known.heads.seen.clear()  # As a restart does.
     assert admin.verify().ok and admin.verify(head=kept).first_bad == 7
     for _ in range(2):
         chat.observe("user")
@@ -102,8 +105,6 @@ def test_a_trim_under_a_reader_is_not_taken_for_tampering(trim, admin, tmp_path,
         with ThreadPoolExecutor(1) as pool:
             pool.submit(trim, 2 * (done == 0)).result()
 
-    with pytest.raises(Conflict, match="trimmed while"):
-        admin.verify(progress=overtake)
-    with pytest.raises(Conflict, match="trimmed while"):
-        admin.export_audit(tmp_path / "chain", progress=overtake)
-    assert admin.verify().ok and not (tmp_path / "chain").exists()
+    assert admin.verify(progress=overtake).ok
+    admin.export_audit(tmp_path / "chain", progress=overtake)
+    assert admin.verify().trimmed == 4 and verify_audit(tmp_path / "chain", admin.public_key()).trimmed == 2

@@ -151,7 +151,7 @@ def test_a_rotation_waits_for_a_transaction_in_flight(open_memory, chat, memory,
         started = []
 
         def start_rotating(self):
-            if self._new_keys and not started:
+            if self.new_keys and not started:
                 started.append(pool.submit(rotating.rotate_key, NEW))
                 # Only a rotation that wrongly goes ahead ends this wait early.
                 with pytest.raises(TimeoutError):
@@ -179,7 +179,7 @@ def test_a_read_that_straddles_rotations_reports_no_tampering(open_memory, chat,
 
     rotating.rotate_key("one more master key, only for these tests")
     monkeypatch.setattr(Sql, "key_of", rotate_after_fetching)
-    with pytest.raises(MasterKeyError, match="Try the call again"):
+    with pytest.raises(MasterKeyError, match="was rotated"):
         reader.warm(JANE)
     monkeypatch.undo()
     assert sorted(texts(reader.conversation(JANE).list())) == ["one", "two"]

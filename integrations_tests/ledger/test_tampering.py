@@ -70,13 +70,13 @@ def test_a_deleted_row_is_not_revived(chat, sql):
         chat.get(record.id)
 
 
-def test_a_conversation_cannot_borrow_a_clean_label(memory, chat, sql):
+def test_a_conversation_cannot_borrow_a_clean_label(open_memory, memory, chat, sql):
     ((tainted,),) = sql("SELECT id FROM gm_conversations")
     chat.observe("email")
     memory.conversation(JANE, id="clean")
     sql("UPDATE gm_conversations SET body = (SELECT body FROM gm_conversations WHERE id != :id)", id=tainted)
     with pytest.raises(TamperedError):
-        chat.authorize("refund")
+        open_memory().conversation(JANE, id=chat.id).authorize("refund")
 
 
 def test_an_update_neither_approves_a_review_nor_hands_it_to_another_tenant(open_memory, sql):
@@ -86,7 +86,7 @@ def test_an_update_neither_approves_a_review_nor_hands_it_to_another_tenant(open
     held = chat.authorize("refund")
     sql("UPDATE gm_reviews SET status = 'approved'")
     with pytest.raises(TamperedError):
-        chat.authorize("refund")
+        open_memory().conversation(JANE, id=chat.id).authorize("refund")
     sql("UPDATE gm_reviews SET status = 'open', tenant = 'globex'")
     with pytest.raises(TamperedError):
         memory.admin(replace(DANA, tenant="globex")).approve(held.review_id)
@@ -103,7 +103,6 @@ def test_no_audit_event_no_result(chat, admin, sql, dump):
         lambda: chat.get(record.id),
         lambda: chat.purge(record.id),
         lambda: chat.authorize("refund"),
-        lambda: chat.state.put("k", b"lost"),
         lambda: admin.quarantine(record.id),
     ):
         with pytest.raises(StorageError):

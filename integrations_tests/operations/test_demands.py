@@ -1,7 +1,11 @@
+import random
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
+from governed_memory import NotFound
+from governed_memory.engine import facts_read
 from integrations_tests.support import DANA, JANE
 
 DEMANDS = {
@@ -172,3 +176,54 @@ def test_a_held_value_counts_once_it_is_current(chat, other, admin, is_approved)
     else:
         other.write("Alice", key="payee")
     assert chat.authorize("pay")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_what_a_process_remembers_of_the_facts_never_changes_a_verdict(
+    memory, chat, other, admin, clock, seed
+):
+    rng, seen = random.Random(seed), set()
+
+    def erase(key):
+        if record := other.get(key=key):
+            admin.erase(admin.plan_erasure(ids=[record.id]).id, idempotency_key=record.id)
+
+    def write(writer, key):
+        writer.write(rng.choice("ABC"), key=key, source="user", ttl=rng.choice([None, timedelta(hours=90)]))
+
+    steps = [
+        *[lambda key: chat.get(key=key), lambda key: write(other, key), lambda key: write(chat, key)] * 4,
+        lambda key: other.delete(key=key, source="user"),
+        lambda key: other.write("Mallory", key=key, source="email"),
+        lambda key: [admin.approve(each.id) for each in admin.reviews()[:1]],
+        lambda key: setattr(clock, "now", clock.now + timedelta(hours=30)),
+        erase,
+    ]
+    for step in range(120):
+        if step % 12 == 0:
+            chat = memory.conversation(JANE)
+        with suppress(NotFound):
+            rng.choice(steps)(rng.choice(["payee", "bank"]))
+        remembered = causes(chat)
+        memory._core.ledger.derived.clear()
+        assert causes(chat) == remembered
+        seen.add(remembered)
+    assert len(seen) > 2
+
+
+def test_after_many_reads_an_action_loads_only_what_changed_and_never_much_under_the_lock(
+    chat, other, monkeypatch
+):
+    other.write_many([{"text": f"Fact {n}", "key": str(n)} for n in range(300)], source="user")
+    chat.list()
+    loaded, real = [], facts_read._with_loaded
+
+    def noting(operation, known, ids, *rest, **options):
+        loaded.append((len(ids), operation.ledger.tenant._is_locked))
+        return real(operation, known, ids, *rest, **options)
+
+    monkeypatch.setattr(facts_read, "_with_loaded", noting)
+    assert chat.authorize("current") and chat.authorize("current")
+    other.write("Changed", key="7", source="user")
+    assert chat.authorize("current").rule == "action.stale"
+    assert loaded == [(300, False), (1, True)]

@@ -31,8 +31,8 @@ def date_tenants(connection: Connection, keyring: Keyring) -> None:
         with suppress(ValueError, KeyError, TypeError):  # `verify` reports a missing or unreadable event.
             time = datetime.fromisoformat(json.loads(row.body)["time"]).isoformat()
         connection.execute(
-            text("UPDATE gm_tenants SET time = :time, mac = :mac WHERE name = :name"),
-            {"time": time, "mac": keyring.blind(*head, time), "name": row.name},
+            text("UPDATE gm_tenants SET time = :time, calls = seq, mac = :mac WHERE name = :name"),
+            {"time": time, "mac": keyring.blind(*head, time, row.seq, None), "name": row.name},
         )
 
 

@@ -21,9 +21,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
-from sqlalchemy import Engine, event
 
 from governed_memory import FormatError, GovernedMemory, TamperedError
+from governed_memory.ledger.session import Session
 from integrations_tests.support import JANE, KEY, hashed_words
 from langgraph_governed_memory import GovernedCheckpointer
 
@@ -203,25 +203,18 @@ def test_nul_round_trips_and_callers_cannot_mutate_what_is_stored(memory):
     assert graph.get_state(THREAD).values["messages"][0].content == "a\0b"
 
 
-def test_a_turn_costs_one_transaction_a_call_however_long_the_thread(memory, admin):
-    graph, statements = chatting(GovernedCheckpointer(memory)), []
-
-    def count(*_):
-        statements.append(None)
+def test_a_turn_adds_no_event_and_as_many_reads_however_long_the_thread(memory, admin, monkeypatch):
+    graph, reads, send = chatting(GovernedCheckpointer(memory)), [], Session.send
+    monkeypatch.setattr(Session, "send", lambda self, *queries: reads.extend(queries) or send(self, *queries))
 
     def cost_of_a_turn():
-        before = len(statements), len(admin.events())
+        events, before = len(admin.events()), len(reads)
         graph.invoke({"messages": ["hello"]}, THREAD, durability="sync")
-        return len(statements) - before[0], len(admin.events()) - before[1]
+        return sum("gm_state" in sql for sql, _ in reads[before:]), len(admin.events()) - events
 
-    event.listen(Engine, "before_cursor_execute", count)
-    try:
-        costs = [cost_of_a_turn() for _ in range(12)]
-    finally:
-        event.remove(Engine, "before_cursor_execute", count)
-    assert costs[-1] == costs[2]
-    # One read, three checkpoints and two tasks' writes.
-    assert costs[-1][1] == 6
+    reads_made, events = zip(*(cost_of_a_turn() for _ in range(40)), strict=True)
+    assert 0 < max(reads_made[25:]) <= max(reads_made[:25])
+    assert sum(events) == events[0] == 1
 
 
 def test_a_long_thread_takes_no_more_room_than_with_the_stock_postgres_saver(new_postgres_url):

@@ -14,6 +14,7 @@ from llama_index.core.memory import FactExtractionMemoryBlock, StaticMemoryBlock
 
 from governed_memory import Denied, FormatError, IdentityError, InvalidInput
 from governed_memory.facts import ExtractionError
+from governed_memory.ledger import state
 from integrations_tests.scripted_llama_index import ScriptedLLM, call
 from integrations_tests.support import BOB, JANE, texts
 
@@ -96,17 +97,15 @@ def test_the_engines_own_prompt_counts(session):
     assert contents(chat_memory.get(initial_token_count=7)) == ["three four"]
 
 
-def test_appending_and_getting_touch_only_the_end(session, admin):
+def test_appending_and_getting_touch_only_the_end(session, monkeypatch):
     chat_memory = session(token_limit=5, recall_k=0)
     chat_memory.set([said(f"Message {number}") for number in range(300)])
-    before = admin.events()[-1].seq
+    opened, value = [], state._value
+    monkeypatch.setattr(state, "_value", lambda *row: opened.append(row) or value(*row))
     chat_memory.put(said("More", "assistant"))
+    assert len(opened) == 1
     chat_memory.get()
-    put, get = [
-        e.body.get("details", e.body) for e in admin.events() if e.seq > before and e.operation == "state"
-    ]
-    assert (put["read"], put["written"]) == (1, 2)
-    assert get["read"] < 100
+    assert 1 < len(opened) < 100
 
 
 def test_recall_is_escaped_outside_the_system_role_and_never_stored(session, memory):

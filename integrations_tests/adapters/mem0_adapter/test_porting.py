@@ -115,6 +115,7 @@ def test_a_run_without_a_user_keeps_its_taint(m, memory, location):
     memory.conversation(Principal("mem0 run old", tenant="acme"), id="old").observe(tool="fetch")
     with create_engine(f"sqlite:///{location}/ledger.sqlite3", poolclass=NullPool).begin() as connection:
         rename_mem0_runs(connection, memory._core.ledger.keyring)
+    memory.admin(Principal("root", tenant="acme", roles=["admin"])).reseal()
     for run in ("new", "old"):
         Memory(memory=memory, tenant="acme").add("Later", run_id=run, source="user", infer=False)
         records = memory.conversation(Principal(f"mem0 run {run}", tenant="acme")).list()

@@ -21,13 +21,26 @@ _PEOPLE = """SELECT id, tenant, name, wrapped FROM gm_people JOIN gm_keys ON own
 
 def upgrade() -> None:
     op.add_column("gm_tenants", Column("time", Text))
+    op.add_column("gm_tenants", Column("calls", BigInteger, nullable=False, server_default="0"))
+    # The ledger fills in the digests when the migrations are done.
+    op.add_column("gm_tenants", Column("digest", LargeBinary))
+    op.create_table(
+        "gm_digests",
+        Column("tenant", Text, primary_key=True),
+        Column("path", Text, primary_key=True),
+        Column("body", LargeBinary, nullable=False),
+    )
     op.create_table(
         "gm_evidence",
-        Column("conversation", Text, primary_key=True),
+        Column("conversation", Text, nullable=False),
         Column("lookup", Text, primary_key=True),
         Column("part", Integer, primary_key=True),
         Column("body", LargeBinary, nullable=False),
     )
+    op.create_index("gm_evidence_conversation", "gm_evidence", ["conversation"])
+    op.drop_index("gm_flows_target")
+    op.create_index("gm_flows_target", "gm_flows", ["target", "first_seq"])
+    op.create_index("gm_flows_shares", "gm_flows", ["target", "kind"])
     op.add_column("gm_people", Column("folded", Text))
     op.create_index("gm_people_folded", "gm_people", ["folded"])
     op.create_table(
