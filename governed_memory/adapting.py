@@ -3,6 +3,7 @@
 from governed_memory.agents.guard import ToolCall, ToolGuard, running_tool
 from governed_memory.agents.messages import Refusal, refusal_message
 from governed_memory.agents.results import provider_results
+from governed_memory.agents.stored_messages import dump_message, load_message
 from governed_memory.authoring.checks import policy_warnings
 from governed_memory.detection.protocol import strings_in
 from governed_memory.engine.actions import ParallelCalls
@@ -32,7 +33,9 @@ __all__ = [
     "checked_json",
     "checked_memory",
     "derived_key",
+    "dump_message",
     "in_thread",
+    "load_message",
     "may_vouch",
     "policy_warnings",
     "provider_results",

@@ -1,16 +1,14 @@
 """`GovernedChatHistory`: a chat's messages, kept in the conversation that has the session's id."""
 
-import json
 import uuid
 from collections.abc import Sequence
 
 from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import BaseMessage, message_to_dict, messages_from_dict
 from langchain_core.runnables import RunnableConfig
-from pydantic_core import PydanticSerializationError, to_json
 
 from governed_memory import Conversation, GovernedMemory, InvalidInput
-from governed_memory.adapting import PrincipalSource, in_thread
+from governed_memory.adapting import PrincipalSource, dump_message, in_thread, load_message
 from langchain_governed_memory.retrievers import ADAPTER
 from langchain_governed_memory.runs import configs_around, connect
 
@@ -36,13 +34,10 @@ class GovernedChatHistory(BaseChatMessageHistory):
     @property
     def messages(self) -> list[BaseMessage]:  # type: ignore[override]
         rows = self._session().state.items(namespace=_MESSAGES)
-        return messages_from_dict([json.loads(row) for row in rows.values()])
+        return messages_from_dict([load_message(row) for row in rows.values()])
 
     def add_messages(self, messages: Sequence[BaseMessage]) -> None:
-        try:
-            rows = {uuid.uuid4().hex: to_json(message_to_dict(message)) for message in messages}
-        except PydanticSerializationError:
-            raise InvalidInput("A message holds something that is not JSON. Nothing was added.") from None
+        rows = {uuid.uuid4().hex: dump_message(message_to_dict(message)) for message in messages}
         session = self._session()
         if not self._is_in_conversation() and any(message.type != "human" for message in messages):
             # Nothing says what the model had read when it wrote these.

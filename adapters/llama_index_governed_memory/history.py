@@ -14,12 +14,15 @@ from llama_index.core.base.llms.types import (
     ContentBlock,
     ImageBlock,
     TextBlock,
+    ThinkingBlock,
+    ToolCallBlock,
     VideoBlock,
 )
 from llama_index.core.llms import ChatMessage, MessageRole
 from pydantic import BaseModel, ValidationError
 
 from governed_memory import FormatError
+from governed_memory.adapting import dump_message, load_message
 from governed_memory.types import State, StateTransaction
 
 _NAMESPACE = ("llama_index", "history")
@@ -97,14 +100,18 @@ def encoded(message: ChatMessage) -> bytes:
             blocks[position] = type(block)(**fields)
     # Legacy "images" are among the blocks already, and would be added again on each load.
     extras = {name: value for name, value in message.additional_kwargs.items() if name != "images"}
-    stored = message.model_copy(update={"blocks": blocks, "additional_kwargs": extras})
-    return stored.model_dump_json().encode()
+    # Only these blocks hold a provider's own data. The bytes of the others are base64 already.
+    dumped = [
+        block if isinstance(block, ThinkingBlock | ToolCallBlock) else block.model_dump(mode="json")
+        for block in blocks
+    ]
+    return dump_message({"role": message.role, "additional_kwargs": extras, "blocks": dumped})
 
 
 def _decoded(values: dict[int, bytes]) -> Iterator[Numbered]:
     for number, value in values.items():
         try:
-            message = ChatMessage.model_validate_json(value)
+            message = ChatMessage.model_validate(load_message(value))
         except ValidationError:
             # Pydantic's error quotes the message.
             raise FormatError(f"This release of LlamaIndex cannot load stored message {number}.") from None
@@ -166,7 +173,8 @@ def _tokens(block: BaseContentBlock, tokenizer: Tokenizer) -> int:
     if estimate := _MEDIA_TOKENS.get(getattr(block, "block_type", "")):
         return estimate
     if not isinstance(block, BaseRecursiveContentBlock):
-        return len(tokenizer(block.model_dump_json(exclude_none=True)))
+        fields = block.model_dump(exclude_none=True)
+        return len(tokenizer(json.dumps(fields, ensure_ascii=False, separators=(",", ":"), default=str)))
     # Some providers keep their tool calls in a message's additional_kwargs.
     rest = block.model_dump(exclude={block.nested_blocks_field_name(), "role"}, exclude_defaults=True)
     nested = sum(_tokens(each, tokenizer) for each in block.nested_blocks)

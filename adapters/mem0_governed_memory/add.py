@@ -1,10 +1,9 @@
 """`add`: read the messages, group them by taint, turn them into memories, and write those."""
 
 import json
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from enum import IntEnum
 from hashlib import sha256
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from governed_memory import Conflict, Conversation, Decision, Denied, InvalidInput, Record, Rule, Verdict
 from governed_memory.facts import ExtractionError, Outcome, extract_facts, remember
 from mem0_governed_memory._compat import as_mem0_error, validation_error
+from mem0_governed_memory.earlier import EarlierMessages, Said, Topic
 from mem0_governed_memory.records import (
     SECTION,
     Directory,
@@ -22,6 +22,7 @@ from mem0_governed_memory.records import (
     fact_id,
     hash_of,
     key_of,
+    new_id,
     section_of,
     with_notes,
 )
@@ -30,6 +31,7 @@ from mem0_governed_memory.scopes import OWN, Callers, Scope
 _TOOL_ROLES = ("tool", "function")
 _CALL_IDS = ("tool_call_id", "tool_use_id", "toolUseId", "call_id", "id")
 _UNNAMED = "unnamed"
+_ATTEMPTS = 3
 _INSTRUCTION_ROLES = ("system", "developer")
 _REPORTED_REFUSALS = (
     Rule.PURPOSE_NONE_LEFT,
@@ -138,12 +140,12 @@ class _Taint(IntEnum):
     FLAGGED = 2
 
 
-@dataclass(frozen=True)
+@dataclass
 class _NewMemory:
     taint: _Taint
     text: str
     fields: dict[str, str]
-    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    id: str = field(default_factory=new_id)
 
 
 @dataclass(kw_only=True)
@@ -152,15 +154,18 @@ class Addition:
 
     callers: Callers
     directory: Directory
+    earlier: EarlierMessages
     chat: Conversation
     scope: Scope
     messages: Sequence[Message]
     metadata: dict[str, Any]
+    created_at: datetime | None
     expires: datetime | None
     source: str | None
     purposes: tuple[str, ...] | None
     _flagged: list[str] = field(default_factory=list)
-    _stored: dict[str, str] = field(default_factory=dict)
+    _stored: dict[str, Record] = field(default_factory=dict)
+    _repeated: list[Record] = field(default_factory=list)
 
     def verbatim(self) -> Item:
         """Store each message as it is."""
@@ -178,12 +183,15 @@ class Addition:
 
     def facts(self, llm: object, instructions: str | None) -> Item:
         """Store the facts that the model finds, with one prompt for each level of taint."""
-        self._enter()
-        tainted = [(taint, said) for taint, said in self._with_taints(scan=True) if not said.tool]
+        topic, messages = self._enter(), self._with_taints(scan=True)
+        earlier = self.earlier.before(topic, self._aside)
+        tainted = [(taint, said) for taint, said in messages if not said.tool]
         found = [
             (taint, fact)
             for taint in _Taint
-            for fact in _extract(llm, [said for at, said in tainted if at is taint], instructions)
+            for fact in self._extract(
+                llm, [said for at, said in tainted if at is taint], instructions, earlier
+            )
         ]
         self._require_not_erased()
         # A hash of the whole fact would give a short redacted number away, and never match what is stored.
@@ -191,7 +199,15 @@ class Addition:
         drafts: dict[str, _NewMemory] = {}
         for each, hash in zip(found, hashes, strict=True):
             drafts.setdefault(hash, _NewMemory(*each, {"hash": hash}))
-        return self._store([*drafts.values()], self._copies([*drafts]))
+        # Claimed before the copies are looked for, so that a call at the same time shares these ids.
+        label = self.chat.label
+        alike = (self.chat.principal, self.source, self.purposes, sorted(label.origins), label.flagged)
+        with self.directory.claim(self.chat.principal.tenant, self._entry(), repr(alike), drafts) as ids:
+            for hash, draft in drafts.items():
+                draft.id = ids[hash]
+            result = self._store([*drafts.values()], self._copies(drafts.values()))
+        self._keep_for_later(topic, messages, is_whole="governance" not in result)
+        return result
 
     def reconciled(self, llm: object, instructions: str | None) -> Item:
         """Add, update and delete facts by the user's messages. A reply might bring back an old value."""
@@ -199,7 +215,7 @@ class Addition:
             (taint, said.content) for taint, said in self._with_taints(scan=True) if said.role == "user"
         ]
         options = {"llm": llm, "instructions": instructions, "source": self.source}
-        options |= {"purposes": self.purposes, "expires": self.expires, "metadata": self.metadata}
+        options |= {"purposes": self.purposes, "metadata": self.metadata, **self._times}
         results: list[Item] = []
         notes: list[Item] = []
         for taint in _Taint:
@@ -224,14 +240,44 @@ class Addition:
         """Store one summary of the steps that an agent took."""
         self._enter()
         tainted = self._with_taints(scan=True)
-        steps = _extract(llm, [said for _, said in tainted], instructions or _PROCEDURE)
+        steps = self._extract(llm, [said for _, said in tainted], instructions or _PROCEDURE)
         self._require_not_erased()
         return self._store([_NewMemory(max(at for at, _ in tainted), "\n".join(steps), {})] if steps else [])
 
-    def _enter(self) -> None:
+    @property
+    def _times(self) -> dict[str, Any]:
+        return {"created_at": self.created_at, "updated_at": self.created_at, "expires": self.expires}
+
+    def _enter(self) -> Topic:
         """Use the conversation before the model is asked, so that an erasure meanwhile stops the write."""
-        with self.chat.state.transaction():
-            pass
+        is_running = self.scope.run_id is not None or self.callers.is_running()
+        with self.chat.state.transaction() as state:
+            run = (self.chat.id, state.generation) if is_running else None
+        return self.scope, (self.chat.principal, run, self.source, self.purposes)
+
+    def _extract(
+        self, llm: object, messages: Sequence[Message], instructions: str | None, earlier: Sequence[Said] = ()
+    ) -> list[str]:
+        today: date | None = self.created_at and self.created_at.date()
+        try:
+            return extract_facts(
+                llm, _as_said(messages), instructions=instructions, earlier=earlier, today=today
+            )
+        except ExtractionError as error:
+            raise as_mem0_error(
+                ExtractionError, "LLMError", "LLM_001", f"{error} Nothing was stored."
+            ) from error
+
+    def _keep_for_later(
+        self, topic: Topic, messages: Sequence[tuple[_Taint, Message]], *, is_whole: bool
+    ) -> None:
+        """Keep the messages for the next call, unless one of them would lower the trust of its facts."""
+        if is_whole and all(taint is _Taint.PLAIN for taint, _ in messages):
+            records = tuple(record.id for record in (*self._stored.values(), *self._repeated))
+            self.earlier.add(topic, _as_said([said for _, said in messages]), self.chat, records)
+        else:
+            # Or the next message would seem to answer an older one.
+            self.earlier.forget(topic)
 
     def _require_not_erased(self) -> None:
         """Raise if the user was erased during this call, before anything stores their name again."""
@@ -251,13 +297,15 @@ class Addition:
             tainted.append((taint if said.role == "user" else reached, said))
         return tainted
 
-    def _copies(self, hashes: Sequence[str]) -> Sequence[Record]:
-        """Find the scope's stored memories whose text has one of these hashes."""
-        if not hashes:
+    def _aside(self) -> Conversation:
+        return self.callers.side_conversation(self.chat, purpose=self._entry().purpose)
+
+    def _copies(self, drafts: Iterable[_NewMemory]) -> Sequence[Record]:
+        """Find the scope's stored memories whose text has the hash of one of the drafts."""
+        if not (hashes := [draft.fields["hash"] for draft in drafts]):
             return ()
         wanted = {SECTION: {**self.scope.ids, "hash": {"$in": hashes}}}
-        aside = self.callers.side_conversation(self.chat, purpose=self._entry().purpose)
-        return aside.list(filter=wanted, audience=self.scope.audience)
+        return self._aside().list(filter=wanted, audience=self.scope.audience)
 
     def _is_repeat(self, chat: Conversation, draft: _NewMemory, copy: Record) -> bool:
         """Ask the core whether the draft only repeats a stored memory. If so, it may prolong that one."""
@@ -273,6 +321,8 @@ class Addition:
                 writer.write(draft.text, if_version=copy.version, **write)
         except (Denied, Conflict):
             return False  # It is written as a new memory, which reports any refusal.
+        if is_repeat:
+            self._repeated.append(copy)
         return is_repeat
 
     def _new(
@@ -294,13 +344,28 @@ class Addition:
         for taint in _Taint:
             batch = [draft for draft in drafts if draft.taint is taint]
             chat = self._conversation_for(taint) if batch or taint is _Taint.AFTER_TOOL else self.chat
-            if batch := self._new(chat, batch, copies):
-                notes |= self._write(chat, batch)
+            notes |= self._write_new(chat, batch, copies)
         kept_back = {id for id, note in notes.items() if note.verdict is not Verdict.WITHHOLD}
         added = self._stored.keys() - kept_back
-        results = [_added(draft, self._stored[draft.id]) for draft in drafts if draft.id in added]
+        results = [_added(draft, self._stored[draft.id].text) for draft in drafts if draft.id in added]
         reported = [as_note(None if note.verdict is Verdict.DENY else id, note) for id, note in notes.items()]
         return with_notes({"results": results}, reported)
+
+    def _write_new(
+        self, chat: Conversation, drafts: list[_NewMemory], copies: Sequence[Record]
+    ) -> dict[str, Decision]:
+        """Write those that repeat nothing. A conflict means that a call which shares an id came first."""
+        for _ in range(_ATTEMPTS):
+            if not (drafts := self._new(chat, drafts, copies)):
+                return {}
+            try:
+                return self._write(chat, drafts)
+            except Conflict:
+                copies = self._copies(drafts)
+        # What that call stored is not a memory that these repeat.
+        for draft in (drafts := self._new(chat, drafts, copies)):
+            draft.id = new_id()
+        return self._write(chat, drafts)
 
     def _conversation_for(self, taint: _Taint) -> Conversation:
         """Return a conversation that has observed what memories of this taint draw on."""
@@ -329,6 +394,7 @@ class Addition:
             {
                 "text": draft.text,
                 "key": key_of(draft.id),
+                "if_version": 0,
                 "metadata": {**self.metadata, SECTION: {**scope.ids, **draft.fields}},
             }
             for draft in drafts
@@ -341,8 +407,8 @@ class Addition:
                 source=self.source,
                 purposes=self.purposes,
                 audience=scope.audience,
-                expires=self.expires,
                 identifiers=[SECTION],
+                **self._times,
             )
         except (Denied, InvalidInput) as error:
             self.directory.remove(principal.tenant, entries)
@@ -352,17 +418,13 @@ class Addition:
                 # One refused memory must not take the others with it.
                 return {id: note for draft in drafts for id, note in self._write(chat, [draft]).items()}
             return dict.fromkeys(entries, error.decision)
-        self._stored |= {id: record.text for id, record in zip(entries, records, strict=True)}
+        self._stored |= zip(entries, records, strict=True)
         notes = zip(entries, (decision_to_report(record) for record in records), strict=True)
         return {memory_id: note for memory_id, note in notes if note is not None}
 
 
-def _extract(llm: object, messages: Sequence[Message], instructions: str | None) -> list[str]:
-    said = [{"role": message.role, "content": message.content} for message in messages if message.content]
-    try:
-        return extract_facts(llm, said, instructions=instructions)
-    except ExtractionError as error:
-        raise as_mem0_error(ExtractionError, "LLMError", "LLM_001", f"{error} Nothing was stored.") from error
+def _as_said(messages: Sequence[Message]) -> list[Said]:
+    return [{"role": message.role, "content": message.content} for message in messages if message.content]
 
 
 def _added(draft: _NewMemory, text: str) -> Item:

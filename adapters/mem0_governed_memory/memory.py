@@ -11,6 +11,7 @@ from governed_memory.adapting import MAX_K, PrincipalSource, in_thread
 from mem0_governed_memory import _compat
 from mem0_governed_memory.add import Addition, read_messages
 from mem0_governed_memory.config import read_config
+from mem0_governed_memory.earlier import EarlierMessages
 from mem0_governed_memory.edit import destroy, locate
 from mem0_governed_memory.records import (
     Directory,
@@ -20,6 +21,7 @@ from mem0_governed_memory.records import (
     callers_metadata,
     confirmation,
     end_of,
+    time_of_creation,
 )
 from mem0_governed_memory.scopes import NO_SCOPE, Callers, Scope, UnknownMemory, required_scope, scope_of
 from mem0_governed_memory.search import as_items, count_of, selection_of
@@ -63,6 +65,7 @@ class Memory:
         self._instructions = settings.instructions
         self._callers = Callers(self.memory, tenant, principal)
         self._directory = Directory(self.memory)
+        self._earlier = EarlierMessages()
 
     @classmethod
     def from_config(cls, config_dict: Mapping[str, Any]) -> Self:
@@ -95,16 +98,21 @@ class Memory:
         if memory_type not in (None, _PROCEDURAL):
             raise _compat.validation_error("VALIDATION_002", f'memory_type must be "{_PROCEDURAL}" or None.')
         is_procedure = memory_type is not None and agent_id is not None
+        given = callers_metadata(metadata)
+        # As in Mem0, these two in the metadata are the memory's own fields.
+        created_at, expires = given.pop("created_at", None), given.pop("expiration_date", None)
         addition = Addition(
             messages=[message for message in read_messages(messages) if not message.is_instruction],
-            metadata=callers_metadata(metadata) | ({"memory_type": _PROCEDURAL} if is_procedure else {}),
-            expires=end_of(expiration_date),
+            metadata=given | ({"memory_type": _PROCEDURAL} if is_procedure else {}),
+            created_at=time_of_creation(created_at),
+            expires=end_of(expires or None if expiration_date is None else expiration_date),
             source=source,
             purposes=None if purposes is None else (purposes,) if isinstance(purposes, str) else (*purposes,),
             scope=scope,
             chat=self._callers.conversation(scope),
             callers=self._callers,
             directory=self._directory,
+            earlier=self._earlier,
         )
         if not (infer or is_procedure):
             return addition.verbatim()
@@ -188,11 +196,11 @@ class Memory:
         text = data if text is None else text
         if text is None and metadata is None and expiration_date is ...:
             raise InvalidInput("Give at least one of text, metadata and expiration_date.")
-        options = {
-            "source": source,
-            **({} if expiration_date is ... else {"expires": end_of(expiration_date)}),
-        }
         changes = callers_metadata(metadata)
+        changes.pop("created_at", None)  # As in Mem0, an update keeps it.
+        expires = changes.pop("expiration_date", ...)
+        expires = expires if expiration_date is ... else expiration_date
+        options = {"source": source, **({} if expires is ... else {"expires": end_of(expires)})}
         if (handle := locate(self._callers, self._directory, memory_id)) is None:
             raise UnknownMemory
         decisions = handle.update(text, changes, options)
@@ -216,6 +224,7 @@ class Memory:
         Other adapters' records stay, and the result's key "remaining" counts them.
         """
         scope = required_scope({"user_id": user_id, "agent_id": agent_id, "run_id": run_id})
+        self._earlier.forget_within(scope)
         return _destroyed(*destroy(self._callers, self._directory, scope))
 
     def reset(self) -> Item | None:
@@ -223,6 +232,7 @@ class Memory:
 
         Returns None, unless something remains or is held for review. Then the result is as `delete_all`'s.
         """
+        self._earlier.forget_within(Scope())
         notes, remaining = destroy(self._callers, self._directory, Scope())
         return _destroyed(notes, remaining) if notes or remaining else None
 

@@ -7,13 +7,15 @@ Mem0's own fields in a dict under "mem0". A reconciled fact is stored where `rem
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
-from hashlib import md5
+from hashlib import md5, sha256
 from typing import Any
 
 from governed_memory import Decision, GovernedMemory, InvalidInput, Principal, Record, Rule, Status
+from governed_memory.importing import read_time
 from governed_memory.types import State
 from mem0_governed_memory.scopes import OWN, Scope, checked_mapping
 
@@ -27,8 +29,13 @@ _FACT = "fact"
 _SERVICE = "mem0 directory"
 _ALL = ("id",)
 _ADDRESSES = ("address",)
+_CLAIMS = ("claim",)
 _SECRET = "secret"
 _AWAITS_EMBEDDER = "awaits embedder"
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
 
 
 def key_of(memory_id: str) -> str:
@@ -63,6 +70,14 @@ def callers_metadata(metadata: object) -> dict[str, Any]:
     if SECTION in given:
         raise InvalidInput(f'The metadata key "{SECTION}" is reserved. Use another.')
     return {key: value for key, value in given.items() if key not in IDENTITY_FIELDS}
+
+
+def time_of_creation(given: object) -> datetime | None:
+    """Read the metadata's `created_at`. It keeps its zone, which says what day it was for the user."""
+    with suppress(ValueError):
+        if (moment := datetime.fromisoformat(str(given))).tzinfo:
+            return moment
+    return read_time(given, "created_at")
 
 
 def end_of(day: object) -> datetime | None:
@@ -207,6 +222,24 @@ class Directory:
                 for namespace, memory_ids in filed.items():
                     state.delete(*memory_ids, namespace=namespace)
                 state.delete(*filter(_may_be_fact_id, entries), namespace=_ADDRESSES)
+
+    @contextmanager
+    def claim(
+        self, tenant: str, entry: Entry, writer: str, hashes: Collection[str]
+    ) -> Iterator[dict[str, str]]:
+        """Give an id to each hash of a new memory. Calls that overlap, in any process, get the same one."""
+        if not hashes:
+            yield {}
+            return
+        keys = {each: sha256(json.dumps([entry.scope, writer, each]).encode()).hexdigest() for each in hashes}
+        offered = {key: new_id().encode() for key in keys.values()}
+        with self._state(tenant).transaction() as state:
+            state.put_across({_CLAIMS: offered}, overwrite=False, subject=entry.scope.user_id)
+            ids = state.get_many(offered, namespace=_CLAIMS)
+        try:
+            yield {each: ids[key].decode() for each, key in keys.items()}
+        finally:
+            self._state(tenant).delete(*offered, namespace=_CLAIMS)
 
     def salt(self, tenant: str, scope: Scope) -> str:
         """Return the secret that keeps a scope's fact ids from being guessed. An id can grant a read."""

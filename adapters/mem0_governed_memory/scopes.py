@@ -193,9 +193,13 @@ class Callers:
             other.observe(origin)
         return other
 
+    def is_running(self) -> bool:
+        """Whether the call is made inside a run or `with chat:`."""
+        return self.memory.running_conversation(self._principal or self._nobody) is not None
+
     def removal_source(self) -> str | None:
         """Return the source of a delete: outside any run or `with chat:`, it is the application's own."""
-        return None if self.memory.running_conversation(self._principal or self._nobody) else "system"
+        return None if self.is_running() else "system"
 
     def warn_of_empty_read(self, scope: Scope) -> None:
         """Warn, once, that a read with no `user_id` does not reach users' memories."""

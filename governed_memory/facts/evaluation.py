@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from governed_memory.conversation import Conversation
-from governed_memory.facts.extraction import ExtractedFact, ExtractionError
+from governed_memory.facts.extraction import ExtractedFact
 from governed_memory.facts.plan import Outcome
 from governed_memory.facts.reconciliation import reconcile, remember
+from governed_memory.facts.replies import ExtractionError
 from governed_memory.facts.store import FactStore
 
 

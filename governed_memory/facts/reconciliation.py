@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Unpack
 
 from governed_memory.conversation import Conversation
-from governed_memory.engine.inputs import FactOptions
+from governed_memory.engine.inputs import FactOptions, checked_time
 from governed_memory.errors import Conflict, Denied, InvalidInput
 from governed_memory.facts.extraction import ExtractedFact, asker, match, propose
 from governed_memory.facts.plan import (
@@ -75,7 +75,7 @@ def remember(
     if taints_its_facts(chat.guard.screen([text], source=READS)[0]):
         chat.observe(READS, text=text)
         store.options.pop("independent", None)
-    said = propose(ask, text, store.policy, today(), instructions)
+    said = propose(ask, text, store.policy, day_of(store.options), instructions)
     return reconcile(store, text, said, partial(match, ask, chat, text))
 
 
@@ -102,7 +102,7 @@ def reconcile(store: FactStore, message: str, said: Sequence[ExtractedFact], mat
 def _proposal(store: FactStore, message: str, said: ExtractedFact) -> Proposal:
     text, words, day = said.text, said.name or "", None
     if said.kind is Kind.EVENT:
-        words, day = "", said.date or today()
+        words, day = "", said.date or day_of(store.options)
     if not said.ended:
         text, words = store.as_stored(text, words.replace("_", " "))
     name = canonical_name(store.policy, words)
@@ -110,8 +110,10 @@ def _proposal(store: FactStore, message: str, said: ExtractedFact) -> Proposal:
     return Proposal(text, kind, name, said.ended, said.sure, said.text in message, day)
 
 
-def today() -> date:
-    return datetime.now(UTC).date()
+def day_of(options: Mapping[str, Any]) -> date:
+    """The day on which a message was written: that of its `created_at`, or else today."""
+    given = options.get("created_at")
+    return (datetime.now(UTC) if given is None else checked_time(given, "created_at")).date()
 
 
 def _attempt(store: FactStore, facts: Sequence[Proposal], match: Matcher) -> list[Change]:

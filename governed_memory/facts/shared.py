@@ -10,7 +10,7 @@ from governed_memory.conversation import Conversation
 from governed_memory.engine.inputs import checked_flag, checked_text
 from governed_memory.errors import Denied, InvalidInput
 from governed_memory.facts.extraction import asker, consult, validated
-from governed_memory.facts.reconciliation import today
+from governed_memory.facts.reconciliation import day_of
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.facts import Objection, Stop, objection_in, objection_to_sharing
 from governed_memory.kernel.names import OWN, checked_audience
@@ -93,7 +93,7 @@ awrite_back = async_twin(write_back)
 def _objection(chat: Conversation, text: str, audience: str, options: dict[str, Any]) -> Objection | None:
     """Ask the gates by previews, so that a text that is stopped opens no review."""
     # A dated write is never a repeat. The gate would allow a repeat without looking for other objections.
-    preview = partial(chat.preview_write, text, **options, at=today(), index=False)
+    preview = partial(chat.preview_write, text, **options, at=day_of(options), index=False)
     # The user's own space comes first, since a space that is closed to them refuses before any scan.
     if objection := objection_to_sharing(preview().label):
         return objection

@@ -8,6 +8,9 @@
 
 Values of different JSON types are never equal and never ordered: True is not 1. An absent field equals None,
 and only `$exists` tells them apart. `$ne`, `$nin` and `$not_contains` are exact negations.
+
+Two ISO 8601 times compare as times, whatever their zones. One with no zone is in UTC, and a date alone is
+its midnight. Other strings compare as text.
 """
 
 import math
@@ -15,6 +18,7 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -28,6 +32,10 @@ _LISTS = (list, tuple)
 _COLLECTIONS = (list, tuple, set, frozenset)
 # Any other key that starts with "$" may be a user's words, and is not quoted in errors.
 _OPERATOR_SHAPE = re.compile(r"\$[A-Za-z_]{1,20}")
+# Stricter than `fromisoformat`, which would take the order number 20240301 for a date.
+_TIME_SHAPE = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,6}(?P<finer>\d*))?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?"
+)
 
 
 def compile_filter(spec: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], bool]:
@@ -121,13 +129,26 @@ def _identity(value: Any) -> Hashable:
         return None
     if isinstance(value, bool):
         return (bool, value)
-    if isinstance(value, (str, int, float)):
+    if isinstance(value, str):
+        return _instant(value) or value
+    if isinstance(value, (int, float)):
         return value
     if isinstance(value, _LISTS):
         return (list, tuple(map(_identity, value)))
     if isinstance(value, Mapping):
         return (dict, frozenset((key, _identity(item)) for key, item in value.items()))
     return object()
+
+
+def _instant(text: str) -> tuple[datetime, str] | None:
+    """The time that a string names, with the digits that are finer than a microsecond."""
+    if not (shape := _TIME_SHAPE.fullmatch(text)):
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC), (shape["finer"] or "").rstrip("0")
 
 
 def _is_number(value: object) -> bool:
@@ -150,7 +171,13 @@ def _one_of(name: str, operand: Any) -> _Test:
 
 def _ordered(compare: Callable[[Any, Any], bool], name: str, operand: Any) -> _Test:
     if isinstance(operand, str):
-        return lambda value: isinstance(value, str) and compare(value, operand)
+        bound = _instant(operand)
+
+        def in_order(text: str) -> bool:
+            moment = bound and _instant(text)
+            return compare(moment, bound) if moment else compare(text, operand)
+
+        return lambda value: isinstance(value, str) and in_order(value)
     if _is_number(operand):
         return lambda value: _is_number(value) and compare(value, operand)
     raise _wrong_operand(name, "a number or a string", operand)

@@ -12,6 +12,22 @@ from governed_memory.facts import ExtractionError, extract_facts
 
 SAID = [{"role": "user", "content": "I like tea"}]
 REPLY = '{"facts": ["Likes tea"]}'
+DRAFT = '{"facts": ["Sells tea"]}'
+REASONING = [
+    ("<think>", "</think>"),
+    ("<Thinking>", "</Thinking>"),
+    ('<reasoning effort="low">', "</reasoning>"),
+    ("<seed:think>", "</seed:think>"),
+    ("<scratchpad>", "</scratchpad>"),
+    ("[THINK]", "[/THINK]"),
+    ("◁think▷", "◁/think▷"),
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ("<|channel>thought\n", "<channel|>"),
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ("analysis", "assistantfinal"),
+    ("Thinking...\n", "\n...done thinking.\n"),
+]
 
 
 class IndexModel(MockLLM):
@@ -27,6 +43,8 @@ class IndexModel(MockLLM):
         FakeListChatModel(responses=[REPLY]),
         FakeListLLM(responses=[REPLY]),
         RunnableLambda(lambda chat: AIMessage([{"type": "reasoning"}, {"type": "text", "text": REPLY}])),
+        RunnableLambda(lambda chat: AIMessage([{"type": "thinking", "text": DRAFT}, REPLY])),
+        RunnableLambda(lambda chat: AIMessage([{"type": "text", "thought": True, "text": DRAFT}, REPLY])),
         IndexModel(),
         # Mem0's "langchain" provider passes its model's content blocks on.
         SimpleNamespace(generate_response=lambda **_: [{"type": "text", "text": REPLY}]),
@@ -44,6 +62,11 @@ def test_every_kind_of_model(llm):
         f"<think>{{perhaps}}</think>{REPLY}",
         '{"facts": ["Likes tea", " Likes tea ", ""]}',
         '{"facts": ["Likes tea\n"]}',
+        f"Sure! {REPLY} Hope that helps.",
+        f"<answer>{REPLY}</answer>",
+        f"{REPLY}\n{REPLY}",
+        f"{REPLY}<think>{DRAFT}</think>",
+        f'<think>{{"facts": [...]}}, and they wrote "</think>{DRAFT}"</think>{REPLY}',
     ],
 )
 def test_readable_replies(reply):
@@ -57,6 +80,44 @@ def test_an_unreadable_reply_is_an_error_that_does_not_quote_it(reply):
     with pytest.raises(ExtractionError) as raised:
         extract_facts(lambda chat: reply, SAID)
     assert "tea" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("opening", "closing"), REASONING)
+def test_reasoning_is_never_the_answer(opening, closing):
+    # A chat template may put the opening mark in the prompt.
+    for reply in (f"{opening}{DRAFT}{closing}{REPLY}", f"Maybe {DRAFT}? Not stated.{closing}{REPLY}"):
+        assert extract_facts(lambda chat, reply=reply: reply, SAID) == ["Likes tea"]
+    for reply in (f"{opening}{DRAFT}", f"{opening}{DRAFT}{closing}"):
+        with pytest.raises(ExtractionError):
+            extract_facts(lambda chat, reply=reply: reply, SAID)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"Maybe {DRAFT}? Not stated.",
+        f"First {DRAFT} but then",
+        f"{DRAFT}\nNo.\n{REPLY}",
+        f"{DRAFT}\nNo.\n{REPLY[:-5]}",
+        '{"a":' * 15_000,
+        '{"a"x' * 15_000,
+    ],
+    ids=range(6),
+)
+def test_a_reply_whose_answer_cannot_be_told_from_its_drafts_is_an_error(reply):
+    with pytest.raises(ExtractionError):
+        extract_facts(lambda chat: reply, SAID)
+
+
+def test_a_fact_may_quote_a_mark():
+    facts = ["Strips </think> tags", "Writes <think> tags"]
+    assert extract_facts(lambda chat: json.dumps({"facts": facts}), SAID) == facts
+
+
+@pytest.mark.parametrize("half", ["\\ud83d", "\ud83d"], ids=["escaped", "raw"])
+def test_half_a_surrogate_pair_loses_no_fact(half):
+    reply = f'{{"facts": ["Signs with {half}", "Likes \\ud83c\\udf75"]}}'
+    assert extract_facts(lambda chat: reply, SAID) == ["Signs with \ufffd", "Likes 🍵"]
 
 
 def test_a_failure_is_an_error_that_does_not_quote_the_prompt():

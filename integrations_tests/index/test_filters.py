@@ -166,3 +166,23 @@ def test_no_stored_value_makes_a_filter_raise(value):
     metadata = dict.fromkeys(METADATA, value)
     for spec in MATCHING + NOT_MATCHING:
         assert compile_filter(spec)(metadata) is not compile_filter({"$not": spec})(metadata)
+
+
+@pytest.mark.parametrize(
+    ("stored", "condition", "matches"),
+    [
+        ("2024-03-01T22:00:00-07:00", {"$gte": "2024-03-02T00:00:00Z"}, True),
+        ("2024-03-01T22:00:00-07:00", {"$lt": "2024-03-02"}, False),
+        ("2024-03-02T01:00:00+0530", {"$lt": "2024-03-01 20:00"}, True),
+        ("2024-03-02T00:00:00.5Z", {"$gt": "2024-03-02T00:00:00Z"}, True),
+        ("2024-03-02T00:00:00.000000002Z", {"$gt": "2024-03-02T00:00:00.000000001Z"}, True),
+        ("2024-03-02T00:00:00.000+00:00", "2024-03-02T00:00:00Z", True),
+        ("2024-03-02T01:00:00+01:00", {"$nin": ["2024-03-02T00:00:00Z"]}, False),
+        ("0001-01-01T00:00:00+14:00", {"$lt": "9999-12-31T23:59:59-12:00"}, True),
+        ("2024-03-02T00:00:00Z", {"$gte": "2024-03"}, True),
+        ("2024-13-45", "2024-13-45", True),
+        ("20240302", "2024-03-02", False),
+    ],
+)
+def test_times_compare_as_times(stored, condition, matches):
+    assert compile_filter({"when": condition})({"when": stored}) is matches

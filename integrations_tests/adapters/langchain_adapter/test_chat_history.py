@@ -129,3 +129,10 @@ async def test_a_guard_refuses_a_stock_history(memory, guarded):
         chain.invoke([HumanMessage("refund")], config)
     with pytest.raises(InvalidInput, match="Use GovernedChatHistory"):
         await chain.ainvoke([HumanMessage("refund")], config)
+
+
+def test_bytes_in_a_message_come_back_as_bytes(memory):
+    history = GovernedChatHistory(memory, "signed", principal=JANE)
+    messages = [AIMessage("half \ud83d", additional_kwargs={"signature": b"\xff\x00", "more": [b"ascii"]})]
+    history.add_messages(messages)
+    assert history.messages == messages

@@ -40,6 +40,15 @@ def contents(messages):
     return [message.content for message in messages]
 
 
+@pytest.mark.parametrize("odd", [b"\xff\x00signature", b"ascii", "half \ud83d"], ids=ascii)
+def test_a_providers_own_data_comes_back_as_it_was(session, odd):
+    thinking = blocks.ThinkingBlock(content="Hm", additional_information={"signature": odd})
+    extras = {"signature": odd, "parts": [{"signature": odd}, None]}
+    messages = [said("Hi"), ChatMessage(role="assistant", blocks=[thinking], additional_kwargs=extras)]
+    session().put_messages(messages)
+    assert session().get_all() == session(recall_k=0).get() == messages
+
+
 def test_every_block_type_is_stored(session):
     message = ChatMessage(
         role="assistant",
