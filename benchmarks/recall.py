@@ -21,7 +21,7 @@ from governed_memory.index.embedders import resolve_embedder
 from langchain_governed_memory import GovernedRetriever
 
 # Category 5 has no answer in the conversation.
-CATEGORIES = (1, 2, 3, 4)
+CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open domain", 4: "single-hop"}
 
 
 def turns_of(sample):
@@ -39,7 +39,7 @@ def questions_of(sample):
     for question in sample["qa"]:
         evidence = set(re.findall(r"D\d+:\d+", " ".join(question["evidence"])))
         if question["category"] in CATEGORIES and evidence:
-            yield question["question"], evidence
+            yield question["question"], evidence, CATEGORIES[question["category"]]
 
 
 def retrievers_for(sample, memory, reranking, embeddings):
@@ -80,14 +80,16 @@ def main(path, reranker=None):
     ):
         for sample in json.loads(Path(path).read_text(encoding="utf-8")):
             for name, retriever in retrievers_for(sample, memory, reranker and second, embeddings).items():
-                for question, evidence in questions_of(sample):
-                    results[name][sample["sample_id"]].append(measure(retriever, question, evidence))
-    for name, samples in results.items():
+                for question, evidence, category in questions_of(sample):
+                    row = measure(retriever, question, evidence)
+                    for group in ("all", sample["sample_id"], category):
+                        results[name][group].append(row)
+    for name, groups in results.items():
         print(name)
-        for sample, rows in {**samples, "all": [row for each in samples.values() for row in each]}.items():
+        for group, rows in sorted(groups.items()):
             at_5, at_10, spent = zip(*rows, strict=True)
             print(
-                f"  {sample:<8} recall@5 {statistics.mean(at_5):.3f}   recall@10 {statistics.mean(at_10):.3f}"
+                f"  {group:<12} recall@5 {statistics.mean(at_5):.3f}   recall@10 {statistics.mean(at_10):.3f}"
                 f"   median CPU {statistics.median(spent):,.0f} ms   ({len(rows)} questions)"
             )
 

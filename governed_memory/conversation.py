@@ -11,6 +11,7 @@ from typing import Any, Self, Unpack
 from governed_memory.engine import (
     actions,
     audit,
+    graphs,
     inputs,
     observations,
     reads,
@@ -41,7 +42,7 @@ from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.kernel.reviews import ReviewKind
 from governed_memory.limits import MAX_K
-from governed_memory.results import Context, Hit, Record, Results
+from governed_memory.results import Context, Graph, Hit, Record, Results
 from governed_memory.state import State
 from governed_memory.workers import async_twin
 
@@ -139,12 +140,14 @@ class Conversation:
         as_of: datetime | date | str | None = None,
         include_history: bool = False,
         trusted_only: bool = False,
+        hops: int = 1,
     ) -> Results[Hit]:
         """The `k` best of the records that this conversation may read, by meaning and by keywords.
 
         Critical slots come before them on the first page, and count towards neither `k` nor `offset`.
         `trusted_only` also withholds unverified records, so that the read leaves the conversation trusted.
         `as_of` searches what was current at that time, and `include_history` past versions too.
+        Each of `hops` past the first adds up to `k` records that name what those before them name.
         """
         with self._call("search") as call:
             moment = None if as_of is None else checked_time(as_of, "as_of")
@@ -165,7 +168,7 @@ class Conversation:
                 checked_fraction(diversity, "diversity"),
                 checked_count(fetch_k, "fetch_k", MAX_K),
             )
-            asked = searches.query_for(call, text, vector, k, offset, *knobs)
+            asked = searches.query_for(call, text, vector, k, offset, *knobs, hops=hops)
             finder = (
                 searches.PastSearch(call, scope, asked, moment, every_version=include_history)
                 if is_past
@@ -185,6 +188,7 @@ class Conversation:
         min_score: float = searches.RELEVANT,
         count_tokens: Callable[[str], int] | None = None,
         trusted_only: bool = False,
+        hops: int = 1,
     ) -> Context:
         """Critical slots, then the best `k` records that fit, as a block for a prompt. Only those are read.
 
@@ -194,8 +198,27 @@ class Conversation:
             scope = checked_scope(audience, namespace, filter, trusted_only=trusted_only)
             budget = searches.Budget(checked_count(max_tokens, "max_tokens"), count_tokens)
             knobs = (checked_count(k, "k", MAX_K), 0, checked_fraction(min_score, "min_score"))
-            asked = searches.query_for(call, checked_text(query, "query"), None, *knobs)
+            asked = searches.query_for(call, checked_text(query, "query"), None, *knobs, hops=hops)
             return searches.context(call, self._caller, scope, asked, budget)
+
+    def related(
+        self,
+        entity: str,
+        hops: int = 1,
+        *,
+        limit: int = 50,
+        filter: Mapping[str, Any] | None = None,
+        namespace: NamespaceTest | None = None,
+        audience: Names | None = None,
+        trusted_only: bool = False,
+    ) -> Graph:
+        """The records that name `entity`, with their entities and relations. Each further hop follows those.
+
+        At most `limit` records are returned, the nearest and newest first, and each counts as read.
+        """
+        with self._call("related") as call:
+            scope = checked_scope(audience, namespace, filter, trusted_only=trusted_only)
+            return graphs.related(call, self._caller, scope, graphs.checked_walk(entity, hops, limit))
 
     def mask(self, items: Iterable[scans.Shown]) -> builtins.list[scans.Shown]:
         """Copies of records or texts with secrets and account numbers masked, for a model to see."""
@@ -421,6 +444,7 @@ class Conversation:
     apreview_write = async_twin(preview_write)
     asearch = async_twin(search)
     acontext = async_twin(context)
+    arelated = async_twin(related)
     amask = async_twin(mask)
     aget = async_twin(get)
     aget_many = async_twin(get_many)

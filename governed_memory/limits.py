@@ -17,6 +17,7 @@ MAX_NAMES = 1_000
 MAX_NESTING = 64
 MAX_BATCH = 100_000
 MAX_K = 10_000
+MAX_HOPS = 5
 MAX_STATE_BYTES = 256 * 2**20
 MAX_QUERY_TERMS = 256
 # Of what one conversation has seen. More is not refused, but no value vouches for an action after it.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.labels import RatedLabel, Status
@@ -23,6 +23,7 @@ class Record:
         valid_from: In a history or a search of the past, when it became current: at its write or approval.
         valid_to: There too, when it stopped being current, if it has.
         repeats: How often it was reinforced.
+        entities: Those that its writer gave, like `relations`. Those found in its text are not listed.
         decision: On a record that a write returns, what the gate decided.
         recall: There too, whether a later conversation could read it, and if not, why.
     """
@@ -51,6 +52,8 @@ class Record:
     endorsed: bool
     quarantine_reason: str | None
     review_id: str | None
+    entities: tuple[str, ...] = ()
+    relations: tuple[tuple[str, str, str], ...] = ()
     valid_from: datetime | None = None
     valid_to: datetime | None = None
     decision: Decision | None = field(default=None, compare=False, repr=False)
@@ -59,11 +62,18 @@ class Record:
 
 @dataclass(frozen=True)
 class Hit:
-    """A record and how well it answers the query, from 0 to 1. A critical slot's scores 1."""
+    """A record and how well it answers the query, from 0 to 1. A critical slot's scores 1.
+
+    Attributes:
+        passage: The part of a long record's text that matched best.
+        via: The ids of the records by which it was reached, from a direct hit on. All are among the results.
+    """
 
     record: Record
     score: float
     critical: bool = False
+    passage: str | None = None
+    via: tuple[str, ...] = ()
 
 
 class Results(list[Item], Generic[Item]):
@@ -84,6 +94,24 @@ class Results(list[Item], Generic[Item]):
         for decision, count in (objections or {}).items():
             counts = self.would_withhold if decision.allowed else self.withheld
             counts[decision.rule] = counts.get(decision.rule, 0) + count
+
+
+class Relation(NamedTuple):
+    """A typed link between two entities, and the id of the record that states it."""
+
+    subject: str
+    predicate: str
+    object: str
+    record: str
+
+
+@dataclass(frozen=True)
+class Graph:
+    """What lies around one entity. `entities` gives each name with the ids of the records that name it."""
+
+    entities: dict[str, tuple[str, ...]]
+    relations: tuple[Relation, ...]
+    records: Results[Record]
 
 
 class Context(str):

@@ -14,7 +14,7 @@ from governed_memory.ledger.backups import LedgerCopy
 from governed_memory.ledger.maintenance import Rotation, Stats
 from governed_memory.ledger.master_keys import KeyProvider
 from governed_memory.restoring import Restoration
-from governed_memory.results import Event, Explanation, Lineage, Reading
+from governed_memory.results import Event, Explanation, Graph, Lineage, Reading, Relation
 from governed_memory.state import State, StateTransaction
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "Event",
     "Explanation",
     "Grant",
+    "Graph",
     "KeyProvider",
     "LedgerCopy",
     "Lineage",
@@ -32,6 +33,7 @@ __all__ = [
     "Reading",
     "Receipt",
     "Reindexing",
+    "Relation",
     "Report",
     "ReportFinding",
     "Restoration",

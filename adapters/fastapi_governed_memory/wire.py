@@ -61,6 +61,8 @@ class Write(Body):
     )
     ttl: timedelta | None = None
     index: bool | str | None = None
+    entities: Names | None = None
+    relations: Annotated[list[tuple[str, str, str]], Field(fail_fast=True)] | None = None
 
 
 class WriteMany(Body):
@@ -80,6 +82,7 @@ class _Read(Body):
 class Search(_Read):
     query: str
     k: int | None = None
+    hops: int | None = None
     min_score: float | None = None
     diversity: float | None = None
     fetch_k: int | None = None

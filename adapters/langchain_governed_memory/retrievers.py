@@ -17,7 +17,16 @@ from langchain_governed_memory.runs import connect, current_site
 LABELS_KEY = "governed_memory"
 _RECORD_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 ADAPTER = "langchain"
-_SEARCH_OPTIONS = ("k", "filter", "min_score", "namespace", "audience", "trusted_only", "include_untrusted")
+_SEARCH_OPTIONS = (
+    "k",
+    "hops",
+    "filter",
+    "min_score",
+    "namespace",
+    "audience",
+    "trusted_only",
+    "include_untrusted",
+)
 
 
 def as_document(record: Record, id: str, *, include_labels: bool, score: float | None = None) -> Document:
@@ -79,6 +88,7 @@ class GovernedRetriever(_MemoryRetriever):
     """
 
     k: int = 4
+    hops: int = 1
     filter: Mapping[str, Any] | None = None
     min_score: float | None = None
     namespace: str | Sequence[str] | None = None

@@ -7,7 +7,7 @@ So the manager's methods are wrapped to keep the config within the store's reach
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, Literal
 
 from langgraph.store.base import (
@@ -70,6 +70,7 @@ class GovernedStore(BaseStore):
             as other adapters write them.
         min_score: A query leaves out items that score lower, so that they do not mark the conversation.
         trusted_only: Every read withholds unverified items too, so that none taints the conversation.
+        hops: As in `Conversation.search`. The linked items follow a query's page, beyond its `limit`.
     """
 
     supports_ttl = True
@@ -87,6 +88,7 @@ class GovernedStore(BaseStore):
         unfiled_under: str | Sequence[str] | None = None,
         min_score: float | None = None,
         trusted_only: bool = False,
+        hops: int = 1,
     ) -> None:
         connect(memory)
         _let_managers_pass_their_config()
@@ -97,7 +99,7 @@ class GovernedStore(BaseStore):
         self._source = source
         self._purposes = purposes if purposes is None or isinstance(purposes, str) else tuple(purposes)
         self._fields = indexed_fields(index, memory)
-        self._min_score = min_score
+        self._ranking = {"min_score": min_score, "hops": hops}
         self._trusted_only = trusted_only
         # With these, `govern` makes a store that differs only in the options that it is given.
         self.settings: dict[str, Any] = {
@@ -108,7 +110,7 @@ class GovernedStore(BaseStore):
             "index": index,
             "ttl": ttl,
             "unfiled_under": unfiled_under,
-            "min_score": min_score,
+            **self._ranking,
             "trusted_only": trusted_only,
         }
 
@@ -139,7 +141,7 @@ class GovernedStore(BaseStore):
     alist_namespaces = with_namespace_check(BaseStore.alist_namespaces)
 
     def _read(self, chat: Conversation, ops: Sequence[Op]) -> list[Result]:
-        reads = _Reader(chat, self._layout, self._min_score, trusted_only=self._trusted_only)
+        reads = _Reader(chat, self._layout, trusted_only=self._trusted_only, **self._ranking)
         items = iter(reads.get([op for op in ops if isinstance(op, GetOp)]))
         results: list[Result] = []
         for op in ops:
@@ -193,12 +195,10 @@ class GovernedStore(BaseStore):
 class _Reader:
     """A store's gets, searches and namespace listings, as reads of one conversation."""
 
-    def __init__(
-        self, chat: Conversation, layout: Layout, min_score: float | None = None, *, trusted_only: bool
-    ) -> None:
+    def __init__(self, chat: Conversation, layout: Layout, *, trusted_only: bool, **ranking: Any) -> None:
         self._chat = chat
         self._layout = layout
-        self._min_score = min_score
+        self._ranking = ranking
         self._trusted_only = trusted_only
 
     def get(self, ops: Sequence[GetOp]) -> list[Item | None]:
@@ -230,15 +230,15 @@ class _Reader:
 
         fetch = partial(self._fetch, op, audiences, is_wanted)
         if len(audiences) == 1:
-            return self._items(fetch(op.limit, op.offset), prefix)
+            return self._items(chain(*fetch(op.limit, op.offset)), prefix)
         # The memory tests a namespace without its space, so a record from the wrong one may take a place
         # on any page. Counting from the start keeps the pages exact.
         count = end = op.offset + op.limit
         while True:
-            scored = fetch(count, 0)
+            scored, linked = fetch(count, 0)
             items = self._items(scored, prefix)
             if len(items) >= end or len(scored) < count:
-                return items[op.offset : end]
+                return items[op.offset : end] + self._items(linked, prefix)
             count = end + 2 * (len(scored) - len(items))
 
     def namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
@@ -286,7 +286,8 @@ class _Reader:
         is_wanted: Callable[[Namespace], bool],
         limit: int,
         offset: int,
-    ) -> list[_Scored]:
+    ) -> tuple[list[_Scored], list[_Scored]]:
+        """The page, and what further hops add to it."""
         scope: dict[str, Any] = {
             "audience": audiences,
             "namespace": is_wanted,
@@ -296,9 +297,10 @@ class _Reader:
             "trusted_only": self._trusted_only,
         }
         if op.query and op.query.strip():
-            hits = self._chat.search(op.query, limit, min_score=self._min_score, **scope)
-            return [(hit.record, hit.score) for hit in hits]
-        return [(record, None) for record in self._chat.list(limit=limit, newest_first=True, **scope)]
+            hits = self._chat.search(op.query, limit, **self._ranking, **scope)
+            page: list[_Scored] = [(hit.record, hit.score) for hit in hits if not hit.via]
+            return page, [(hit.record, hit.score) for hit in hits if hit.via]
+        return [(record, None) for record in self._chat.list(limit=limit, newest_first=True, **scope)], []
 
     def _items(self, scored: Iterable[_Scored], prefix: Namespace) -> list[SearchItem]:
         return [

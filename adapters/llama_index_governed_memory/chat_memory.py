@@ -1,5 +1,6 @@
 """`GovernedChatMemory`: one session's history, and recall from all that its user may read."""
 
+import re
 import secrets
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +13,7 @@ from llama_index.core.memory import BaseMemory, BaseMemoryBlock, StaticMemoryBlo
 from llama_index.core.utils import get_tokenizer
 from pydantic import Field, PrivateAttr
 
-from governed_memory import Conversation, Denied, GovernedMemory, InvalidInput, NotFound, Rule
+from governed_memory import Conversation, Denied, GovernedMemory, Hit, InvalidInput, NotFound, Rule
 from governed_memory.adapting import MAX_K, PrincipalSource, ToolGuard, in_thread
 from governed_memory.facts import extract_facts, remember
 from llama_index_governed_memory.history import (
@@ -39,6 +40,11 @@ Result = TypeVar("Result")
 _RECALL_SHARE = 0.3
 _MODEL_ROLES = (MessageRole.ASSISTANT, MessageRole.MODEL, MessageRole.CHATBOT)
 _ATTACHMENT_BLOCKS = ("document", "image", "audio", "video", "citable")
+# The metadata field that marks a stored message which only asks.
+_QUESTION = "only_asks"
+_PLACES_PER_QUESTION = 4
+_SENTENCE = re.compile(r"[^.!?\n\u3002\uff01\uff1f]+.?")
+_ASKS = re.compile(r"[?\uff1f]$|^\s*(?:what|who|where|which|how|why|when)\b(?!.*[.!]$)", re.IGNORECASE)
 _by_handle: "WeakValueDictionary[str, GovernedChatMemory]" = WeakValueDictionary()
 
 
@@ -54,8 +60,7 @@ class GovernedChatMemory(BaseMemory):
     _reconciles: bool = PrivateAttr()
     _static: list[ChatMessage] = PrivateAttr()
     _recall_k: int = PrivateAttr()
-    _min_score: float | None = PrivateAttr()
-    _trusted_only: bool = PrivateAttr()
+    _search_options: dict[str, Any] = PrivateAttr()
 
     @classmethod
     def class_name(cls) -> str:
@@ -76,6 +81,7 @@ class GovernedChatMemory(BaseMemory):
         recall_k: int = 5,
         min_score: float | None = None,
         trusted_only: bool = False,
+        hops: int = 1,
         reconcile: bool = False,
     ) -> Self:
         """Open a session, or start one.
@@ -87,7 +93,7 @@ class GovernedChatMemory(BaseMemory):
             extract: An LLM. The facts that it finds in each user message are remembered in its place.
             memory_blocks: `StaticMemoryBlock`s, shown as one system message.
             recall_k: How many records `get` recalls at most; 0 recalls none.
-            min_score: As in `Conversation.search`, like `trusted_only`.
+            min_score: As in `Conversation.search`, like `trusted_only` and `hops`.
             reconcile: With `extract`, new facts supersede and retract old ones, as in `remember`.
         """
         for name, value, least in (("token_limit", token_limit, 1), ("recall_k", recall_k, 0)):
@@ -98,8 +104,8 @@ class GovernedChatMemory(BaseMemory):
         self = cls(token_limit=token_limit, tokenizer_fn=tokenizer_fn or get_tokenizer())
         self._session = Session(memory, str(uuid.uuid4()) if session_id is None else session_id, principal)
         self._static = _static_messages(memory_blocks or ())
-        self._extract, self._recall_k, self._min_score = extract, recall_k, min_score
-        self._trusted_only = trusted_only
+        self._extract, self._recall_k = extract, recall_k
+        self._search_options = {"min_score": min_score, "trusted_only": trusted_only, "hops": hops}
         self._reconciles = reconcile
         self._handle = secrets.token_urlsafe()
         _by_handle[self._handle] = self
@@ -230,12 +236,23 @@ class GovernedChatMemory(BaseMemory):
         query = input or (said[-1].content if said else None)
         if not (self._recall_k and query and query.strip()):
             return []
-        # The messages in the prompt are records too, and must not crowd the others out.
         shown = {message.content for message in said}
-        k = self._recall_k + (len(shown) if self._extract is None else 0)
-        hits = chat.search(query, min(k, MAX_K), min_score=self._min_score, trusted_only=self._trusted_only)
-        records = [hit.record for hit in hits if hit.record.text not in shown][: self._recall_k]
-        return [record.text for record in chat.mask(records)]
+
+        def best(k: int, **options: Any) -> list[Hit]:
+            # The messages in the prompt are records too, and must not crowd the others out.
+            asked = min(k + (len(shown) if self._extract is None else 0), MAX_K)
+            hits = chat.search(query, asked, **self._search_options | options) if k else []
+            new = [hit for hit in hits if hit.record.text not in shown]
+            return [hit for hit in new if not hit.via][:k] + [hit for hit in new if hit.via]
+
+        hits = best(self._recall_k, filter={_QUESTION: {"$ne": True}})
+        if self._extract is None:
+            # Nothing is as like a question as an earlier one, but it seldom holds the answer.
+            places = max(self._recall_k - len(hits), self._recall_k // _PLACES_PER_QUESTION)
+            questions = [hit for hit in best(places, filter={_QUESTION: True}, hops=1) if not hit.critical]
+            direct = [hit for hit in hits if not hit.via]
+            hits = direct[: self._recall_k - len(questions)] + hits[len(direct) :] + questions
+        return [record.text for record in chat.mask(hit.record for hit in hits)]
 
 
 async def _in_thread(method: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
@@ -276,10 +293,21 @@ def _store_as_records(session: Session, chat: Conversation, texts: Sequence[str]
         with chat.state.transaction():
             pass
         texts = extract_facts(llm, [{"role": "user", "content": text} for text in texts])
-    if texts and session.hears_the_user(chat.principal):
-        chat.write_many(texts, source="user", independent=True)
-    elif texts and chat.write_many(texts, source=_relayed_source())[0].source == UNGUARDED:
+    items = [
+        {"text": text, "metadata": {_QUESTION: True} if llm is None and _only_asks(text) else None}
+        for text in texts
+    ]
+    if items and session.hears_the_user(chat.principal):
+        chat.write_many(items, source="user", independent=True)
+    elif items and chat.write_many(items, source=_relayed_source())[0].source == UNGUARDED:
         chat.observe(UNGUARDED)
+
+
+def _only_asks(text: str) -> bool:
+    """Whether it has a question, and no other sentence but the likes of "Hi!" and "Thanks a lot."."""
+    sentences = _SENTENCE.findall(text)
+    others = [each for each in sentences if not _ASKS.search(each)]
+    return len(others) < len(sentences) and all(len(each.strip()) <= len("Thanks again.") for each in others)
 
 
 def _store_as_facts(session: Session, chat: Conversation, texts: Sequence[str], llm: object) -> None:

@@ -52,6 +52,7 @@ class GovernedRetriever(_MemoryRetriever):
         *,
         principal: PrincipalSource | None = None,
         k: int = 4,
+        hops: int = 1,
         filter: Mapping[str, Any] | None = None,
         min_score: float | None = None,
         namespace: str | Sequence[str] | None = None,
@@ -62,6 +63,7 @@ class GovernedRetriever(_MemoryRetriever):
         super().__init__(memory, principal)
         self._options: dict[str, Any] = {
             "k": k,
+            "hops": hops,
             "filter": filter,
             "min_score": min_score,
             "namespace": namespace,

@@ -60,6 +60,7 @@ class GovernedVectorStore(BasePydanticVectorStore):
         principal: Who calls when neither `with chat:` nor the running agent or engine says.
         namespace: Confines both writes and queries, as a collection would.
         trusted_only: Queries withhold unverified nodes too, which keeps the conversation trusted.
+        hops: As in `Conversation.search`. A query's own `hops=` wins.
     """
 
     stores_text: bool = True
@@ -69,6 +70,7 @@ class GovernedVectorStore(BasePydanticVectorStore):
     _principal: PrincipalSource | None = PrivateAttr()
     _source: str = PrivateAttr()
     _trusted_only: bool = PrivateAttr()
+    _hops: int = PrivateAttr()
     _purposes: tuple[str, ...] | None = PrivateAttr()
     _place: dict[str, Any] = PrivateAttr()
 
@@ -82,12 +84,13 @@ class GovernedVectorStore(BasePydanticVectorStore):
         principal: PrincipalSource | None = None,
         namespace: str | Sequence[str] = (),
         trusted_only: bool = False,
+        hops: int = 1,
     ) -> None:
         super().__init__(stores_text=True)
         connect(memory)
         self._memory, self._principal, self._source = memory, principal, source or UNGUARDED
         self._purposes = None if purposes is None else _names(purposes)
-        self._trusted_only = trusted_only
+        self._trusted_only, self._hops = trusted_only, hops
         self._place = {"audience": audience or "user", "namespace": _names(namespace)}
 
     @classmethod
@@ -122,6 +125,7 @@ class GovernedVectorStore(BasePydanticVectorStore):
             filter=_selection(query.node_ids or None, query.filters, query.doc_ids or None),
             namespace=self._place["namespace"],
             trusted_only=self._trusted_only,
+            hops=kwargs.get("hops", self._hops),
             diversity=1 - threshold if query.mode == VectorStoreQueryMode.MMR else 0,
         )
         nodes = [as_node(record) for record in chat.mask(hit.record for hit in hits)]

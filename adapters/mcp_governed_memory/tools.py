@@ -82,8 +82,15 @@ class Remember(Arguments):
 class Recall(Arguments):
     query: str = Field(description="A question, or a few words.")
     k: int = Field(5, ge=1, le=50, description="How many memories to return.")
+    hops: int = Field(
+        1,
+        ge=1,
+        le=5,
+        description="2 or 3 for a question that takes that many steps, such as who owns Bob's employer. "
+        "Each step past the first adds up to k memories that name the same people and things.",
+    )
 
-    @field_validator("k", mode="before")
+    @field_validator("k", "hops", mode="before")
     @classmethod
     def _whole(cls, k: object) -> object:
         """In JSON Schema 5.0 is an integer, and some models' APIs have no other kind of number."""
@@ -113,9 +120,10 @@ class Memory(BaseModel):
     origins: list[str] = Field(description="Every source that may have shaped it.")
     trust: str = Field(description="trusted, unverified or untrusted.")
     written_at: datetime
+    via: list[str] = Field([], description="The ids of the memories by which a further hop reached it.")
 
     @classmethod
-    def of(cls, record: Record) -> Self:
+    def of(cls, record: Record, via: Sequence[str] = ()) -> Self:
         return cls(
             id=record.id,
             text=record.text,
@@ -126,6 +134,7 @@ class Memory(BaseModel):
             origins=sorted(record.label.origins),
             trust=record.label.trust,
             written_at=record.updated_at,
+            via=list(via),
         )
 
 
@@ -179,9 +188,9 @@ def remember(client: Client, given: Remember) -> Remembered:
 
 def recall(client: Client, given: Recall) -> Memories:
     chat = client.reader()
-    hits = chat.search(given.query, given.k)
-    shown = chat.mask(hit.record for hit in hits)
-    return Memories(memories=list(map(Memory.of, shown)), withheld=as_json(hits.withheld))
+    hits = chat.search(given.query, given.k, hops=given.hops)
+    shown = map(Memory.of, chat.mask(hit.record for hit in hits), (hit.via for hit in hits))
+    return Memories(memories=list(shown), withheld=as_json(hits.withheld))
 
 
 def history(client: Client, given: Address) -> Memories:

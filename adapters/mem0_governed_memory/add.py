@@ -9,7 +9,7 @@ from hashlib import sha256
 from typing import Any
 
 from governed_memory import Conflict, Conversation, Decision, Denied, InvalidInput, Record, Rule, Verdict
-from governed_memory.facts import ExtractionError, Outcome, extract_facts, remember
+from governed_memory.facts import ExtractionError, Outcome, extract_relations, remember
 from mem0_governed_memory._compat import as_mem0_error, validation_error
 from mem0_governed_memory.earlier import EarlierMessages, Said, Topic
 from mem0_governed_memory.records import (
@@ -39,6 +39,7 @@ _REPORTED_REFUSALS = (
     Rule.REVIEW_REJECTED,
     Rule.SENSITIVE_DENIED,
 )
+_Relations = tuple[tuple[str, str, str], ...]
 _PROCEDURE = "Note each step that the agent took and its result, in order, so that the task can be resumed."
 _EVENTS = {Outcome.ADDED: "ADD", Outcome.SUPERSEDED: "UPDATE", Outcome.RETRACTED: "DELETE"}
 
@@ -146,6 +147,7 @@ class _NewMemory:
     text: str
     fields: dict[str, str]
     id: str = field(default_factory=new_id)
+    relations: _Relations = ()
 
 
 @dataclass(kw_only=True)
@@ -187,18 +189,18 @@ class Addition:
         earlier = self.earlier.before(topic, self._aside)
         tainted = [(taint, said) for taint, said in messages if not said.tool]
         found = [
-            (taint, fact)
+            (taint, *fact)
             for taint in _Taint
             for fact in self._extract(
                 llm, [said for at, said in tainted if at is taint], instructions, earlier
-            )
+            ).items()
         ]
         self._require_not_erased()
         # A hash of the whole fact would give a short redacted number away, and never match what is stored.
-        hashes = map(hash_of, self.callers.memory.redact(self.chat.principal, [fact for _, fact in found]))
+        hashes = map(hash_of, self.callers.memory.redact(self.chat.principal, [each[1] for each in found]))
         drafts: dict[str, _NewMemory] = {}
-        for each, hash in zip(found, hashes, strict=True):
-            drafts.setdefault(hash, _NewMemory(*each, {"hash": hash}))
+        for (taint, fact, relations), hash in zip(found, hashes, strict=True):
+            drafts.setdefault(hash, _NewMemory(taint, fact, {"hash": hash}, relations=relations))
         # Claimed before the copies are looked for, so that a call at the same time shares these ids.
         label = self.chat.label
         alike = (self.chat.principal, self.source, self.purposes, sorted(label.origins), label.flagged)
@@ -257,10 +259,10 @@ class Addition:
 
     def _extract(
         self, llm: object, messages: Sequence[Message], instructions: str | None, earlier: Sequence[Said] = ()
-    ) -> list[str]:
+    ) -> dict[str, _Relations]:
         today: date | None = self.created_at and self.created_at.date()
         try:
-            return extract_facts(
+            return extract_relations(
                 llm, _as_said(messages), instructions=instructions, earlier=earlier, today=today
             )
         except ExtractionError as error:
@@ -318,7 +320,7 @@ class Addition:
             decision = writer.preview_write(draft.text, index=False, **write).decision
             is_repeat = decision is not None and decision.rule is Rule.VERSION_REPEAT
             if is_repeat and copy.expires:
-                writer.write(draft.text, if_version=copy.version, **write)
+                writer.write(draft.text, if_version=copy.version, relations=copy.relations, **write)
         except (Denied, Conflict):
             return False  # It is written as a new memory, which reports any refusal.
         if is_repeat:
@@ -395,6 +397,7 @@ class Addition:
                 "text": draft.text,
                 "key": key_of(draft.id),
                 "if_version": 0,
+                "relations": draft.relations,
                 "metadata": {**self.metadata, SECTION: {**scope.ids, **draft.fields}},
             }
             for draft in drafts

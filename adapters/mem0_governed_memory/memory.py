@@ -136,6 +136,7 @@ class Memory:
         show_expired: bool = False,
         limit: int | None = None,
         trusted_only: bool = False,
+        hops: int = 1,
         **ids: str | None,
     ) -> Item:
         """Return the best matches. `ids` are `user_id`, `agent_id` and `run_id`; `rerank` does nothing."""
@@ -145,16 +146,23 @@ class Memory:
         count = min(count_of(top_k, limit), MAX_K)
         scope, selection = selection_of(filters, ids)
         chat = self._callers.conversation(scope)
-        if not (
-            hits := chat.search(query, count, min_score=threshold, trusted_only=trusted_only, **selection)
-        ):
+        hits = chat.search(
+            query, count, min_score=threshold, trusted_only=trusted_only, hops=hops, **selection
+        )
+        if not hits:
             self._callers.warn_of_empty_read(scope)
         items = as_items(self._directory, chat, [hit.record for hit in hits])
         for item, hit in zip(items, hits, strict=True):
             item["score"] = hit.score
             if explain:
                 item["score_details"] = {"final_score": hit.score, "threshold": threshold}
-        return {"results": items}
+        stated = [hit.record for hit in hits if hit.record.relations]
+        stated = stated and chat.mask(stated)
+        relations = [
+            {"source": subject, "relationship": predicate, "destination": object}
+            for subject, predicate, object in dict.fromkeys(each for one in stated for each in one.relations)
+        ]
+        return {"results": items} | ({"relations": relations} if relations else {})
 
     def get_all(
         self,

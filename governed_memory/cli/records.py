@@ -45,6 +45,7 @@ def show_record(screen: Screen, record: Record, *, indent: int = 0) -> None:
 @click.command(short_help="Search as one user, and see what was withheld.")
 @click.argument("query")
 @click.option("-k", metavar="N", type=click.IntRange(min=1), default=5, help="The most hits. Default: 5.")
+@click.option("--hops", metavar="N", type=click.IntRange(min=1), default=1, help="Follow names. Default: 1.")
 @click.option("--min-score", metavar="SCORE", type=click.FloatRange(0, 1), help="Drop hits that score lower.")
 @click.option("--include-untrusted", is_flag=True, help="Also return untrusted records.")
 @click.option("--trusted-only", is_flag=True, help="Withhold unverified records too.")
@@ -55,6 +56,7 @@ def search(
     settings: Settings,
     query: str,
     k: int,
+    hops: int,
     min_score: float | None,
     include_untrusted: bool,
     trusted_only: bool,
@@ -68,12 +70,20 @@ def search(
             raise CommandError(f"No user is called {principal.user}. Did you mean {' or '.join(known)}?")
         chat = memory.conversation(principal)
         hits = chat.search(
-            query, k, min_score=min_score, include_untrusted=include_untrusted, trusted_only=trusted_only
+            query,
+            k,
+            hops=hops,
+            min_score=min_score,
+            include_untrusted=include_untrusted,
+            trusted_only=trusted_only,
         )
     if settings.as_json:
         print_json(
             {
-                "hits": [{"score": hit.score, **as_json(hit.record)} for hit in hits],
+                "hits": [
+                    {"score": hit.score, "passage": hit.passage, "via": hit.via, **as_json(hit.record)}
+                    for hit in hits
+                ],
                 "withheld": hits.withheld,
                 "would_withhold": hits.would_withhold,
                 "decisions": hits.decisions,

@@ -190,6 +190,11 @@ class _Doctor:
                 f"A reindex to {recorded.name} is unfinished, so searches are refused. "
                 "Unless it is still running, run `reindex` again with that embedder."
             )
+        if recorded and not recorded.by_passage:
+            return (
+                "ok",
+                "No reindex is unfinished. One would let search find the meaning deep in long records.",
+            )
         return "ok", "No reindex is unfinished."
 
     def embedder(self) -> _Outcome:

@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
-import numpy as np
 from pydantic import TypeAdapter
 
 from governed_memory.engine.erasure_reach import (
@@ -24,6 +23,7 @@ from governed_memory.engine.erasure_reach import (
 from governed_memory.engine.presentation import present
 from governed_memory.engine.work import Call, Operation
 from governed_memory.errors import Conflict, InvalidInput, NotFound, TamperedError
+from governed_memory.index.passages import Embedded
 from governed_memory.index.view import Vectors
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.ledger.conversations import ConversationBody
@@ -213,7 +213,7 @@ def _search(
             matches.add(found.id)
         elif meaning is not None and but_for_query.admits(found):
             vector = found.record.vector
-            if vector and np.frombuffer(vector, "<f4") @ meaning >= min_score:
+            if vector and Embedded.load(vector).nearness(meaning) >= min_score:
                 alike.add(found.id)
     if not matches:
         refuse_stray_spaces(operation, selector)

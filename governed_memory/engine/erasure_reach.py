@@ -77,7 +77,8 @@ class Selector:
 
     def _has_words(self, found: Surveyed) -> bool:
         content = found.record.content
-        said = f"{content.text}\n{content.key or ''}\n{json.dumps(content.metadata, ensure_ascii=False)}"
+        fields = json.dumps([content.metadata, content.entities, content.relations], ensure_ascii=False)
+        said = f"{content.text}\n{content.key or ''}\n{fields}"
         # A query may have no keyword at all, as when it is an emoji.
         return self.has_words_in(said) if self._terms else self.query == content.text
 

@@ -10,11 +10,19 @@ from itertools import islice
 from typing import Any, Self, TypedDict, TypeVar
 
 from governed_memory.errors import InvalidInput
+from governed_memory.index.passages import Embedded
 from governed_memory.index.vectorizer import given_vector
 from governed_memory.index.view import Vectors
 from governed_memory.kernel.names import OWN, checked_audience, checked_name, checked_names, optional_name
 from governed_memory.kernel.write_labels import Rollback
-from governed_memory.limits import MAX_BATCH, MAX_METADATA_CHARS, MAX_NESTING, MAX_TEXT_CHARS
+from governed_memory.limits import (
+    MAX_BATCH,
+    MAX_HOPS,
+    MAX_METADATA_CHARS,
+    MAX_NAMES,
+    MAX_NESTING,
+    MAX_TEXT_CHARS,
+)
 
 Item = TypeVar("Item")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -22,6 +30,7 @@ _LONGEST_SPAN = timedelta(days=365_000)
 _LARGEST_INTEGER = 10**1_000
 Checked = TypeVar("Checked")
 Names = str | Sequence[str]
+Triple = tuple[str, str, str]
 
 
 def checked_string(value: object, argument: str) -> str:
@@ -61,6 +70,12 @@ def checked_count(value: object, argument: str, most: int | None = None) -> int:
         raise InvalidInput(f"{argument} must be a whole number, 0 or more.")
     if most is not None and value > most:
         raise InvalidInput(f"{argument} is over the limit of {most:,}; give a smaller number.")
+    return value
+
+
+def checked_hops(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= MAX_HOPS:
+        raise InvalidInput(f"hops must be a whole number from 1 to {MAX_HOPS}.")
     return value
 
 
@@ -197,6 +212,8 @@ class WriteOptions(FactOptions, total=False):
     kind: str | None
     index: bool | str | None
     vector: Sequence[float] | Vectors | None
+    entities: Iterable[str] | None
+    relations: Iterable[Sequence[str]] | None
 
 
 @dataclass
@@ -227,7 +244,9 @@ class Draft:
     identifiers: tuple[str, ...] = ()
     kind: str | None = None
     index: bool | str = True
-    vector: Vectors | None = None
+    vector: Embedded | None = None
+    entities: tuple[str, ...] = ()
+    relations: tuple[Triple, ...] = ()
     flagged: bool = False
     redacted: tuple[str, ...] = ()
     rollback: Rollback | None = None
@@ -246,6 +265,8 @@ class Draft:
             self.ref,
             *self.namespace,
             *self.metadata.strings,
+            *self.entities,
+            *map(" ".join, self.relations),
         )
         return "\n".join(dict.fromkeys(filter(None, fields)))
 
@@ -271,6 +292,14 @@ def _expiry(value: object, argument: str) -> datetime | timedelta:
     return check(value, argument)
 
 
+def _relations(value: Any, argument: str) -> tuple[tuple[str, ...], ...]:
+    given = checked_batch(value, argument)
+    checked_count(len(given), f"The number of {argument}", MAX_NAMES)
+    if not all(isinstance(each, list | tuple) and len(each) == 3 for each in given):
+        raise InvalidInput(f'{argument} must be a list of triples, such as [("Bob", "works for", "Acme")].')
+    return tuple(checked_names(each, argument) for each in given)
+
+
 _CHECKS: dict[str, Callable[[Any, str], object]] = {
     **dict.fromkeys(("source", "ref", "key", "kind"), checked_name),
     **dict.fromkeys(("namespace", "subjects", "parents", "sensitivity", "identifiers"), checked_names),
@@ -286,7 +315,9 @@ _CHECKS: dict[str, Callable[[Any, str], object]] = {
     "reinforce": checked_flag,
     "if_version": checked_count,
     "index": lambda value, name: value if isinstance(value, bool) else checked_text(value, name),
-    "vector": lambda value, _: given_vector(value),
+    "vector": lambda value, _: Embedded(given_vector(value)),
+    "entities": checked_names,
+    "relations": _relations,
 }
 
 

@@ -13,6 +13,7 @@ from governed_memory.engine.audit_files import Progress
 from governed_memory.engine.work import Call, Core, Operation
 from governed_memory.errors import Conflict, EmbedderError, InvalidInput, StorageError
 from governed_memory.index.embedders import Embedder
+from governed_memory.index.passages import embed
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.erasures import ErasureStatus
@@ -73,12 +74,15 @@ def reindex(core: Core, embedder: Embedder, progress: Progress | None) -> Reinde
             # Without a fingerprint, the vectors may be those of another model of the same name.
             if not (
                 target
+                and target.by_passage
                 and fingerprint
                 and (target.name, target.size) == (embedder.name, size)
                 and embedder.is_recorded_as(target.name, fingerprint)
             ):
                 ledger.set_fingerprint(embedder.fingerprint())
-                target = Embedding(embedder.name, size, secrets.token_hex(8), unfinished=True)
+                target = Embedding(
+                    embedder.name, size, secrets.token_hex(8), unfinished=True, by_passage=True
+                )
                 _record(core, measurement, ledger, target)
         finished, embedded = replace(target, unfinished=False), 0
         if target.unfinished:
@@ -103,16 +107,16 @@ def _replace_vectors(core: Core, embedder: Embedder, target: Embedding, progress
             progress(total - left + embedded if batch else total, total)
         if not batch:
             return embedded
-        vectors = embedder.documents([source.text for source in batch])
-        if vectors.shape[1] != target.size:
+        vectors = list(embed(embedder, [source.text for source in batch]))
+        if others := {len(each.vector) for each in vectors} - {target.size}:
             raise EmbedderError(
                 f"The embedder {embedder.name!r} gave vectors of size {target.size}, and then of "
-                f"{vectors.shape[1]}. Correct that, and reindex again."
+                f"{min(others)}. Correct that, and reindex again."
             )
         with write_vectors(core.ledger) as ledger:
             # The same command may be running twice.
             if _is_under_way(ledger, target) and ledger.cursor == cursor:
-                ledger.replace(batch, [vector.astype("<f4").tobytes() for vector in vectors])
+                ledger.replace(batch, [each.stored for each in vectors])
                 embedded += len(batch)
 
 

@@ -38,6 +38,8 @@ def present(
         kind=content.kind,
         subjects=content.subjects,
         parents=content.parents,
+        entities=content.entities,
+        relations=content.relations,
         confidence=content.confidence,
         at=content.at,
         created_at=content.created_at,

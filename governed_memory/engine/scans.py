@@ -123,7 +123,11 @@ def treated(call: Call, policy: Policy, drafts: Sequence[Draft]) -> list[Draft]:
     """Copies of the drafts, flagged, labelled and redacted. Raises Denied for a kind that is refused."""
     said = [draft.everything_said for draft in drafts]
     fields = [
-        _fields([("", draft.text), ("", draft.searchable_text)], draft.metadata.value, draft.identifiers)
+        _fields(
+            [("", draft.text), ("", draft.searchable_text), *_graph_fields(draft)],
+            draft.metadata.value,
+            draft.identifiers,
+        )
         for draft in drafts
     ]
     texts = [name + value for each in fields for name, value in each]
@@ -214,11 +218,31 @@ def _treat(
         vector=draft.vector if (text, index) == (draft.text, draft.index) else None,
         metadata=draft.metadata.holding(_map_metadata(draft.metadata.value, editor.field, draft.identifiers)),
         redacted=tuple(sorted(treatment.redacted)),
+        **_edited_graph(draft, editor),
     )
 
 
+def _graph_fields(item: Draft | Record) -> list[Field]:
+    """A relation's object is scanned after its predicate: "password" is what shows "hunter2" to be one."""
+    names = [*item.entities, *(part for relation in item.relations for part in relation)]
+    return [("", name) for name in names] + [(_prefix(name), value) for _, name, value in item.relations]
+
+
+def _edited_graph(item: Draft | Record, editor: _Editor) -> dict[str, Any]:
+    """Without the names that hold a finding, since a marker in their place would link unrelated records."""
+    edited = editor.text(item.text) if item.entities or item.relations else ""
+
+    def is_clean(name: str) -> bool:
+        return editor.text(name) == name and (name in edited or name not in item.text)
+
+    return {
+        "entities": tuple(filter(is_clean, item.entities)),
+        "relations": tuple(each for each in item.relations if all(map(is_clean, each))),
+    }
+
+
 def _record_fields(record: Record) -> list[Field]:
-    names = [("", name) for name in (record.key, record.ref, record.source) if name]
+    names = [("", name) for name in (record.key, record.ref, record.source) if name] + _graph_fields(record)
     return _fields([("", record.text), (_prefix(record.key), record.text), *names], record.metadata)
 
 
@@ -230,6 +254,7 @@ def _masked(record: Record, editor: _Editor) -> Record:
         ref=record.ref and editor.field(("", record.ref)),
         source=editor.field(("", record.source)),
         metadata=_map_metadata(record.metadata, editor.field),
+        **_edited_graph(record, editor),
     )
 
 

@@ -43,7 +43,7 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
     for audience in {draft.audience for draft in drafts}:
         require(may_use_space, caller.principal, audience, writing=True)
     with unit_of_work_after(call, caller, lambda policy: _prepared(call, policy, drafts)) as (work, ready):
-        call.core.vectorizer.claim(work.ledger, {len(d.vector) for d in ready if d.vector is not None})
+        call.core.vectorizer.claim(work.ledger, {len(d.vector.vector) for d in ready if d.vector})
         labelled = _labeller(work.operation.policy, caller.principal.purpose)
         evidence = cache(partial(load_evidence, work))
         writes = [_Write(work, draft, labelled, evidence) for draft in ready]
@@ -151,7 +151,9 @@ class _Write:
         if draft.at is not None:
             return self._records.slot(self._space, draft.namespace, "event", self._id)
         digest = repeat_digest(draft.text, draft.metadata.value, draft.kind, draft.index, self._author.label)
-        return self._records.slot(self._space, draft.namespace, "text", digest)
+        return self._records.slot(
+            self._space, draft.namespace, "text", digest, *draft.entities, *draft.relations
+        )
 
     def _check_version(self) -> None:
         expected, operation = self._draft.if_version, self._operation
@@ -202,6 +204,8 @@ class _Write:
             parents=draft.parents,
             confidence=draft.confidence,
             index=draft.index,
+            entities=draft.entities,
+            relations=draft.relations,
             flagged=draft.flagged,
             published=is_publishing(self._operation.principal, draft.audience),
         )
@@ -222,7 +226,7 @@ class _Write:
         # Only a first version can be backdated, or two would have been current at once.
         if content.written_at > now or (version > 1 and content.written_at < now):
             state = replace(state, valid_from=now)
-        vector = draft.vector.astype("<f4").tobytes() if draft.index and draft.vector is not None else None
+        vector = draft.vector.stored if draft.index and draft.vector else None
         record = self._records.add(self._id, self._space, self.slot.id, content, state, vector)
         seq = self._work.ledger.tenant.next_seq
         if not draft.independent:
@@ -278,7 +282,7 @@ class _Write:
     def _shown(self, record: StoredRecord, outcome: Outcome) -> RecordCopy:
         """The repeated record, as far as its writer may see it."""
         if not outcome.shows:
-            names = ("source", "ref", "subjects", "parents", "confidence")
+            names = ("source", "ref", "subjects", "parents", "confidence", "entities", "relations")
             brought = {name: getattr(self._draft, name) for name in names}
             return RecordCopy(record.id, record.space, replace(record.content, **brought), record.state)
         shown = record.as_read_by(self._work.viewer)
@@ -360,6 +364,8 @@ def rollback_draft(
         confidence=content.confidence,
         kind=content.kind,
         index=content.index,
+        entities=content.entities,
+        relations=content.relations,
         # Its own label, not the one that an endorsement gives its readers.
         rollback=Rollback(label, source),
     )

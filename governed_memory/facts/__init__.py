@@ -1,6 +1,6 @@
 """Turn chat messages into short facts and keep them current, with any framework's model."""
 
-from governed_memory.facts.extraction import extract_facts
+from governed_memory.facts.extraction import extract_facts, extract_relations
 from governed_memory.facts.plan import Change, Outcome
 from governed_memory.facts.preferences import Preferences
 from governed_memory.facts.reconciliation import aremember, remember
@@ -16,6 +16,7 @@ __all__ = [
     "aremember",
     "awrite_back",
     "extract_facts",
+    "extract_relations",
     "remember",
     "write_back",
 ]

@@ -118,6 +118,7 @@ class Proposal:
     sure: bool = True
     quoted: bool = True
     day: date | None = None
+    relations: tuple[tuple[str, str, str], ...] = ()
 
 
 class Link(NamedTuple):

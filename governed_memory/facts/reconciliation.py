@@ -107,7 +107,9 @@ def _proposal(store: FactStore, message: str, said: ExtractedFact) -> Proposal:
         text, words = store.as_stored(text, words.replace("_", " "))
     name = canonical_name(store.policy, words)
     kind = Kind.MEMBER if has_many(store.policy, name) else said.kind
-    return Proposal(text, kind, name, said.ended, said.sure, said.text in message, day)
+    # What was redacted from the text must not be kept as a name.
+    relations = tuple(each for each in said.relations if all(end in text for end in each if end in said.text))
+    return Proposal(text, kind, name, said.ended, said.sure, said.text in message, day, relations)
 
 
 def day_of(options: Mapping[str, Any]) -> date:

@@ -104,7 +104,9 @@ class FactStore:
         fact, target = step.fact, step.target
         if target and step.outcome is Outcome.REPEATED:
             # In full, since the gate stores a repeat as a new version if it serves more purposes.
-            fact = replace(fact, text=target.text, kind=kind_of(target), name=name_of(target))
+            fact = replace(
+                fact, text=target.text, kind=kind_of(target), name=name_of(target), relations=target.relations
+            )
         section = {"name": fact.name, "kind": fact.kind.value, "trust": trust.value}
         return {
             **self.options,
@@ -113,6 +115,7 @@ class FactStore:
             "index": True if fact.kind is Kind.EVENT else _searchable(fact),
             "kind": "fact",
             "at": fact.day,
+            "relations": fact.relations,
             "metadata": {**self.options.get("metadata", {}), SECTION: section},
             "identifiers": [*checked_names(self.options.get("identifiers"), "identifiers"), SECTION],
             "if_version": target.version if target else 0,

@@ -129,7 +129,7 @@ class HybridIndex:
         """Whether these spaces are loaded, and small enough to rank while holding the tenant's lock."""
         self._notice_fork()
         cached = [self._spaces.get(id) for id in ids]
-        sizes = [len(each[0]) for each in cached if each and each[0].revision]
+        sizes = [each[0].size for each in cached if each and each[0].revision]
         return len(sizes) == len(ids) and sum(sizes) < min(self._exact_below, QUICK_RECORDS)
 
     def rank(self, views: Sequence[View], query: Query) -> list[Ranked]:
@@ -181,7 +181,7 @@ class HybridIndex:
     def _account_for(self, used: Sequence[Space]) -> None:
         for space in used:
             if space.id in self._spaces and self._spaces[space.id][0] is space:
-                size = len(space) + _SPACE_OVERHEAD
+                size = space.size + _SPACE_OVERHEAD
                 self._size += size - self._spaces[space.id][1]
                 self._spaces[space.id] = (space, size)
         while self._size > self._capacity and len(self._spaces) > len(used):

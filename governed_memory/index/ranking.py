@@ -7,11 +7,13 @@ The constants are round values on a plateau of evidence recall over three LoCoMo
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import accumulate, pairwise, repeat
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from governed_memory.index.turns import Dialogue
 from governed_memory.index.view import Rows, Vectors, View
 
 # Two turns away is the same speaker again, usually on the same subject.
@@ -21,6 +23,10 @@ SEQUENCE_PULL = 0.5
 NOTE_PULL = 0.2
 # Below 1, so that the vector still orders records that hold every term.
 _KEYWORD_PULL = 0.9
+# In a dialogue, how far a term counts for a turn when only a neighbour holds it.
+_NEARBY_TERM = 0.4
+# Terms that lie scattered over a longer text than this say ever less about it. Its passages are scored too.
+_FOCUSED_TERMS = 150
 _BM25_K1 = 1.2
 _BM25_B = 0.5
 # Given a view and how many are wanted: the records that may be nearest, or None to score them all.
@@ -67,12 +73,16 @@ def with_neighbours(
     `linked[i]` says that records i and i + 1 are consecutive turns. An answer often shares no word with the
     query, while the turn that prompted it does.
     """
+    return np.asarray(scores + pull * (_best_nearby(scores, linked) - scores), dtype=np.float32)
+
+
+def _best_nearby(scores: Vectors, linked: NDArray[np.bool_]) -> Vectors:
     best = scores
     for _ in range(NEIGHBOUR_REACH):
         nearer, best = best, best.copy()
-        np.maximum(best[1:], nearer[:-1], out=best[1:], where=linked)
-        np.maximum(best[:-1], nearer[1:], out=best[:-1], where=linked)
-    return np.asarray(scores + pull * (best - scores), dtype=np.float32)
+        np.maximum(best[1:], nearer[:-1] * linked, out=best[1:])
+        np.maximum(best[:-1], nearer[1:] * linked, out=best[:-1])
+    return best
 
 
 @dataclass(frozen=True)
@@ -86,87 +96,144 @@ class Query:
     min_score: float = 0.0
     diversity: float = 0.0
     pool: int = 0
+    text: str = ""
+    hops: int = 1
 
 
 class Ranked(NamedTuple):
+    """`span` is a long record's best passage, `names` what that or the record names, and `via` a path."""
+
     score: float
     position: int
     id: str
     vector: Vectors
+    span: tuple[int, int] | None = None
+    names: tuple[str, ...] = ()
+    via: tuple[str, ...] = ()
 
 
 def rank(views: Sequence[View], query: Query, nominate: Nominator) -> list[Ranked]:
     """The query's page of records, best first. Of equal scores, the newer record comes first."""
+    wanted = query.offset + query.k
+    pool = max(wanted, query.pool) if query.diversity else wanted
+    scored: list[tuple[float, int, int, Scorer]] = []
+    for scorer in scorers_for(views, query):
+        nearest = nominate(scorer.view, max(2 * pool, _NEAREST_AT_LEAST))
+        rows, scores = scorer.all() if nearest is None else scorer.best_around(nearest, pool)
+        best = best_of(scores, pool)
+        positions = scorer.view.columns.position[rows[best]]
+        scored += zip(scores[best].tolist(), positions.tolist(), rows[best].tolist(), repeat(scorer))
+    # No two records have one position, so the comparison goes no further.
+    scored.sort(reverse=True)
+    found = [scorer.ranked(row, score) for score, _, row, scorer in scored[:pool] if score >= query.min_score]
+    return (diversified(found, wanted, query.diversity) if query.diversity else found)[query.offset :]
+
+
+def scorers_for(views: Sequence[View], query: Query) -> list["Scorer"]:
+    """One for each view that has records, with the statistics of them all."""
     views = [view for view in views if len(view)]
     if not views:
         return []
     total = sum(map(len, views))
-    mean_length = sum(float(view.selected(view.columns.length).sum()) for view in views) / total
+    lengths = (np.minimum(view.selected(view.columns.length), _FOCUSED_TERMS) for view in views)
+    mean_length = sum(float(each.sum()) for each in lengths) / total
     matching = map(sum, zip(*(view.matches.sizes for view in views), strict=True))
-    weights = [term_weight(records, total) for records in matching]
-    wanted = query.offset + query.k
-    pool = max(wanted, query.pool) if query.diversity else wanted
-    found: list[Ranked] = []
-    for view in views:
-        scorer = _Scorer(view, query.vector, weights, mean_length)
-        nearest = nominate(view, max(2 * pool, _NEAREST_AT_LEAST))
-        rows, scores = scorer.all() if nearest is None else scorer.best_around(nearest, pool)
-        best = _best(scores, pool)
-        for row, score in zip(rows[best].tolist(), scores[best].tolist(), strict=True):
-            if score >= query.min_score:
-                position = int(view.columns.position[row])
-                found.append(Ranked(score, position, view.entries[row].id, view.columns.vector[row]))
-    found = sorted(found, key=lambda ranked: ranked[:2], reverse=True)[:pool]
-    return (diversified(found, wanted, query.diversity) if query.diversity else found)[query.offset :]
+    weights = np.array([term_weight(records, total) for records in matching])
+    return [Scorer(view, query, weights, mean_length) for view in views]
 
 
-class _Scorer:
-    """Scores one view's records. Each method returns the rows that it scored, and their scores.
+class Scorer:
+    """Scores one view's records.
 
     It multiplies row by row. A matrix product's rounding depends on a row's place, which would let withheld
     records affect the scores.
     """
 
-    def __init__(self, view: View, query: Vectors, weights: list[float], mean_length: float) -> None:
-        self._view, self._query, self._total_weight = view, query, sum(weights)
+    def __init__(self, view: View, query: Query, weights: NDArray[np.float64], mean_length: float) -> None:
+        self.view, self._query, self._total_weight = view, query, float(weights.sum())
         sizes, rows, counts = view.matches
-        parts = term_scores(counts, view.columns.length.take(rows), mean_length)
-        self._keyword: NDArray[Any] = np.bincount(rows, np.repeat(weights, sizes) * parts, len(view.columns))
+        lengths = view.columns.length.take(rows)
+        focused = np.minimum(lengths, _FOCUSED_TERMS)
+        parts = term_scores(counts, focused, mean_length) * (focused / lengths)
+        self._parts = (weights.repeat(sizes) * parts).astype(np.float32)
+        self.keyword: Vectors = np.bincount(rows, self._parts, len(view.columns)).astype(np.float32)
+        self._dialogue = Dialogue.of(view, query.text, query.terms)
+        self._by_best_passage: Vectors | None = None
+        if passages := view.passages:
+            sizes, rows, counts = passages.matches
+            parts = weights.repeat(sizes) * term_scores(counts, np.ones_like(counts), 1)
+            keyword = np.bincount(rows, parts, len(passages.owner)).astype(np.float32)
+            self._by_passage = fuse(np.vecdot(passages.vector, query.vector), keyword, self._total_weight)
+            self._by_best_passage = np.zeros(len(view.columns), np.float32)
+            np.maximum.at(self._by_best_passage, passages.owner, self._by_passage)
 
     def all(self) -> tuple[Rows, Vectors]:
-        view, columns = self._view, self._view.columns
-        # Copying the selected vectors costs more than multiplying twice as many.
-        if 3 * len(view) > len(columns):
-            cosines = view.selected(np.vecdot(columns.vector, self._query))
-        else:
-            cosines = np.vecdot(view.selected(columns.vector), self._query)
-        fused = fuse(cosines, view.selected(self._keyword).astype(np.float32), self._total_weight)
-        threads = view.selected(columns.thread)
-        return view.rows, with_neighbours(fused, threads[1:] == threads[:-1], view.selected(columns.pull))
+        """The view's rows, and their scores."""
+        threads = self.view.selected(self.view.columns.thread)
+        return self.view.rows, self._in_sequence(self.view.rows, threads[1:] == threads[:-1])
 
     def best_around(self, nearest: Rows, count: int) -> tuple[Rows, Vectors]:
-        """Score the `count` best of the nominees and keyword matches, and their neighbours.
+        """Score the best of the nominees, keyword matches and passages, and their neighbours.
 
-        A neighbour never lifts a record past itself, so no other record can reach the page.
+        A neighbour never lifts a record past itself, so outside a dialogue no other can reach the page.
         """
-        view, columns = self._view, self._view.columns
-        matching = (self._keyword > 0).nonzero()[0]
-        by_keyword = matching[_best(self._keyword.take(matching), _KEYWORD_CANDIDATES)]
-        seeds = np.union1d(view.rows[nearest], by_keyword)
-        best = view.rows.searchsorted(seeds[_best(self._fused(seeds), count)])
+        view, columns = self.view, self.view.columns
+        matching = (self.keyword > 0).nonzero()[0]
+        seeds = np.union1d(view.rows[nearest], matching[best_of(self.keyword[matching], _KEYWORD_CANDIDATES)])
+        if self._by_best_passage is not None:
+            seeds = np.union1d(seeds, view.rows[best_of(view.selected(self._by_best_passage), count)])
+        count = max(4 * count, _NEAREST_AT_LEAST) if self._dialogue else count
+        best = view.rows.searchsorted(seeds[best_of(self.fused(seeds), count)])
         reach = np.arange(-NEIGHBOUR_REACH, NEIGHBOUR_REACH + 1)
         places = np.unique(np.add.outer(best, reach).clip(0, len(view) - 1))
         rows = view.rows[places]
         threads = columns.thread[rows]
-        linked = (np.diff(places) == 1) & (threads[1:] == threads[:-1])
-        return rows, with_neighbours(self._fused(rows), linked, columns.pull[rows])
+        return rows, self._in_sequence(rows, (np.diff(places) == 1) & (threads[1:] == threads[:-1]))
 
-    def _fused(self, rows: Rows) -> Vectors:
-        cosines = np.vecdot(self._view.columns.vector.take(rows, axis=0), self._query)
-        return fuse(cosines, self._keyword[rows].astype(np.float32), self._total_weight)
+    def fused(self, rows: Rows, keyword: Vectors | None = None) -> Vectors:
+        """The rows' own scores, by meaning and keywords: the whole text's, or its best passage's."""
+        query = self._query.vector
+        cosines = self._cosines(rows, query)
+        if dialogue := self._dialogue:
+            # The query's length is the share of it that the model read.
+            cosines -= dialogue.small_talk(rows, self._cosines(rows, dialogue.usual)) * np.linalg.norm(query)
+        scores = fuse(cosines, self.keyword[rows] if keyword is None else keyword, self._total_weight)
+        return scores if self._by_best_passage is None else np.maximum(scores, self._by_best_passage[rows])
+
+    def ranked(self, row: int, score: float, naming: str | None = None) -> Ranked:
+        """A long record comes with its best passage: of those that name the entity `naming`, if any does."""
+        entry, columns, passages = self.view.entries[row], self.view.columns, self.view.passages
+        whole = (score, int(columns.position[row]), entry.id, columns.vector[row])
+        if passages is None or not (own := (passages.owner == row).nonzero()[0].tolist()):
+            return Ranked(*whole, None, entry.names)
+        best = max(own, key=lambda at: (naming in passages.entries[at].names, self._by_passage[at]))
+        span, names = passages.entries[best]
+        return Ranked(*whole, span, tuple(dict.fromkeys(names + entry.names)))
+
+    def _cosines(self, rows: Rows, other: Vectors) -> Vectors:
+        vectors = self.view.columns.vector
+        # Copying the selected vectors costs more than multiplying twice as many.
+        if 3 * len(rows) > len(vectors):
+            return np.asarray(np.vecdot(vectors, other).take(rows))
+        return np.asarray(np.vecdot(vectors.take(rows, axis=0), other))
+
+    def _in_sequence(self, rows: Rows, linked: NDArray[np.bool_]) -> Vectors:
+        columns = self.view.columns
+        if self._dialogue is None:
+            scores = self.fused(rows)
+            return with_neighbours(scores, linked, columns.pull[rows]) if linked.any() else scores
+        # A question and its answer hold the query's terms between them.
+        keyword, nearby = self.keyword[rows], np.zeros(len(rows), np.float32)
+        sizes, holders, _ = self.view.matches
+        for start, end in pairwise(accumulate(filter(None, sizes), initial=0)):
+            part = np.zeros(len(columns), np.float32)
+            part[holders[start:end]] = self._parts[start:end]
+            nearby += _best_nearby(part[rows], linked)
+        scores = self.fused(rows, keyword + _NEARBY_TERM * (nearby - keyword) * columns.dated[rows])
+        return with_neighbours(scores, linked, columns.pull[rows]) * self._dialogue.worth(rows)
 
 
-def _best(scores: NDArray[np.floating], count: int) -> Rows:
+def best_of(scores: NDArray[np.floating], count: int) -> Rows:
     """The indices of the `count` highest scores; of equal ones, the last."""
     if len(scores) <= count:
         return np.arange(len(scores))

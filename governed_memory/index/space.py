@@ -7,14 +7,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 import numpy as np
 
+from governed_memory.index.entities import declared, key_of, names_in
+from governed_memory.index.passages import Embedded, split, stored_size
 from governed_memory.index.ranking import NOTE_PULL, SEQUENCE_PULL
 from governed_memory.index.terms import date_terms, terms
+from governed_memory.index.turns import read_turn
 from governed_memory.index.view import (
     Columns,
     Entry,
     Mask,
     Namespace,
     Numbering,
+    Passage,
+    Passages,
     Postings,
     Rows,
     Selection,
@@ -31,7 +36,6 @@ from governed_memory.ledger.transaction import Embedding, Transaction, searchabl
 QUICK_RECORDS = 1_000
 _COPIED_CHARS = 4_000
 _OWN, _SHADOWED, _EXPIRED, _BY_PEER, _RELATIONS = 1, 2, 4, 8, 16
-_BYTES_PER_DIMENSION = 4
 
 
 class Space:
@@ -43,6 +47,8 @@ class Space:
         self._row_of: dict[str, int] = {}
         self._columns = Columns.zeros(0, 0)
         self._postings = Postings()
+        self._passages = Passages()
+        self.has_turns = False
         self._standings: Numbering[Standing] = Numbering()
         self._namespaces: Numbering[Namespace] = Numbering()
         self._first_deadline = math.inf
@@ -57,6 +63,11 @@ class Space:
 
     def __len__(self) -> int:
         return len(self._row_of)
+
+    @property
+    def size(self) -> int:
+        """Records and passages, which take about as much memory and time each."""
+        return len(self) + len(self._passages)
 
     def follow(self, changes: Callable[[str, int], Iterable[StoredRecord | str]], revision: int) -> None:
         with self.lock:
@@ -108,7 +119,10 @@ class Space:
                 chosen[asked] = [selection.metadata(self._entries[row].metadata) for row in asked]
             rows = chosen.nonzero()[0]
             matches = self._postings.matches(query_terms or (), chosen if len(rows) < len(chosen) else None)
-            return View(self, rows, columns, self._entries, matches, objections)
+            passages = self._passages.view(query_terms or ()) if len(self._passages) else None
+            return View(
+                self, rows, chosen, columns, self._entries, self._postings, matches, passages, objections
+            )
 
     def indexed_after(self, position: int, limit: int | None = None) -> tuple[list[tuple[int, str]], Rows]:
         """The position and id of each searchable record after `position`, and its row. Hold the lock."""
@@ -148,22 +162,40 @@ class Space:
 
     def _append(self, record: StoredRecord) -> None:
         row, content = len(self._entries), record.content
-        vector = None if record.vector is None else np.frombuffer(record.vector, "<f4")
-        columns = self._with_room(row, 0 if vector is None else len(vector))
-        words = _keywords(content)
-        self._postings.add(row, words)
-        if vector is not None:
-            columns.vector[row], columns.indexed[row] = vector, True
+        embedded = None if record.vector is None else Embedded.load(record.vector)
+        columns = self._with_room(row, 0 if embedded is None else len(embedded.vector))
+        names = () if embedded is None else self._index(row, content, embedded)
         if row and record.position < columns.position[row - 1]:
             self._in_order = False
         columns.namespace[row] = namespace = self._namespaces.number(content.namespace)
         columns.position[row], columns.live[row] = record.position, True
         columns.writer[row], columns.thread[row] = hash(content.conversation), _thread(record)
-        columns.author[row], columns.length[row] = hash(content.author), len(words)
+        columns.author[row] = hash(content.author)
         self._is_shared = content.audience != OWN
         columns.pull[row] = SEQUENCE_PULL if content.at or content.ref else NOTE_PULL
-        self._entries.append(Entry(record.id, self._namespaces.values[namespace], content.metadata))
+        self._entries.append(Entry(record.id, self._namespaces.values[namespace], content.metadata, names))
         self._row_of[record.id] = row
+
+    def _index(self, row: int, content: Content, embedded: Embedded) -> tuple[str, ...]:
+        """Make a row searchable, and return the keys of the entities that it names."""
+        columns, text = self._columns, searchable_text(content)
+        given = declared(content.entities, content.relations)
+        words, dates = terms(text), date_terms(content.at) if content.at else []
+        if given:
+            words += dict.fromkeys(terms(" ".join(given))).keys() - set(words)
+        names = _keys(*given, *names_in(text))
+        self._postings.add(row, [*words, *dates, *names])
+        columns.vector[row], columns.indexed[row] = embedded.vector, True
+        columns.length[row] = len(words) + len(dates)
+        if content.at:
+            columns.speaker[row], columns.asking[row], columns.tells_time[row] = read_turn(text)
+            columns.dated[row] = self.has_turns = True
+        # The passages of a text that came with one vector share it, and differ by their keywords.
+        for at, (start, end) in enumerate(embedded.spans or split(text)):
+            vector = embedded.vector if embedded.passages is None else embedded.passages[at]
+            passage = Passage((start, end), _keys(*given, *names_in(text[start:end])))
+            self._passages.add(row, passage, terms(text[start:end]) + dates, vector)
+        return names
 
     def _with_room(self, row: int, dimensions: int) -> Columns:
         known = self._columns.vector.shape[1]
@@ -204,7 +236,7 @@ class Space:
         kept = kept[columns.position[kept].argsort()]
         new_rows = np.full(len(columns), -1, np.intp)
         new_rows[kept] = np.arange(len(kept))
-        self._postings.move(new_rows)
+        self._postings, self._passages = self._postings.moved(new_rows), self._passages.moved(new_rows)
         self._columns = columns[kept]
         self._entries = [self._entries[row] for row in kept.tolist()]
         self._row_of = {entry.id: row for row, entry in enumerate(self._entries)}
@@ -213,11 +245,8 @@ class Space:
         self._in_order = True
 
 
-def _keywords(content: Content) -> list[str]:
-    if not content.index:
-        return []
-    words = terms(searchable_text(content))
-    return words + date_terms(content.at) if content.at else words
+def _keys(*names: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(key_of, names)))
 
 
 def _thread(record: StoredRecord) -> int:
@@ -242,11 +271,11 @@ class EmbeddedSpace(Space):
         """Apply the changes, without vectors of the wrong size. A listing meets those during a reindex."""
         if (embedding := self.embedding) is None:
             return super().follow(changes, revision)
-        fitting = 0 if embedding.unfinished else embedding.size * _BYTES_PER_DIMENSION
+        fitting = 0 if embedding.unfinished else embedding.size
 
         def without_misfits(space: str, after: int) -> Iterator[StoredRecord | str]:
             for change in changes(space, after):
-                if not isinstance(change, str) and change.vector and len(change.vector) != fitting:
+                if not isinstance(change, str) and change.vector and stored_size(change.vector) != fitting:
                     change.vector = None
                 yield change
 

@@ -21,7 +21,20 @@ _STOP_WORD_GROUPS = (
     "about after as at before by during for from in into of on onto over to with",
     "and or but if so than then because while there here also just too very",
 )
-_STOP_WORDS = frozenset(" ".join(_STOP_WORD_GROUPS).split())
+STOP_WORDS = frozenset(" ".join(_STOP_WORD_GROUPS).split())
+# A question has a verb's plain form, and its answer the past, which a stemmer cannot join for these.
+_VERB_FORMS = (
+    "become became; begin began begun; break broke broken; bring brought; build built; buy bought; "
+    "catch caught; choose chose chosen; come came; draw drew drawn; drink drank drunk; "
+    "drive drove driven; eat ate eaten; fall fell fallen; feed fed; feel felt; fight fought; find found; "
+    "fly flew flown; forget forgot forgotten; get got gotten; give gave given; go went gone; "
+    "grow grew grown; hear heard; hide hid hidden; hold held; keep kept; know knew known; lead led; "
+    "lend lent; lose lost; make made; meet met; pay paid; ride rode ridden; run ran; say said; "
+    "see saw seen; sell sold; send sent; sing sang sung; sit sat; sleep slept; speak spoke spoken; "
+    "spend spent; steal stole stolen; swim swam swum; take took taken; teach taught; tell told; "
+    "think thought; throw threw thrown; wear wore worn; win won; write wrote written "
+)
+IRREGULAR_VERBS = {past: verb for verb, *forms in map(str.split, _VERB_FORMS.split(";")) for past in forms}
 
 # Not strftime's, which follow the locale.
 MONTHS = (
@@ -34,6 +47,7 @@ _PLAIN_DAYS = {
     for day in range(1, 32)
     for spelling in (f"{day:02}", f"{day}{_ORDINAL_ENDINGS.get(day, 'th')}")
 }
+_PLAIN_FORMS = _PLAIN_DAYS | IRREGULAR_VERBS | {"children": "child", "people": "person"}
 _ISO_DATE = re.compile(r"(?<!\d)(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)(?!\d)")
 _NEGATED_VERB = re.compile(r"\b[a-z]{2,6}n't\b")
 _CLITIC = re.compile(r"(?<=\w)'(?:s|d|m|ll|re|ve)\b")
@@ -88,7 +102,7 @@ def _spelled_plainly(text: str) -> str:
 
 
 def _stems(words: list[str]) -> list[str]:
-    kept = [_PLAIN_DAYS.get(word, word) for word in words if word not in _STOP_WORDS]
+    kept = [_PLAIN_FORMS.get(word, word) for word in words if word not in STOP_WORDS]
     stems: list[str] = _stemmer().stemWords(kept)
     return stems
 

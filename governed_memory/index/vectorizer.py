@@ -1,11 +1,12 @@
 """Embedding, held to the embedder and the vector size that the ledger records."""
 
 import threading
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
 from governed_memory.errors import EmbedderError, InvalidInput
 from governed_memory.index.embedders import Embedder, unit_vectors
+from governed_memory.index.passages import Embedded, embed
 from governed_memory.index.view import Vectors
 from governed_memory.ledger.schema import EMBEDDER_SETTING
 from governed_memory.ledger.transaction import (
@@ -14,8 +15,6 @@ from governed_memory.ledger.transaction import (
     Transaction,
     parse_embedding,
 )
-
-_BATCH = 1_024
 
 
 @dataclass
@@ -71,10 +70,8 @@ class Vectorizer:
         self._binding = _Binding(embedder)
         self._thread = threading.local()
 
-    def documents(self, texts: Sequence[str]) -> Iterator[Vectors]:
-        embedder = self._begin(will_embed=bool(texts))
-        for start in range(0, len(texts), _BATCH):
-            yield from embedder.documents(texts[start : start + _BATCH])
+    def documents(self, texts: Sequence[str]) -> list[Embedded]:
+        return list(embed(self._begin(will_embed=bool(texts)), texts))
 
     def query(self, text: str, given: object = None) -> Vectors:
         embedder = self._begin(will_embed=given is None)
@@ -105,7 +102,9 @@ class Vectorizer:
             return
         binding, earlier = self._begun_with(), ledger.embedding
         recorded = earlier or parse_embedding(
-            ledger.set_once(EMBEDDER_SETTING, Embedding(binding.embedder.name, min(sizes)).stored)
+            ledger.set_once(
+                EMBEDDER_SETTING, Embedding(binding.embedder.name, min(sizes), by_passage=True).stored
+            )
         )
         binding.require(ledger, recorded)
         if binding.embedder.is_sampled and not binding.is_recognised:

@@ -38,6 +38,10 @@ class Columns:
     namespace: Rows
     length: Vectors
     pull: Vectors
+    speaker: NDArray[np.int64]
+    asking: Vectors
+    tells_time: Mask
+    dated: Mask
     live: Mask
     indexed: Mask
     vector: Vectors
@@ -54,6 +58,10 @@ class Columns:
             namespace=np.zeros(rows, np.intp),
             length=np.zeros(rows, np.float32),
             pull=np.zeros(rows, np.float32),
+            speaker=np.zeros(rows, np.int64),
+            asking=np.zeros(rows, np.float32),
+            tells_time=np.zeros(rows, np.bool_),
+            dated=np.zeros(rows, np.bool_),
             live=np.zeros(rows, np.bool_),
             indexed=np.zeros(rows, np.bool_),
             vector=np.zeros((rows, dimensions), np.float32),
@@ -117,26 +125,81 @@ class Postings:
                 self._pairs[term] = array("i", (row, count))
 
     def matches(self, terms: Sequence[str], among: Mask | None) -> Matches:
-        """The matches of each term in the rows that `among` selects, or in all rows."""
+        """The matches of each term in the rows that `among` selects, or in all. Hold the space's lock."""
         found = [self._pairs.get(term, b"") for term in terms]
         pairs = np.frombuffer(b"".join(found), np.intc).reshape(-1, 2)
         sizes = [len(each) // 2 for each in found]
         rows, counts = pairs[:, 0].astype(np.intp), pairs[:, 1].astype(np.float32)
         if among is None:
             return Matches(sizes, rows, counts)
-        kept = among.take(rows).nonzero()[0]
+        # Rows that were added since `among` was made are not among them.
+        kept = (among.take(rows, mode="clip") & (rows < len(among))).nonzero()[0]
         ends = kept.searchsorted(np.cumsum([0, *sizes]))
         return Matches((ends[1:] - ends[:-1]).tolist(), rows.take(kept), counts.take(kept))
 
-    def move(self, new_rows: Rows) -> None:
-        """Renumber the rows. `new_rows` has each row's new number, or -1 if it is dropped."""
-        moved = {}
+    def moved(self, new_rows: Rows) -> "Postings":
+        """A copy with other row numbers. `new_rows` has each row's new number, or -1 if it is dropped."""
+        moved = Postings()
         for term, old in self._pairs.items():
             pairs = np.array(old).reshape(-1, 2)
             pairs[:, 0] = new_rows[pairs[:, 0]]
             if kept := pairs[pairs[:, 0] >= 0].tobytes():
-                moved[term] = array("i", kept)
-        self._pairs = moved
+                moved._pairs[term] = array("i", kept)
+        return moved
+
+
+class Passage(NamedTuple):
+    """Where a passage lies in its record's searchable text, and the keys of the entities that it names."""
+
+    span: tuple[int, int]
+    names: tuple[str, ...]
+
+
+class PassageView(NamedTuple):
+    """A space's passages: each one's record, as a row, and its vector. `matches` are by passage."""
+
+    entries: Sequence[Passage]
+    owner: Rows
+    vector: Vectors
+    matches: Matches
+
+
+class Passages:
+    """The passages of a space's long records. Like the columns, it only grows until it is replaced."""
+
+    def __init__(self) -> None:
+        self._entries: list[Passage] = []
+        self._owner: Rows = np.zeros(0, np.intp)
+        self._vector: Vectors = np.zeros((0, 0), np.float32)
+        self._postings = Postings()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, row: int, passage: Passage, terms: Sequence[str], vector: NDArray[np.floating]) -> None:
+        at = len(self)
+        if at == len(self._owner):
+            more = max(16, at // 4)
+            self._owner = np.pad(self._owner, (0, more))
+            self._vector = np.pad(self._vector.reshape(at, len(vector)), ((0, more), (0, 0)))
+        self._owner[at], self._vector[at] = row, vector
+        self._postings.add(at, terms)
+        self._entries.append(passage)
+
+    def view(self, terms: Sequence[str]) -> PassageView:
+        size = len(self)
+        return PassageView(
+            self._entries, self._owner[:size], self._vector[:size], self._postings.matches(terms, None)
+        )
+
+    def moved(self, new_rows: Rows) -> "Passages":
+        """As `Postings.moved`."""
+        owner, moved = new_rows[self._owner[: len(self)]], Passages()
+        kept = (owner >= 0).nonzero()[0]
+        moved._entries = [self._entries[at] for at in kept.tolist()]
+        moved._owner, moved._vector = owner[kept], self._vector[kept]
+        moved._postings = self._postings.moved(np.where(owner >= 0, (owner >= 0).cumsum() - 1, -1))
+        return moved
 
 
 @dataclass(frozen=True)
@@ -153,6 +216,8 @@ class Entry(NamedTuple):
     id: str
     namespace: Namespace
     metadata: Mapping[str, Any]
+    # The keys of the entities that it names.
+    names: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -161,15 +226,20 @@ class View:
 
     Attributes:
         rows: The selected rows of `columns` and `entries`, which are the whole space's.
+        chosen: The same, as a mask.
         matches: Among the selected rows only.
+        passages: Of every long record, selected or not. None if there is none.
         objections: What the gate said against the space's records, with how many each time.
     """
 
     space: "Space"
     rows: Rows
+    chosen: Mask
     columns: Columns
     entries: Sequence[Entry]
+    postings: Postings
     matches: Matches
+    passages: PassageView | None
     objections: Counter[Decision]
 
     def __len__(self) -> int:
@@ -177,6 +247,11 @@ class View:
 
     def entry(self, at: int) -> Entry:
         return self.entries[int(self.rows[at])]
+
+    def holding(self, terms: Sequence[str]) -> Matches:
+        """The selected rows that hold other terms than the query's."""
+        with self.space.lock:
+            return self.postings.matches(terms, self.chosen)
 
     def selected(self, column: NDArray[Any]) -> NDArray[Any]:
         return column if len(self.rows) == len(column) else column.take(self.rows, axis=0)

@@ -83,6 +83,8 @@ class Content:
     index: bool | str = True
     flagged: bool = False
     published: bool = False
+    entities: tuple[str, ...] = ()
+    relations: tuple[tuple[str, str, str], ...] = ()
 
     @property
     def value(self) -> tuple[str, dict[str, Any]]:

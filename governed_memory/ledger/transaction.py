@@ -31,12 +31,14 @@ class Embedding:
     Attributes:
         generation: New for each reindex, so that nothing made from earlier vectors passes for current.
         unfinished: A reindex is under way, so some vectors are still another embedder's.
+        by_passage: Long texts have a vector for each passage. Before format 3 they had one.
     """
 
     name: str
     size: int
     generation: str = ""
     unfinished: bool = False
+    by_passage: bool = False
 
     @property
     def stored(self) -> str:

@@ -8,7 +8,18 @@ from governed_memory.facts import Preferences, remember
 from governed_memory.types import WriteOptions
 from integrations_tests.facts.scripting import Model, state
 
-DECIDED = {"key", "if_version", "kind", "at", "index", "vector", "hold", "reinforce"}
+DECIDED = {
+    "key",
+    "if_version",
+    "kind",
+    "at",
+    "index",
+    "vector",
+    "entities",
+    "relations",
+    "hold",
+    "reinforce",
+}
 
 
 def test_remember_advertises_every_option_of_a_write_that_it_takes():

@@ -61,7 +61,7 @@ async def test_the_tools_say_what_they_take_and_what_they_change(server):
     }
     assert hints == {
         "remember": (["text", "key"], False, True, False),
-        "recall": (["query", "k"], True, False, True),
+        "recall": (["query", "k", "hops"], True, False, True),
         "history": (["id", "key"], True, False, True),
         "forget": (["id", "key"], False, True, True),
         "check_action": (["action", "arguments"], False, False, False),
