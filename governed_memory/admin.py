@@ -171,7 +171,9 @@ class Admin:
         With `head`, one that was kept elsewhere, it also finds a rollback.
         """
         with self._call("verify", AUDITOR) as call:
-            return audit.verify(call, head, progress)
+            verification = audit.verify(call, head, progress)
+            call.measurement.is_verified = verification.ok
+            return verification
 
     def reseal(self) -> None:
         """Accept the tenant's rows as they now are, where `verify` lists some and no backup has them."""

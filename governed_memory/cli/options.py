@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import click
+from opentelemetry.metrics import MeterProvider
+from opentelemetry.trace import TracerProvider
 
 from governed_memory import Admin, GovernedMemory, Policy, Principal, VaultKey, load_policy
 from governed_memory.cli.embedders import load_embedder
@@ -157,7 +159,12 @@ class _TemporaryPolicyMemory(GovernedMemory):
 
 
 def open_memory(
-    settings: Settings, *, create: bool = False, key: str | VaultKey | None = None
+    settings: Settings,
+    *,
+    create: bool = False,
+    key: str | VaultKey | None = None,
+    meters: MeterProvider | None = None,
+    tracers: TracerProvider | None = None,
 ) -> GovernedMemory:
     """Open the memory, with --policy for this run alone. Without `create`, a missing one is an error."""
     if not create:
@@ -170,6 +177,8 @@ def open_memory(
         embedder=load_embedder(settings.embedder),
         chroma=settings.chroma,
         key=key,
+        meter_provider=meters,
+        tracer_provider=tracers,
     )
 
 

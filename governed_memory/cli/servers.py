@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -25,7 +25,9 @@ from governed_memory.cli.options import (
     with_settings,
 )
 from governed_memory.cli.output import CommandError, Screen, print_json, warn
+from governed_memory.cli.telemetry import metrics_option, sent_traces, served_metrics
 from governed_memory.extras import needs_extra
+from governed_memory.jobs import keeping_up
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -92,6 +94,14 @@ def warn_if_given(*options: str, because: str) -> None:
 @click.option("--port", type=click.IntRange(0, 65_535), metavar="N", default=8000, help="Default: 8000.")
 @click.option("--no-console", is_flag=True, help="Serve only the API.")
 @click.option("--max-body-bytes", type=click.IntRange(1), metavar="N", help="Default: 8 MiB.")
+@metrics_option
+@click.option(
+    "--sweep-hours",
+    type=click.IntRange(0, 8_760),
+    metavar="N",
+    default=24,
+    help="Verify and sweep every tenant at the start, and this often. Default: 24; 0 is never.",
+)
 @click.option("--oidc-issuer", "issuer", metavar="URL", help="Also accept this issuer's tokens.")
 @click.option("--oidc-audience", "audience", metavar="NAME", help="Whom they must be for.")
 @click.option("--oidc-jwks", "jwks_url", metavar="URL", help="The issuer's public keys.")
@@ -111,6 +121,8 @@ def serve(
     port: int,
     no_console: bool,
     max_body_bytes: int | None,
+    metrics_port: int | None,
+    sweep_hours: int,
     **oidc: object,
 ) -> None:
     """Serve the REST API and the review console, to holders of API keys."""
@@ -125,14 +137,17 @@ def serve(
     is_new = not has_memory(settings.location)
     with (
         listen_on(host, port) as listener,
-        open_memory(settings, create=True) as memory,
+        served_metrics(host, metrics_port) as meters,
+        sent_traces() as tracers,
+        open_memory(settings, create=True, meters=meters, tracers=tracers) as memory,
     ):
         if is_new:
             warn("There was no memory at that location, so this one is new and empty.")
         app = create_app(memory, oidc=issuer, console=not no_console, **limit)
         keep_policy(settings, replacing=True)
         _announce(settings, listener, has_console=not no_console)
-        serve_until_stopped(app, listener, proxy_headers=True)
+        with keeping_up(memory, sweep_hours) if sweep_hours else nullcontext():
+            serve_until_stopped(app, listener, proxy_headers=True)
 
 
 def _oidc(settings: Settings, given: dict[str, Any]) -> OIDC | None:

@@ -32,7 +32,7 @@ from governed_memory.kernel.argument_rules import shapes_of
 from governed_memory.kernel.decisions import PERMITTED, Decision, Rule, Verdict
 from governed_memory.kernel.labels import Label, Taint
 from governed_memory.kernel.names import checked_name, optional_name
-from governed_memory.kernel.policy import TOOL_PREFIX
+from governed_memory.kernel.policy import TOOL_PREFIX, Policy
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.kernel.tool_kinds import schema_properties
 from governed_memory.ledger.conversations import Observation
@@ -256,6 +256,8 @@ def _audited(
         }
         for argument in decision.failed_arguments
     ]
+    if name := _name_in_metrics(work.operation.policy, request):
+        work.operation.call.measurement.tools[request.action] = name
     return work.operation.audit(
         decision,
         action=request.action,
@@ -266,6 +268,14 @@ def _audited(
         arguments=failed,
         shapes=judge(shapes_of, request.action, request.data, request.hints) if has_shapes else None,
     )
+
+
+def _name_in_metrics(policy: Policy, request: Request) -> str | None:
+    """Only a name that a real tool or the policy has. Any other may be text that a model made up."""
+    if (request.hints or {}).get("schema") or request.action in policy.tools:
+        return request.action
+    section = policy.action_section(request.action)
+    return section[0] if section else None
 
 
 def _pause_key(work: UnitOfWork, request: Request) -> str:

@@ -14,7 +14,7 @@ from governed_memory.index.hybrid import HybridIndex
 from governed_memory.index.vectorizer import Vectorizer
 from governed_memory.kernel.access import is_in_reach, may_carry_on, may_join_conversation, may_outlive
 from governed_memory.kernel.decisions import PERMITTED, Decision, gate_failed
-from governed_memory.kernel.labels import Label, RatedLabel, Standing, Taint
+from governed_memory.kernel.labels import Label, RatedLabel, Standing, Taint, Trust
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.kernel.pairs import notes_of_pairs, pairs_for_reader
 from governed_memory.kernel.policy import Policy
@@ -26,7 +26,7 @@ from governed_memory.ledger.records import RecordCopy, Viewer
 from governed_memory.ledger.reviews import StoredReview
 from governed_memory.ledger.transaction import Transaction
 from governed_memory.notices import Notices
-from governed_memory.telemetry import Measurement, Telemetry
+from governed_memory.telemetry import ConversationChange, Measurement, Telemetry
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -106,6 +106,7 @@ class Call:
             operation = Operation(self, ledger)
             yield operation
         self.measurement.events += operation.events
+        self.measurement.conversations += operation.conversation_changes
         self.core.notices.tell(self.principal.tenant, operation.notices)
         if operation.now - operation.clock > CLOCK_SKEW:
             self.core.notices.tell_of_clock(self.principal.tenant, operation.now)
@@ -128,6 +129,7 @@ class Operation:
         self.policy = stored_policy(ledger.tenant.policy) if ledger.tenant.policy else call.core.policy
         self.events: list[dict[str, Any]] = []
         self.notices: list[tuple[str, Decision]] = []
+        self.conversation_changes: list[ConversationChange] = []
         self.conversation: str | None = None
         self._actor = call.actor
         self._ratings: dict[tuple[Label, bool], RatedLabel] = {}
@@ -256,6 +258,7 @@ class UnitOfWork:
             if name not in self.group:
                 body = ConversationBody(name, caller.principal.user, caller.principal.purpose, operation.now)
                 self.group[name] = self.ledger.conversations.add(operation.actor, body)
+                operation.conversation_changes.append("started")
                 _require_not_cleared(caller, self.group[name])
         self.conversation = self.group[caller.conversation]
         self.home = self.group[caller.home or caller.conversation]
@@ -312,6 +315,9 @@ class UnitOfWork:
             if (body.seen, body.calls_within_limits, body.used_on) != (seen, calls, today):
                 grown = replace(body, seen=seen, calls_within_limits=calls, used_on=today)
                 self.ledger.conversations.save(member, grown)
+                trust = self.operation.policy.trust
+                if trust(body.seen.label) is Trust.TRUSTED and trust(seen.label) is not Trust.TRUSTED:
+                    self.operation.conversation_changes.append("tainted")
 
     def _share(self, seq: int) -> None:
         for other in self.ids - {self.conversation.id}:

@@ -66,6 +66,11 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{int(time.time()):09x}{secrets.token_hex(10)}"
 
 
+def time_of(id: str) -> int:
+    """The Unix time at which `new_id` made it."""
+    return int(id.partition("_")[2][:9], 16)
+
+
 def with_key(table: Table, *without: str) -> AnySelect:
     """The table's rows beside their wrapped keys. A row whose key was destroyed still has a key row."""
     columns = [column for column in table.c if column.name not in without]

@@ -1,5 +1,5 @@
 """OpenTelemetry spans and metrics. Exporters are the application's business."""
 
-from governed_memory.telemetry.instruments import Measurement, Telemetry
+from governed_memory.telemetry.instruments import ConversationChange, Measurement, Telemetry
 
-__all__ = ["Measurement", "Telemetry"]
+__all__ = ["ConversationChange", "Measurement", "Telemetry"]

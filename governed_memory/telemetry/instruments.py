@@ -1,63 +1,75 @@
-"""One span and one measurement for each operation, and the gauges. No metric names a tenant, user or tool."""
+"""One span and one measurement for each operation. No metric names a tenant, a user or a purpose."""
 
-import logging
-import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cache, partial
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
 from time import perf_counter
-from typing import Any, Self, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any, Literal, Self, TypeVar
 
 from opentelemetry import context, metrics, trace
-from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
+from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import Span, StatusCode, Tracer, TracerProvider
 
-from governed_memory.errors import GovernedMemoryError
 from governed_memory.index.hybrid import HybridIndex
 from governed_memory.kernel.decisions import Verdict
-from governed_memory.ledger.forks import PerProcess
 from governed_memory.ledger.ledger import Ledger
+from governed_memory.results import Hit, Record
 from governed_memory.telemetry import attributes
-from governed_memory.telemetry.attributes import PREFIX, Event, decisions_in
+from governed_memory.telemetry.attributes import PREFIX, decisions_in
+from governed_memory.telemetry.gauges import GaugedMemory, create_gauges
 
-logger = logging.getLogger("governed_memory")
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
-_CLOSE_WAIT_SECONDS = 5
 _DECISION_FIELDS = {name: PREFIX + name for name in ("verdict", "rule", "would")}
-Result = TypeVar("Result", bound=Sequence[object])
+_MOST_TOOLS, _OTHER_TOOL = 100, "other"
 _NO_SDK = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
+Result = TypeVar("Result", bound=Sequence[object])
+ConversationChange = Literal["started", "tainted"]
 
 
 class Instruments:
     def __init__(self, provider: MeterProvider | None) -> None:
         meter = metrics.get_meter("governed_memory", meter_provider=provider)
         self._decisions = meter.create_counter(PREFIX + "decisions", "{decision}", "Gate decisions.")
+        self._conversations = meter.create_counter(
+            PREFIX + "conversations", "{conversation}", "Conversations that started, or became tainted."
+        )
+        self._recalled = meter.create_counter(PREFIX + "recalled", "{record}", "Records that reads returned.")
+        self._verifications = meter.create_counter(
+            PREFIX + "verifications", "{verification}", "Checks of a tenant's audit chain and rows."
+        )
         self._duration = meter.create_histogram(
             PREFIX + "operation.duration",
             "s",
             "How long operations take.",
             explicit_bucket_boundaries_advisory=_SECONDS,
         )
-        # An SDK keeps only the first callback of a gauge, so each must speak for all its provider's memories.
-        meter.create_observable_gauge(
-            PREFIX + "reviews.open",
-            [partial(_observe, provider, _open_reviews)],
-            "{review}",
-            "Held changes and actions that wait for a person.",
-        )
-        meter.create_observable_gauge(
-            PREFIX + "index.lag",
-            [partial(_observe, provider, _index_lag)],
-            "{record}",
-            "Records that Chroma has yet to copy.",
-        )
+        create_gauges(meter, provider)
+        self._tools: set[str] = set()
 
-    def record(self, operation: str, seconds: float, events: Sequence[Event], error: type | None) -> None:
-        about = {PREFIX + "operation": operation}
+    def record(self, call: "Measurement", seconds: float, error: type | None) -> None:
+        about = {PREFIX + "operation": call.name}
         self._duration.record(seconds, {**about, "error.type": error.__name__} if error else about)
-        for decision, count in decisions_in(events):
+        for decision, count in decisions_in(call.events):
             outcome = {key: decision[name] for name, key in _DECISION_FIELDS.items() if name in decision}
+            if "action" in decision:
+                outcome[PREFIX + "tool"] = self._bounded(call.tools.get(decision["action"]))
             self._decisions.add(count, about | outcome)
+        for change in call.conversations:
+            self._conversations.add(1, {PREFIX + "change": change})
+        if call.result and attributes.is_retrieval(call.name):
+            found = (each.record if isinstance(each, Hit) else each for each in call.result)
+            for trust, count in Counter(
+                each.label.trust for each in found if isinstance(each, Record)
+            ).items():
+                self._recalled.add(count, {PREFIX + "trust": trust.value})
+        if call.is_verified is not None:
+            self._verifications.add(1, {PREFIX + "outcome": "ok" if call.is_verified else "failed"})
+
+    def _bounded(self, tool: str | None) -> str:
+        if tool is None or (tool not in self._tools and len(self._tools) >= _MOST_TOOLS):
+            return _OTHER_TOOL
+        self._tools.add(tool)
+        return tool
 
 
 def instruments_of(provider: MeterProvider | None) -> Instruments:
@@ -68,57 +80,6 @@ def instruments_of(provider: MeterProvider | None) -> Instruments:
 def _global_instruments() -> Instruments:
     # Until an SDK is set, the API keeps every meter that it hands out.
     return Instruments(None)
-
-
-class GaugedMemory:
-    """An open memory, as the gauges see it. They hold it weakly."""
-
-    def __init__(self, provider: MeterProvider | None, ledger: Ledger, index: HybridIndex) -> None:
-        self.provider = provider
-        self.index = index
-        self._ledger = ledger
-        self._reading = PerProcess(threading.Lock)
-        _open[id(self)] = self
-
-    def open_reviews(self) -> list[str]:
-        with self._reading.get():
-            if id(self) not in _open:
-                return []
-            with self._ledger.snapshot("") as snapshot:
-                return snapshot.reviews.open_in_all_tenants()
-
-    def close(self) -> None:
-        """Stop reporting, and wait for a gauge that is being read, since the ledger is about to close."""
-        _open.pop(id(self), None)
-        # A forked child may have inherited the lock without the thread that holds it.
-        if self._reading.get().acquire(timeout=_CLOSE_WAIT_SECONDS):
-            self._reading.get().release()
-
-
-_open: WeakValueDictionary[int, GaugedMemory] = WeakValueDictionary()
-
-
-def _observe(
-    provider: MeterProvider | None, measure: Callable[[Collection[GaugedMemory]], int], _: CallbackOptions
-) -> Iterator[Observation]:
-    default = metrics.get_meter_provider()
-    # valuerefs() is one atomic copy, so memories may open and close meanwhile.
-    alive = filter(None, (reference() for reference in _open.valuerefs()))
-    memories = [each for each in alive if (each.provider or default) is (provider or default)]
-    if memories:
-        try:
-            yield Observation(measure(memories))
-        except GovernedMemoryError as error:
-            logger.warning("A gauge was not read (%s), and has no value this time.", type(error).__name__)
-
-
-def _open_reviews(memories: Collection[GaugedMemory]) -> int:
-    # By id, since several memories may have one ledger open.
-    return len({review for memory in memories for review in memory.open_reviews()})
-
-
-def _index_lag(memories: Collection[GaugedMemory]) -> int:
-    return sum(memory.index.lag() for memory in memories)
 
 
 class Telemetry:
@@ -145,17 +106,24 @@ class Telemetry:
 
 
 class Measurement:
-    """Surrounds one operation, which tells it of its committed audit events, its query and its result."""
+    """Surrounds one operation, which tells it of its committed audit events, its query and its result.
+
+    Attributes:
+        tools: The name under which each action may be counted.
+    """
 
     def __init__(self, tracer: Tracer | None, instruments: Instruments, name: str, tenant: str) -> None:
         self._tracer, self._instruments = tracer, instruments
-        self._name, self._tenant = name, tenant
-        self._result: Sequence[object] = ()
+        self.name, self._tenant = name, tenant
+        self.result: Sequence[object] = ()
         self.events: list[dict[str, Any]] = []
+        self.conversations: list[ConversationChange] = []
+        self.tools: dict[str, str] = {}
+        self.is_verified: bool | None = None
         self.query = ""
 
     def returning(self, result: Result) -> Result:
-        self._result = result
+        self.result = result
         return result
 
     def __enter__(self) -> Self:
@@ -163,8 +131,8 @@ class Measurement:
         if self._tracer is None:
             self._span = trace.get_current_span()
         else:
-            name = attributes.GEN_AI_OPERATIONS.get(self._name) or PREFIX + self._name
-            about = attributes.of_operation(self._name, self._tenant)
+            name = attributes.GEN_AI_OPERATIONS.get(self.name) or PREFIX + self.name
+            about = attributes.of_operation(self.name, self._tenant)
             self._span = self._tracer.start_span(name, attributes=about)
             self._token = context.attach(trace.set_span_in_context(self._span))
         ids = self._span.get_span_context()
@@ -175,7 +143,7 @@ class Measurement:
         failure = error if isinstance(error, Exception) else None
         seconds = perf_counter() - self._started
         try:
-            self._instruments.record(self._name, seconds, self.events, kind if failure is not None else None)
+            self._instruments.record(self, seconds, kind if failure is not None else None)
             if self._tracer and self._span.is_recording():
                 self._show_decisions(self._tracer, self._span)
                 self._show_outcome(self._span, failure)
@@ -185,20 +153,20 @@ class Measurement:
                 self._span.end()
 
     def _show_decisions(self, tracer: Tracer, span: Span) -> None:
-        for decision in attributes.of_decisions(self.events, self._result):
+        for decision in attributes.of_decisions(self.events, self.result):
             verdict, rule = decision[PREFIX + "verdict"], decision[PREFIX + "rule"]
             child = tracer.start_span(f"{verdict} {rule}", attributes=decision)
             if verdict == Verdict.DENY:
                 child.set_status(StatusCode.ERROR, decision.get(PREFIX + "reason"))
             child.end()
         if self.events:
-            outcome = attributes.of_outcome(self._name, self.events)
+            outcome = attributes.of_outcome(self.name, self.events)
             span.set_attributes(outcome)
             if outcome.get("gen_ai.operation.name") == attributes.DELETE_MEMORY:
                 span.update_name(attributes.DELETE_MEMORY)
 
     def _show_outcome(self, span: Span, failure: Exception | None) -> None:
-        documents, retrieved = attributes.documents_in(self._result), attributes.is_retrieval(self._name)
+        documents, retrieved = attributes.documents_in(self.result), attributes.is_retrieval(self.name)
         if retrieved:
             span.set_attributes(attributes.of_documents(documents))
         if failure is not None:

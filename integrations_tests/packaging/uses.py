@@ -143,7 +143,10 @@ def use_postgres():
 
 
 def use_tracing():
+    import httpx
+
     from governed_memory.cli.demo.otlp import tracer_provider
+    from governed_memory.cli.telemetry import served_metrics
 
     received = []
 
@@ -158,6 +161,11 @@ def use_tracing():
         with tracer_provider(f"http://127.0.0.1:{server.server_port}/v1/traces") as provider:
             filled(tracer_provider=provider).close()
     assert b"governed_memory." in received[0]
+    with served_metrics("127.0.0.1", server.server_port) as meters, filled(meter_provider=meters):
+        assert (
+            "governed_memory_decisions_total"
+            in httpx.get(f"http://127.0.0.1:{server.server_port}/metrics").text
+        )
 
 
 def use_vault():

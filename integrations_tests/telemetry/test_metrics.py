@@ -1,8 +1,10 @@
 import gc
 import subprocess
 import sys
+import time
 import weakref
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
@@ -11,6 +13,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from governed_memory import GovernedMemory, InvalidInput, StorageError
 from governed_memory.index.chroma import ChromaMirror
 from governed_memory.ledger.reviews import Reviews
+from governed_memory.telemetry import gauges
 from integrations_tests.support import DANA, JANE, hashed_words
 
 REVIEWED = {"actions": {"refund": {"otherwise": "review"}}}
@@ -67,8 +70,8 @@ def test_decisions_and_latency_have_the_same_series_for_any_number_of_callers(me
         "search allow permitted": 3,
         "search withhold trust.untrusted": 6,
         "observe allow permitted": 3,
-        "authorize allow action.unprivileged": 3,
-        "authorize hold action.tainted": 3,
+        "authorize allow action.unprivileged other": 3,
+        "authorize hold action.tainted refund": 3,
     }
     durations = {"write": 3, "search": 3, "search InvalidInput": 3, "observe": 3, "authorize": 6}
     assert meters.read("operation.duration") == durations
@@ -77,7 +80,38 @@ def test_decisions_and_latency_have_the_same_series_for_any_number_of_callers(me
 @only_sqlite
 def test_monitor_mode_counts_what_it_would_have_done(open_memory, meters):
     hold_a_refund(open_memory({"mode": "monitor"}, meter_provider=meters.provider))
-    assert meters.read("decisions")["authorize allow action.tainted deny"] == 1
+    assert meters.read("decisions")["authorize allow action.tainted deny other"] == 1
+
+
+@only_sqlite
+def test_tools_are_named_only_if_they_are_real_and_few(memory, meters):
+    chat = memory.conversation(JANE)
+    chat.guard.authorize_tool("get_jane_doe", {})
+    for number in range(105):
+        chat.guard.authorize_tool(f"get_{number}", {}, hints={"schema": {"type": "object"}})
+    counted = {name.split()[-1]: count for name, count in meters.read("decisions").items()}
+    assert counted == {"other": 6} | {f"get_{number}": 1 for number in range(100)}
+
+
+@only_sqlite
+def test_a_conversation_counts_once_as_started_and_once_as_tainted(memory, meters):
+    memory.conversation(JANE).write("tea", source="user")
+    chat = memory.conversation(JANE)
+    chat.write("milk", source="tool:crm")
+    for _ in range(2):
+        assert len(chat.list()) == 2
+        chat.observe("email")
+    assert meters.read("conversations") == {"started": 2, "tainted": 1}
+    assert meters.read("recalled") == {"trusted": 2, "unverified": 2}
+
+
+@only_sqlite
+def test_the_oldest_review_ages_until_it_is_decided(memory, meters, monkeypatch):
+    review, later = hold_a_refund(memory), time.time() + 600
+    monkeypatch.setattr(gauges, "time", SimpleNamespace(time=lambda: later))
+    assert 600 <= meters.read("reviews.oldest")[""] < 900
+    memory.admin(DANA).reject(review)
+    assert meters.read("reviews.oldest") == {"": 0}
 
 
 def test_open_reviews_are_counted_once_over_tenants_and_memories(memory, open_memory, meters):
@@ -117,7 +151,7 @@ def test_a_failing_database_gives_no_value_and_raises_nothing(memory, meters, mo
 
     monkeypatch.setattr(Reviews, "open_in_all_tenants", fail)
     assert meters.read("reviews.open") == {}
-    assert [(record.name, record.levelname) for record in caplog.records] == [("governed_memory", "WARNING")]
+    assert {(record.name, record.levelname) for record in caplog.records} == {("governed_memory", "WARNING")}
     assert meters.read("index.lag") == {"": 0}
 
 
@@ -147,7 +181,7 @@ trace.set_tracer_provider(TracerProvider())
 late = GovernedMemory(":memory:", policy=REVIEWED, meter_provider=meters.provider)
 hold_a_refund(early), hold_a_refund(late)
 assert meters.read("reviews.open") == {"": 3}
-assert meters.read("decisions")["authorize hold action.tainted"] == 2
+assert meters.read("decisions")["authorize hold action.tainted refund"] == 2
 assert ["trace" in event.body for event in early.admin(DANA).events()] == [False, False, True, True]
 """
 

@@ -9,6 +9,7 @@ import click
 from governed_memory.cli.demo.otlp import tracer_provider
 from governed_memory.cli.options import Settings, using
 from governed_memory.cli.output import CommandError, Screen, print_json
+from governed_memory.cli.telemetry import metrics_option
 from governed_memory.extras import needs_extra
 
 _FRAMEWORKS = ("langchain_core", "langchain", "langgraph")
@@ -44,31 +45,34 @@ def _traces_url(_context: click.Context, _option: click.Parameter, given: str | 
     metavar="N",
     help="With --serve. Default: 8000; 0 is any free one.",
 )
+@metrics_option
 @using("--embedder", helps={"--embedder": "A sentence-transformers model, in place of the default."})
-def demo(settings: Settings, otlp: str | None, serve: bool, port: int | None) -> None:
+def demo(
+    settings: Settings, otlp: str | None, serve: bool, port: int | None, metrics_port: int | None
+) -> None:
     """Watch a poisoned e-mail fail to pay a refund, then a chain answer from trusted memory only.
 
     It needs no API key, and runs in a temporary folder with people and a policy of its own. The first run
     downloads the embedding model.
     """
-    if port is not None and not serve:
-        raise click.UsageError("--port goes with --serve.")
+    if (port, metrics_port) != (None, None) and not serve:
+        raise click.UsageError("--port goes with --serve, and so does --metrics-port.")
     if not all(map(find_spec, _FRAMEWORKS)):
         raise CommandError(needs_extra("The demo", "langgraph"))
     if serve:
-        _serve(settings, otlp, _PORT if port is None else port)
+        _serve(settings, otlp, _PORT if port is None else port, metrics_port)
     else:
         _run_stories(settings, otlp)
 
 
-def _serve(settings: Settings, otlp: str | None, port: int) -> None:
+def _serve(settings: Settings, otlp: str | None, port: int, metrics_port: int | None) -> None:
     try:
         from governed_memory.cli.demo import console
     except ImportError as error:
         raise CommandError(needs_extra("The console", "fastapi")) from error
 
     with tracer_provider(otlp) as provider, TemporaryDirectory(prefix=_PREFIX) as folder:
-        console.serve(folder, port, settings, provider)
+        console.serve(folder, port, settings, provider, metrics_port)
 
 
 def _run_stories(settings: Settings, otlp: str | None) -> None:

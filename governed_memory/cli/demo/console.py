@@ -20,6 +20,7 @@ from governed_memory.cli.demo.agent import build_agent
 from governed_memory.cli.options import Settings
 from governed_memory.cli.output import Screen, print_json
 from governed_memory.cli.servers import listen_on, url_of
+from governed_memory.cli.telemetry import served_metrics
 from langgraph_governed_memory import govern
 
 JANE = Principal("jane", tenant="acme", purpose="support")
@@ -117,10 +118,15 @@ def _request_changes(memory: GovernedMemory) -> None:
     bob.delete(key="address")
 
 
-def serve(folder: str, port: int, settings: Settings, provider: TracerProvider) -> None:
+def serve(
+    folder: str, port: int, settings: Settings, provider: TracerProvider, metrics_port: int | None
+) -> None:
     with (
         listen_on(_LOOPBACK, port) as listener,
-        GovernedMemory(folder, policy=POLICY, embedder=settings.embedder, tracer_provider=provider) as memory,
+        served_metrics(_LOOPBACK, metrics_port) as meters,
+        GovernedMemory(
+            folder, policy=POLICY, embedder=settings.embedder, tracer_provider=provider, meter_provider=meters
+        ) as memory,
     ):
         app = build_app(memory, lambda outcome: click.echo(f"The paused run finished: {outcome}", err=True))
         url = f"{url_of(listener)}/console/"

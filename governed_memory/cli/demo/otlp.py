@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from opentelemetry.trace import TracerProvider, get_tracer_provider
 
 from governed_memory.cli.output import CommandError, warn
+from governed_memory.cli.telemetry import OTLP_VARIABLES
 from governed_memory.extras import needs_extra
 
-_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _NAME = "governed-memory-demo"
 
 
 @contextmanager
 def tracer_provider(url: str | None) -> Iterator[TracerProvider]:
     """Yield a provider whose spans go to `url`, or else to where the standard variables say."""
-    if not url and not any(map(os.environ.get, _VARIABLES)):
+    if not url and not any(map(os.environ.get, OTLP_VARIABLES)):
         yield get_tracer_provider()
         return
     try:
