@@ -19,6 +19,7 @@ from governed_memory.errors import (
     TamperedError,
     Throttled,
 )
+from governed_memory.jobs import delivering_webhooks
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.labels import Status, Trust
 from governed_memory.kernel.policy import Policy
@@ -62,6 +63,7 @@ __all__ = [
     "VaultKey",
     "Verdict",
     "as_json",
+    "delivering_webhooks",
     "load_policy",
     "restore",
     "verify_audit",

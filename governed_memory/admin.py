@@ -17,6 +17,7 @@ from governed_memory.engine import (
     exports,
     reports,
     reviews,
+    webhooks,
 )
 from governed_memory.engine.audit_files import Progress, StatementSource, checked_path
 from governed_memory.engine.credentials import ApiKey, KeyOptions
@@ -33,6 +34,7 @@ from governed_memory.engine.inputs import (
 )
 from governed_memory.engine.presentation import present_event
 from governed_memory.engine.reports import Report
+from governed_memory.engine.webhooks import LOCAL_CONSOLE, Webhook
 from governed_memory.engine.work import Call, Core, Operation, require
 from governed_memory.errors import InvalidInput
 from governed_memory.kernel.access import AUDITOR, REVIEWER, may_administer
@@ -295,6 +297,23 @@ class Admin:
         """Refuse an API key from now on, in every process."""
         with self._changing("revoke_key") as operation:
             return credentials.revoke(operation, _checked_id(key_id, "key_id"))
+
+    def set_webhook(self, url: str, *, console: str = LOCAL_CONSOLE) -> Webhook:
+        """Tell `url` when a review opens, is decided or lapses. Only this result has the new `secret`.
+
+        `serve` sends the messages, or else `delivering_webhooks`. Each has a link into the `console`.
+        """
+        with self._changing("set_webhook") as operation:
+            return webhooks.set_webhook(operation, url, console)
+
+    def webhook(self) -> Webhook | None:
+        with self._call("webhook") as call, call.snapshot() as operation:
+            return webhooks.webhook(operation)
+
+    def remove_webhook(self) -> None:
+        """Send no more messages, and drop those that wait."""
+        with self._changing("remove_webhook") as operation:
+            webhooks.remove_webhook(operation)
 
     @contextmanager
     def _call(self, name: str, *roles: str) -> Iterator[Call]:

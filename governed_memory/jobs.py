@@ -5,14 +5,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from governed_memory.admin import Admin
+from governed_memory.engine.webhooks import deliver_due
 from governed_memory.errors import GovernedMemoryError
 from governed_memory.kernel.principal import Principal
 from governed_memory.ledger.backups import tenant_names
-from governed_memory.memory import GovernedMemory
+from governed_memory.memory import GovernedMemory, checked_memory
 from governed_memory.notices import logger
 
 _STOP_SECONDS = 15
 _RETRY_SECONDS = 300
+_POLL_SECONDS = 1
+
+
+@contextmanager
+def delivering_webhooks(memory: GovernedMemory) -> Iterator[None]:
+    """Send every tenant's webhooks from a thread, until the block ends. Any number of processes may."""
+    core = checked_memory(memory)._core
+    with _repeating("Delivering webhooks", lambda _: deliver_due(core), _POLL_SECONDS):
+        yield
 
 
 @contextmanager

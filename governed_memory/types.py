@@ -5,6 +5,7 @@ from governed_memory.engine.erasure_plans import ErasurePlan, ErasureStep, Recei
 from governed_memory.engine.inputs import WriteOptions
 from governed_memory.engine.maintenance import Reindexing
 from governed_memory.engine.reports import Report, ReportFinding
+from governed_memory.engine.webhooks import Webhook
 from governed_memory.kernel.chain import Verification
 from governed_memory.kernel.credentials import Grant
 from governed_memory.kernel.labels import RatedLabel
@@ -46,5 +47,6 @@ __all__ = [
     "Stats",
     "Sweep",
     "Verification",
+    "Webhook",
     "WriteOptions",
 ]

@@ -32,6 +32,12 @@ groups:
         annotations:
           summary: A review has waited for over an hour, and an agent may be paused on it.
 
+      - alert: WebhookUndelivered
+        expr: max(governed_memory_webhooks_oldest_seconds) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: A receiver does not take its messages, so nobody hears of reviews. The server's log says why.
+
       - alert: ManyActionsStopped
         expr: >-
           sum(rate(governed_memory_decisions_total{governed_memory_tool!="",governed_memory_verdict=~"deny|hold"}[15m]))

@@ -17,6 +17,7 @@ from governed_memory.cli.policy import policy
 from governed_memory.cli.records import attest, endorse, lineage, quarantine, release, search
 from governed_memory.cli.scanner import scanner
 from governed_memory.cli.servers import mcp, serve
+from governed_memory.cli.webhooks import webhook
 
 
 @click.group(
@@ -42,6 +43,7 @@ from governed_memory.cli.servers import mcp, serve
         keys,
         scanner,
         report,
+        webhook,
         rotate_key,
         backup,
         restore,

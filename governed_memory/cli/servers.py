@@ -146,7 +146,10 @@ def serve(
         app = create_app(memory, oidc=issuer, console=not no_console, **limit)
         keep_policy(settings, replacing=True)
         _announce(settings, listener, has_console=not no_console)
-        with keeping_up(memory, sweep_hours) if sweep_hours else nullcontext():
+        with (
+            gm.delivering_webhooks(memory),
+            keeping_up(memory, sweep_hours) if sweep_hours else nullcontext(),
+        ):
             serve_until_stopped(app, listener, proxy_headers=True)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from governed_memory.engine.inputs import Address
+from governed_memory.engine.webhooks import announce
 from governed_memory.engine.work import Call, Caller, Operation, UnitOfWork, judge, require, unit_of_work
 from governed_memory.errors import Denied
 from governed_memory.kernel.access import may_use_space
@@ -155,6 +156,7 @@ def close_review(operation: Operation, review: StoredReview, status: ReviewStatu
     """Give a review its outcome. A held write that is rejected or lapses gets that status too."""
     records = operation.ledger.records
     operation.ledger.reviews.save(review, status)
+    announce(operation, review)
     if review.body.target and (target := records.get(review.body.target)):
         pending = {owner: id for owner, id in target.state.pending.items() if id != review.id}
         records.save(target, replace(target.state, pending=pending))
@@ -179,7 +181,9 @@ def open_review(
     operation, reviews = work.operation, work.ledger.reviews
     body = ReviewBody(kind, decision.causes, decision.reason, operation.actor, operation.now, **about)
     lookup = reviews.lookup(work.home.id, kind, *request)
-    return decision.under_review(reviews.add(work.home.id, lookup, work.ledger.tenant.next_seq, body).id)
+    review = reviews.add(work.home.id, lookup, work.ledger.tenant.next_seq, body)
+    announce(operation, review)
+    return decision.under_review(review.id)
 
 
 def held_again(work: UnitOfWork, hold: Decision, kind: ReviewKind, *request: object) -> Decision:

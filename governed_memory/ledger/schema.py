@@ -210,6 +210,19 @@ erasures = Table(
     Index("gm_erasures_status", "tenant", "status", "seq"),
 )
 
+# Webhooks that wait for their receiver. `due` is in Unix seconds.
+outbox = Table(
+    "gm_outbox",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("due", BigInteger, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("gm_outbox_order", "tenant", "seq"),
+)
+
 # The whole ledger's, not a tenant's. Each line is signed, and gets its position after its commit.
 erasure_log = Table(
     "gm_erasure_log",

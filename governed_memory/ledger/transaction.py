@@ -12,6 +12,7 @@ from governed_memory.ledger.erasures import Erasures, Survey
 from governed_memory.ledger.evidence import EvidenceLogs
 from governed_memory.ledger.groups import Rows
 from governed_memory.ledger.heads import Heads
+from governed_memory.ledger.outbox import Outbox
 from governed_memory.ledger.people import People
 from governed_memory.ledger.records import Content, Records
 from governed_memory.ledger.reviews import Reviews
@@ -84,6 +85,7 @@ class Transaction:
         self.reviews = Reviews(sql, rows)
         self.state = StateEntries(sql, self.people)
         self.survey = Survey(sql)
+        self.outbox = Outbox(sql)
         self.api_keys = ApiKeys(sql, rows, self.people)
         self.erasures = Erasures(sql, rows)
 

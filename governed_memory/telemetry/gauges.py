@@ -56,6 +56,7 @@ def create_gauges(meter: Meter, provider: MeterProvider | None) -> None:
     gauges: list[tuple[str, Callable[[_Memories], int], str, str]] = [
         ("reviews.open", _open_reviews, "{review}", "Held changes and actions that wait for a person."),
         ("reviews.oldest", _oldest_review, "s", "How long the oldest open review has waited."),
+        ("webhooks.oldest", _oldest_webhook, "s", "How long the oldest undelivered webhook has waited."),
         ("index.lag", _index_lag, "{record}", "Records that Chroma has yet to copy."),
     ]
     # An SDK keeps only the first callback of a gauge, so each must speak for all its provider's memories.
@@ -92,6 +93,10 @@ def _open_reviews(memories: _Memories) -> int:
 
 def _oldest_review(memories: _Memories) -> int:
     return _seconds_since_first(_ids(memories, lambda ledger: ledger.reviews.open_in_all_tenants()))
+
+
+def _oldest_webhook(memories: _Memories) -> int:
+    return _seconds_since_first(_ids(memories, lambda ledger: ledger.outbox.oldest_in_all_tenants()))
 
 
 def _index_lag(memories: _Memories) -> int:

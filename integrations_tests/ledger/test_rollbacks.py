@@ -128,7 +128,7 @@ def busy_day(memory, day):
 
 
 # No gate or erasure relies on these. The erasure log is checked by `restore`, against its own signatures.
-NOT_RELIED_ON = {"gm_state", "gm_erasure_log", "gm_erased_people", "gm_anchors"}
+NOT_RELIED_ON = {"gm_state", "gm_erasure_log", "gm_erased_people", "gm_anchors", "gm_outbox"}
 
 
 @pytest.mark.parametrize("seed", range(2))

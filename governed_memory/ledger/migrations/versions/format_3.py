@@ -51,6 +51,16 @@ def upgrade() -> None:
     )
     op.create_index("gm_erasure_log_position", "gm_erasure_log", ["position"], unique=True)
     op.create_table("gm_erased_people", Column("lookup", Text, primary_key=True), sqlite_with_rowid=False)
+    op.create_table(
+        "gm_outbox",
+        Column("id", Text, primary_key=True),
+        Column("tenant", Text, nullable=False),
+        Column("seq", BigInteger, nullable=False),
+        Column("due", BigInteger, nullable=False),
+        Column("attempts", Integer, nullable=False),
+        Column("body", LargeBinary, nullable=False),
+    )
+    op.create_index("gm_outbox_order", "gm_outbox", ["tenant", "seq"])
     # A new ledger has no keys yet, and nothing to convert.
     if keyring := context.config.attributes["keyring"]:
         date_tenants(op.get_bind(), keyring)
