@@ -37,7 +37,7 @@ from governed_memory.guard import Guard
 from governed_memory.index.view import Namespace, Vectors
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.labels import RatedLabel, Taint
-from governed_memory.kernel.names import checked_audience, checked_name, checked_names, optional_name
+from governed_memory.kernel.names import checked_name, checked_names, checked_readers, optional_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.kernel.reviews import ReviewKind
@@ -231,7 +231,7 @@ class Conversation:
         *,
         key: str | None = None,
         namespace: Names | None = None,
-        audience: str | None = None,
+        audience: Names | None = None,
         include_untrusted: bool = False,
         renew: bool = False,
         trusted_only: bool = False,
@@ -262,7 +262,7 @@ class Conversation:
         *,
         id: str | None = None,
         namespace: Names | None = None,
-        audience: str | None = None,
+        audience: Names | None = None,
     ) -> dict[str, Any]:
         """Read a current value, and sign it against the chain's head, as JSON for `verify_statement`.
 
@@ -319,7 +319,7 @@ class Conversation:
         *,
         key: str | None = None,
         namespace: Names | None = None,
-        audience: str | None = None,
+        audience: Names | None = None,
         include_untrusted: bool = False,
         trusted_only: bool = False,
     ) -> Results[Record]:
@@ -338,7 +338,7 @@ class Conversation:
         key: str | None = None,
         version: int | None = None,
         namespace: Names | None = None,
-        audience: str | None = None,
+        audience: Names | None = None,
         source: str | None = None,
         include_untrusted: bool = False,
     ) -> Record:
@@ -361,7 +361,7 @@ class Conversation:
         *,
         key: str | None = None,
         namespace: Names | None = None,
-        audience: str | None = None,
+        audience: Names | None = None,
         source: str | None = None,
         hold: bool = False,
     ) -> Decision:
@@ -383,14 +383,14 @@ class Conversation:
         ref: str,
         *,
         namespace: Names | None = None,
-        audience: str | None = None,
+        audience: Names | None = None,
         source: str | None = None,
     ) -> builtins.list[Decision]:
         """Retract what was written with this `ref`, as before crawling a page again."""
         with self._call("delete") as call:
             where = (
                 checked_name(ref, "ref"),
-                checked_audience(audience),
+                checked_readers(audience),
                 checked_names(namespace, "namespace"),
             )
             return versions.remove_by_ref(call, self._caller, *where, self._source(source))
@@ -401,7 +401,7 @@ class Conversation:
         *,
         key: str | None = None,
         namespace: Names | None = None,
-        audience: str | None = None,
+        audience: Names | None = None,
         source: str | None = None,
     ) -> Decision:
         """Destroy a record with all the versions of its key."""

@@ -17,6 +17,7 @@ class Record:
     """One version of one memory.
 
     Attributes:
+        audience: Its space or, as a sorted tuple, its list of readers.
         created_at: When its key was first written, or first since a delete.
         updated_at: When this version was written.
         retired_at: When it was superseded or retracted.
@@ -34,7 +35,7 @@ class Record:
     status: Status
     label: RatedLabel
     source: str
-    audience: str
+    audience: str | tuple[str, ...]
     namespace: tuple[str, ...]
     key: str | None
     version: int

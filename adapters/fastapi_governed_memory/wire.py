@@ -44,7 +44,7 @@ class Write(Body):
     key: str | None = None
     namespace: Names | None = None
     if_version: int | None = None
-    audience: str | None = None
+    audience: Names | None = None
     purposes: Names | None = None
     subjects: Names | None = None
     sensitivity: Names | None = None
@@ -99,7 +99,7 @@ class _Address(Body):
     id: str | None = None
     key: str | None = None
     namespace: Names | None = None
-    audience: str | None = None
+    audience: Names | None = None
 
 
 class History(_Address):

@@ -42,7 +42,7 @@ class GovernedVectorStore(VectorStore):
 
     Args:
         source: What the documents count as. Without it they are `unguarded`, and so unverified.
-        audience: The space to write to. The default is the caller's own.
+        audience: The space to write to, or a list of readers. The default is the caller's own.
         purposes: What the documents may be used for. The default is the caller's purpose.
         principal: Who calls when neither `with chat:` nor the run's config says.
         namespace: Confines both writes and searches, as a collection would.
@@ -55,7 +55,7 @@ class GovernedVectorStore(VectorStore):
         memory: GovernedMemory,
         *,
         source: str | None = None,
-        audience: str | None = None,
+        audience: str | Sequence[str] | None = None,
         purposes: Iterable[str] | None = None,
         principal: PrincipalSource | None = None,
         namespace: str | Sequence[str] = (),
@@ -65,7 +65,9 @@ class GovernedVectorStore(VectorStore):
         connect(memory)
         self.memory = memory
         self._source = source
-        self._audience = audience or "user"
+        self._audience = (
+            (audience or "user") if audience is None or isinstance(audience, str) else (*audience,)
+        )
         self._purposes = purposes if purposes is None or isinstance(purposes, str) else tuple(purposes)
         self._principal = principal
         self._namespace = (namespace,) if isinstance(namespace, str) else tuple(namespace or ())
@@ -259,7 +261,9 @@ class GovernedVectorStore(VectorStore):
         return {record.id: record for record in records if record.namespace[:depth] == self._namespace}
 
     def _document(self, record: Record, score: float | None = None) -> Document:
-        is_here = (record.audience, record.namespace) == (self._audience, self._namespace)
+        # A key names the same document whatever its list has become.
+        are_lists = isinstance(record.audience, tuple) and isinstance(self._audience, tuple)
+        is_here = (are_lists or record.audience == self._audience) and record.namespace == self._namespace
         id = record.key if is_here and record.key else record.id
         return as_document(record, id, include_labels=self._include_labels, score=score)
 

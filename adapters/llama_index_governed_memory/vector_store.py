@@ -55,7 +55,7 @@ class GovernedVectorStore(BasePydanticVectorStore):
 
     Args:
         source: What the nodes count as. The default is unverified.
-        audience: The space to write to. The default is the caller's own.
+        audience: The space to write to, or a list of readers. The default is the caller's own.
         purposes: What the nodes may be used for. The default is the caller's purpose.
         principal: Who calls when neither `with chat:` nor the running agent or engine says.
         namespace: Confines both writes and queries, as a collection would.
@@ -79,7 +79,7 @@ class GovernedVectorStore(BasePydanticVectorStore):
         memory: GovernedMemory,
         *,
         source: str = UNGUARDED,
-        audience: str = "user",
+        audience: str | Sequence[str] = "user",
         purposes: Iterable[str] | None = None,
         principal: PrincipalSource | None = None,
         namespace: str | Sequence[str] = (),
@@ -91,7 +91,8 @@ class GovernedVectorStore(BasePydanticVectorStore):
         self._memory, self._principal, self._source = memory, principal, source or UNGUARDED
         self._purposes = None if purposes is None else _names(purposes)
         self._trusted_only, self._hops = trusted_only, hops
-        self._place = {"audience": audience or "user", "namespace": _names(namespace)}
+        audience = (audience or "user") if audience is None or isinstance(audience, str) else (*audience,)
+        self._place = {"audience": audience, "namespace": _names(namespace)}
 
     @classmethod
     def class_name(cls) -> str:
@@ -191,8 +192,16 @@ class GovernedVectorStore(BasePydanticVectorStore):
 
     def _delete_matching(self, selection: dict[str, Any]) -> None:
         chat = self._conversation()
-        records = chat.list(filter=selection, include_untrusted=True, **self._place)
-        _raise_if_held(chat.delete_many([record.id for record in records], source=self._source))
+        audience, namespace = self._place["audience"], self._place["namespace"]
+        scope = audience
+        if not isinstance(audience, str):
+            own = f"user:{chat.principal.user}"
+            audience = tuple(sorted({own if each == "user" else each for each in audience}))
+            scope = [each for each in audience if each == own or each in chat.principal.audiences]
+        records = chat.list(filter=selection, include_untrusted=True, audience=scope, namespace=namespace)
+        # A team's listing also has what is shared with it and others, which is not this store's.
+        ids = [record.id for record in records if record.audience == audience]
+        _raise_if_held(chat.delete_many(ids, source=self._source))
 
 
 def _names(names: str | Iterable[str]) -> tuple[str, ...]:

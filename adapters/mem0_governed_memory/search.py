@@ -53,7 +53,10 @@ def selection_of(filters: object, ids: Mapping[str, Any]) -> tuple[Scope, dict[s
 def as_items(directory: Directory, chat: Conversation, records: Sequence[Record]) -> list[Item]:
     """Convert records, and file other adapters' in the directory, so that calls by their ids work."""
     principal = chat.principal
-    owners = {OWN: Scope(principal.user), f"agent:{principal.agent}": Scope(agent_id=principal.agent)}
+    owners: dict[object, Scope] = {
+        OWN: Scope(principal.user),
+        f"agent:{principal.agent}": Scope(agent_id=principal.agent),
+    }
     items, foreign = [as_item(record) for record in records], {}
     for item, record in zip(items, records, strict=True):
         if not section_of(record):

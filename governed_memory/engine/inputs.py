@@ -13,7 +13,7 @@ from governed_memory.errors import InvalidInput
 from governed_memory.index.passages import Embedded
 from governed_memory.index.vectorizer import given_vector
 from governed_memory.index.view import Vectors
-from governed_memory.kernel.names import OWN, checked_audience, checked_name, checked_names, optional_name
+from governed_memory.kernel.names import OWN, checked_name, checked_names, checked_readers, optional_name
 from governed_memory.kernel.write_labels import Rollback
 from governed_memory.limits import (
     MAX_BATCH,
@@ -186,7 +186,7 @@ class FactOptions(TypedDict, total=False):
     source: str | None
     ref: str | None
     namespace: Names | None
-    audience: str | None
+    audience: Names | None
     purposes: Iterable[str] | None
     subjects: Iterable[str] | None
     metadata: Mapping[str, Any] | None
@@ -304,7 +304,7 @@ _CHECKS: dict[str, Callable[[Any, str], object]] = {
     **dict.fromkeys(("source", "ref", "key", "kind"), checked_name),
     **dict.fromkeys(("namespace", "subjects", "parents", "sensitivity", "identifiers"), checked_names),
     "text": checked_text,
-    "audience": lambda value, _: checked_audience(value),
+    "audience": lambda value, _: checked_readers(value),
     "purposes": _some_names,
     "metadata": JsonCopy,
     **dict.fromkeys(("at", "created_at", "updated_at"), checked_time),
@@ -347,7 +347,7 @@ def address(item: object) -> Address:
     id, key = optional_name(given.get("id"), "A record's id"), optional_name(given.get("key"), "key")
     if (id is None) == (key is None):
         raise InvalidInput("Give either a record's id or key, not both and not neither.")
-    audience = None if given.get("audience") is None else checked_audience(given["audience"])
+    audience = None if given.get("audience") is None else checked_readers(given["audience"])
     return Address(id, key, checked_names(given.get("namespace"), "namespace"), audience)
 
 

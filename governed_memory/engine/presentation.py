@@ -4,6 +4,7 @@ import json
 from copy import deepcopy
 from datetime import datetime
 
+from governed_memory.engine.sharing import shown_audience
 from governed_memory.engine.work import Operation
 from governed_memory.errors import TamperedError
 from governed_memory.kernel.chain import Link
@@ -30,7 +31,7 @@ def present(
         status=status,
         label=operation.rated(standing),
         source=content.source,
-        audience=content.audience,
+        audience=shown_audience(operation, content.audience),
         namespace=content.namespace,
         key=content.key,
         version=state.version,

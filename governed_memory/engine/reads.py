@@ -7,6 +7,7 @@ from typing import Any
 
 from governed_memory.engine.inputs import Address, Names, checked_count, checked_flag
 from governed_memory.engine.presentation import present
+from governed_memory.engine.sharing import latest_under
 from governed_memory.engine.versions import KeyVersions, slot_id
 from governed_memory.engine.work import (
     Call,
@@ -23,10 +24,10 @@ from governed_memory.index.filters import compile_filter
 from governed_memory.index.ranking import Query
 from governed_memory.index.space import Space
 from governed_memory.index.view import Gate, Namespace, Selection, View
-from governed_memory.kernel.access import may_use_space
+from governed_memory.kernel.access import as_reader, may_use_space
 from governed_memory.kernel.decisions import PERMITTED, Decision
 from governed_memory.kernel.labels import Standing
-from governed_memory.kernel.names import checked_audience, checked_names
+from governed_memory.kernel.names import LISTED, OWN, USER, checked_names, checked_reader, is_list, space_of
 from governed_memory.kernel.reads import Reader, Relation, as_read, may_read
 from governed_memory.ledger.records import RecordCopy, Viewer
 from governed_memory.results import Record, Results
@@ -87,6 +88,11 @@ class Scope:
     include_shadowed: bool = False
     trusted_only: bool = False
 
+    def selection(self, operation: Operation, viewer: Viewer, objections: Objections) -> Selection:
+        who = operation.principal
+        readers = as_reader(self.audiences or (*who.audiences, USER + who.user), viewer.person)
+        return Selection(self.gate(operation, objections), viewer, readers, self.namespace, self.metadata)
+
     def gate(self, operation: Operation, objections: Objections) -> Gate:
         reader = Reader(
             operation.policy,
@@ -123,7 +129,7 @@ def checked_scope(
     if checked_flag(trusted_only, "trusted_only") and include_untrusted is True:
         raise InvalidInput("trusted_only and include_untrusted contradict each other. Give one of them.")
     return Scope(
-        audiences=tuple(map(checked_audience, checked_names(audience, "audience"))),
+        audiences=tuple(map(checked_reader, checked_names(audience, "audience"))),
         namespace=namespace if callable(namespace) else _starting_with(checked_names(namespace, "namespace")),
         metadata=None if filter is None or filter == {} else compile_filter(filter),
         include_untrusted=checked_flag(include_untrusted, "include_untrusted"),
@@ -229,7 +235,9 @@ def history(call: Call, caller: Caller, scope: Scope, address: Address) -> Resul
         objections = Objections()
         versions: list[RecordCopy] = []
         for slot in _slots(work, address):
-            versions = versions or list(gated(work, scope, work.ledger.records.versions(slot), objections))
+            if not versions:
+                stored = filter(work.reaches, work.ledger.records.versions(slot))
+                versions = list(gated(work, scope, stored, objections))
         return Results(hand_over(work, scope, versions, objections), objections.totals)
 
 
@@ -240,7 +248,9 @@ def read_proposed(
     for audience in scope.audiences:
         require(may_use_space, caller.principal, audience, writing=False)
     reachable = call.spaces
-    audiences = {reachable[audience]: audience for audience in scope.audiences or reachable}
+    # No list names "user", the caller's own space: there they are "user:NAME".
+    named = reachable if not scope.audiences else scope.audiences + (LISTED,) * (scope.audiences != (OWN,))
+    audiences = {reachable[audience]: audience for audience in named if audience in reachable}
     ids, query = list(audiences), finder.query
 
     def catch_up(operation: Operation, viewer: Viewer) -> list[Space]:
@@ -250,7 +260,7 @@ def read_proposed(
 
     def choose(operation: Operation, viewer: Viewer, spaces: list[Space]) -> _Proposal:
         objections = Objections()
-        selection = Selection(scope.gate(operation, objections), viewer, scope.namespace, scope.metadata)
+        selection = scope.selection(operation, viewer, objections)
         views = [space.view(selection, query.terms if query else None) for space in spaces if len(space)]
         for view in views:
             objections.count(audiences[view.space.id], view.objections)
@@ -303,10 +313,13 @@ def _slots(work: UnitOfWork, address: Address) -> list[str]:
     records = work.ledger.records
     if address.id:
         return [record.slot for record in records.get_many([address.id]) if work.reaches(record)]
-    if address.audience:
-        require(may_use_space, work.caller.principal, address.audience, writing=False)
-    spaces = [work.spaces[address.audience]] if address.audience else work.spaces.values()
-    return [slot_id(work.operation, space, address.namespace, address.key or "") for space in spaces]
+    operation, audience, place = work.operation, address.audience, (address.namespace, address.key or "")
+    if audience and not is_list(audience):
+        require(may_use_space, work.caller.principal, audience, writing=False)
+        return [slot_id(operation, work.spaces[audience], *place)]
+    spaces = [] if audience else [work.spaces[each] for each in work.caller.principal.audiences]
+    listed = filter(work.reaches, latest_under(operation, *place))
+    return [*(slot_id(operation, space, *place) for space in spaces), *(each.slot for each in listed)]
 
 
 def _candidates(work: UnitOfWork, address: Address) -> Sequence[RecordCopy]:
@@ -314,7 +327,8 @@ def _candidates(work: UnitOfWork, address: Address) -> Sequence[RecordCopy]:
         return list(filter(work.reaches, work.ledger.records.get_many([address.id])))
     slots = _slots(work, address)
     work.ledger.records.load_tips(slots)
-    return [record for slot in slots if (record := KeyVersions(work.operation, slot).seen_by(work.ids))]
+    seen = (KeyVersions(work.operation, slot).seen_by(work.ids) for slot in slots)
+    return [record for record in seen if record and work.reaches(record)]
 
 
 def gated(
@@ -325,7 +339,7 @@ def gated(
     for record in records:
         decision = gate(record.state.standing, record.relation_to(work.viewer))
         if decision is not None and decision.causes:
-            objections.count(record.content.audience, {decision: 1})
+            objections.count(space_of(record.content.audience), {decision: 1})
         if decision:
             yield record.as_read_by(work.viewer)
 

@@ -14,6 +14,7 @@ from governed_memory.engine.inputs import checked_hops
 from governed_memory.engine.presentation import present
 from governed_memory.engine.reads import Finder, Objections, Scope, read_proposed
 from governed_memory.engine.scans import mask
+from governed_memory.engine.sharing import latest_under
 from governed_memory.engine.work import Call, Caller, Operation, require
 from governed_memory.errors import InvalidInput
 from governed_memory.index.graph import linked
@@ -22,8 +23,9 @@ from governed_memory.index.ranking import Query, Ranked, rank
 from governed_memory.index.reranking import CANDIDATES, Reranker, passages, reordered, turn_before
 from governed_memory.index.space import Space
 from governed_memory.index.terms import terms
-from governed_memory.index.view import Selection, View
+from governed_memory.index.view import View
 from governed_memory.kernel.labels import LIVE, Status, Trust
+from governed_memory.kernel.names import LISTED
 from governed_memory.kernel.reads import may_fit_budget
 from governed_memory.ledger.records import RecordCopy, StoredRecord, Viewer
 from governed_memory.ledger.transaction import searchable_text
@@ -192,11 +194,12 @@ class Search(Finder):
     def _put_first(self, operation: Operation, viewer: Viewer, candidates: Iterable[StoredRecord]) -> None:
         # A critical value holds until a change to it is approved, for the conversation that asked too.
         scope = replace(self._scope, include_shadowed=True)
-        gate = scope.gate(operation, Objections())
+        selection = scope.selection(operation, viewer, Objections())
         first = [
             record
             for record in candidates
-            if gate(record.state.standing, record.relation_to(viewer))
+            if selection.admits(record.content.audience)
+            and selection.gate(record.state.standing, record.relation_to(viewer))
             and (scope.namespace is None or scope.namespace(record.content.namespace))
             and (scope.metadata is None or scope.metadata(record.content.metadata))
         ]
@@ -211,13 +214,17 @@ class Search(Finder):
     ) -> Iterator[StoredRecord]:
         """The index knows no keys, so each is looked up in each namespace that the search covers."""
         records = operation.ledger.records
-        gate = replace(self._scope, include_shadowed=True).gate(operation, Objections())
-        selection = Selection(gate, viewer, self._scope.namespace)
+        scope = replace(self._scope, include_shadowed=True, metadata=None)
+        selection = scope.selection(operation, viewer, Objections())
         slots: dict[str, None] = {}
         for view in (space.view(selection) for space in spaces if len(space)):
             for first in np.unique(view.selected(view.columns.namespace), return_index=True)[1].tolist():
+                namespace = view.entry(first).namespace
                 for key in operation.policy.critical_keys:
-                    slots[records.slot(view.space.id, view.entry(first).namespace, "key", key)] = None
+                    if view.space.id == operation.call.spaces[LISTED]:
+                        slots |= dict.fromkeys(each.slot for each in latest_under(operation, namespace, key))
+                    else:
+                        slots[records.slot(view.space.id, namespace, "key", key)] = None
         records.load_tips(slots)
         return (tip for slot in slots for tip in records.tips(slot))
 
@@ -235,7 +242,7 @@ class PastSearch(Search):
         return is_last_attempt and bool(self._critical)
 
     def load(self, operation: Operation, viewer: Viewer, spaces: Sequence[str]) -> list[Space]:
-        versions = {id: self._versions(operation, id) for id in spaces}
+        versions = {id: self._versions(operation, viewer, id) for id in spaces}
         critical = (
             record
             for records in versions.values()
@@ -251,10 +258,11 @@ class PastSearch(Search):
     def _rank(self, views: Sequence[View], query: Query) -> list[Ranked]:
         return rank(views, query, lambda *_: None)
 
-    def _versions(self, operation: Operation, space: str) -> list[StoredRecord]:
+    def _versions(self, operation: Operation, viewer: Viewer, space: str) -> list[StoredRecord]:
         survey = operation.ledger.survey
         found = (each.record for each in survey.by_id(survey.ids_in_space(space)))
-        return sorted(filter(self._is_wanted, found), key=lambda record: record.position)
+        wanted = (each for each in found if self._is_wanted(each) and operation.reaches(viewer, each))
+        return sorted(wanted, key=lambda record: record.position)
 
     def _is_wanted(self, record: RecordCopy) -> bool:
         if not self._every_version:

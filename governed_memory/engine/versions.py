@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from governed_memory.engine.inputs import Address
+from governed_memory.engine.sharing import may_change, stored_audience, to_change
 from governed_memory.engine.webhooks import announce
 from governed_memory.engine.work import Call, Caller, Operation, UnitOfWork, judge, require, unit_of_work
 from governed_memory.errors import Denied
@@ -13,7 +14,7 @@ from governed_memory.kernel.access import may_use_space
 from governed_memory.kernel.changes import ABSENT, Effect, Key, Removal, Version, can_be_named, may_remove
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.labels import ONCE_CURRENT, Status
-from governed_memory.kernel.names import OWN
+from governed_memory.kernel.names import OWN, is_list, space_of
 from governed_memory.kernel.reviews import LAPSED, EarlierReview, ReviewKind, ReviewStatus, may_hold
 from governed_memory.kernel.write_labels import label_removal
 from governed_memory.ledger.records import StoredRecord, Viewer
@@ -122,6 +123,7 @@ def as_version(record: StoredRecord, viewer: Viewer) -> Version:
         number=state.version,
         published=content.published,
         index=content.index,
+        audience=content.audience,
         deadline=state.deadline.timestamp() if state.deadline else math.inf,
     )
 
@@ -242,7 +244,8 @@ def remove_by_ref(
         found = [
             record
             for record in records.get_many(records.tagged("ref", ref))
-            if record.space == work.spaces[audience]
+            if record.space == work.spaces[space_of(audience)]
+            and _is_callers(work, record)
             and record.content.namespace[: len(namespace)] == namespace
             and _can_be_named(work, record, ReviewKind.DELETE)
         ]
@@ -263,14 +266,33 @@ def _find(work: UnitOfWork, address: Address, kind: ReviewKind) -> StoredRecord 
     records = work.ledger.records
     if address.id:
         record = records.get(address.id)
-        return record if record and work.reaches(record) and _can_be_named(work, record, kind) else None
-    audience = address.audience or OWN
-    require(may_use_space, work.caller.principal, audience, writing=True)
-    slot = KeyVersions(
-        work.operation,
-        slot_id(work.operation, work.spaces[audience], address.namespace, address.key or ""),
-    )
+        is_known = record is not None and (work.reaches(record) or _is_callers(work, record))
+        return record if record and is_known and _can_be_named(work, record, kind) else None
+    if (id := slot_to_change(work, address)) is None:
+        return None
+    slot = KeyVersions(work.operation, id)
     return slot.held_by(work.viewer.person) or (slot.anchor if kind is ReviewKind.PURGE else slot.current)
+
+
+def slot_to_change(work: UnitOfWork, address: Address) -> str | None:
+    """The ledger's id for a key that the caller means to change. With a list, None if there is no record."""
+    operation, audience, place = (
+        work.operation,
+        address.audience or OWN,
+        (address.namespace, address.key or ""),
+    )
+    require(may_use_space, work.caller.principal, audience, writing=True)
+    if not is_list(audience):
+        return slot_id(operation, work.spaces[audience], *place)
+    latest = to_change(operation, work.viewer, *place, stored_audience(operation, audience))
+    return latest.slot if latest else None
+
+
+def _is_callers(work: UnitOfWork, record: StoredRecord) -> bool:
+    """Whether it is in the caller's spaces or, by the list that its key has now, theirs to change."""
+    if not is_list(record.content.audience):
+        return work.reaches(record)
+    return may_change(work.operation, work.viewer, KeyVersions(work.operation, record.slot).anchor or record)
 
 
 def _can_be_named(work: UnitOfWork, record: StoredRecord, kind: ReviewKind) -> bool:
@@ -290,8 +312,9 @@ def _remove(
     operation = work.operation
     if record is None:
         return operation.audit(ABSENT)
-    audience, slot = record.content.audience, KeyVersions(operation, record.slot)
-    require(may_use_space, operation.principal, audience, writing=True)
+    slot = KeyVersions(operation, record.slot)
+    audience = (slot.anchor or record).content.audience
+    require(may_use_space, operation.principal, audience, writing=True, person=work.viewer.person)
     author = judge(label_removal, operation.policy, source, work.seen)
     removal = Removal(author, source, audience, hold, kind=kind, named=record.state.standing, by_id=by_id)
     outcome = judge(may_remove, operation.policy, operation.principal, removal, slot.as_key(work.viewer))

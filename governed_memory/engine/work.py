@@ -12,17 +12,24 @@ from governed_memory.detection.protocol import Scanner
 from governed_memory.errors import Denied, NotFound
 from governed_memory.index.hybrid import HybridIndex
 from governed_memory.index.vectorizer import Vectorizer
-from governed_memory.kernel.access import is_in_reach, may_carry_on, may_join_conversation, may_outlive
+from governed_memory.kernel.access import (
+    is_in_reach,
+    is_reader,
+    may_carry_on,
+    may_join_conversation,
+    may_outlive,
+)
 from governed_memory.kernel.decisions import PERMITTED, Decision, gate_failed
-from governed_memory.kernel.labels import Label, RatedLabel, Standing, Taint, Trust
+from governed_memory.kernel.labels import LIVE, Label, RatedLabel, Standing, Status, Taint, Trust
 from governed_memory.kernel.lineage import FlowKind
+from governed_memory.kernel.names import LISTED, is_list, space_of
 from governed_memory.kernel.pairs import notes_of_pairs, pairs_for_reader
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.ledger.conversations import ConversationBody, StoredConversation
 from governed_memory.ledger.ledger import Ledger
-from governed_memory.ledger.records import RecordCopy, Viewer
+from governed_memory.ledger.records import RecordCopy, StoredRecord, Viewer
 from governed_memory.ledger.reviews import StoredReview
 from governed_memory.ledger.transaction import Transaction
 from governed_memory.notices import Notices
@@ -91,9 +98,8 @@ class Call:
     def spaces(self) -> dict[str, str]:
         """The id of each space that the caller reaches, by audience."""
         who = self.principal
-        return {
-            audience: self.core.ledger.space(who.tenant, audience, who.user) for audience in who.audiences
-        }
+        space = self.core.ledger.space
+        return {audience: space(who.tenant, audience, who.user) for audience in (*who.audiences, LISTED)}
 
     @contextmanager
     def snapshot(self) -> Iterator["Operation"]:
@@ -147,6 +153,20 @@ class Operation:
     def viewer(self, conversations: Set[str]) -> Viewer:
         """The caller in these conversations. Unlike `actor`, it stores nobody."""
         return Viewer(conversations, self._actor or self.ledger.people.find(self.principal.user), self.now)
+
+    def reaches(self, viewer: Viewer, record: RecordCopy) -> bool:
+        """Whether the record lies in one of the caller's spaces or, if it has a list, they are on it."""
+        audience = record.content.audience
+        if not is_in_reach(self.call.spaces, space_of(audience), record.space):
+            return False
+        if not is_list(audience):
+            return True
+        lists = [audience]
+        if record.state.standing.status not in LIVE:
+            assert isinstance(record, StoredRecord), "Only live records are kept as copies."
+            tips = self.ledger.records.tips(record.slot)
+            lists += [tip.content.audience for tip in tips if tip.state.standing.status is not Status.HELD]
+        return judge(is_reader, self.principal, viewer.person, *lists)
 
     def rated(self, standing: Standing) -> RatedLabel:
         """A record's label with its trust. It is cached, since most records of one call share a label."""
@@ -276,7 +296,7 @@ class UnitOfWork:
         return self.operation.call.spaces
 
     def reaches(self, record: RecordCopy) -> bool:
-        return is_in_reach(self.spaces, record.content.audience, record.space)
+        return self.operation.reaches(self.viewer, record)
 
     def take_on(self, other: StoredConversation) -> None:
         self.seen = other.body.seen if self.seen is _NOTHING else self.seen.join(other.body.seen)

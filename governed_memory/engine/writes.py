@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from governed_memory.engine.evidence import load_evidence
 from governed_memory.engine.inputs import Address, Draft, JsonCopy
@@ -14,22 +14,41 @@ from governed_memory.engine.presentation import present
 from governed_memory.engine.reads import Objections, Scope, gated, hand_over
 from governed_memory.engine.scans import treated, unit_of_work_after
 from governed_memory.engine.searches import estimate_tokens
-from governed_memory.engine.versions import KeyVersions, as_version, held_again, hold_change, slot_id
+from governed_memory.engine.sharing import (
+    KEY_TAG,
+    key_tag,
+    latest_under,
+    may_change,
+    new_slot,
+    shown_audience,
+    stored_audience,
+    to_change,
+)
+from governed_memory.engine.versions import (
+    KeyVersions,
+    as_version,
+    held_again,
+    hold_change,
+    slot_id,
+    slot_to_change,
+)
 from governed_memory.engine.work import Call, Caller, Operation, UnitOfWork, judge, require, unit_of_work
 from governed_memory.errors import Conflict, Denied, NotFound
+from governed_memory.index.passages import Embedded
 from governed_memory.kernel.access import is_publishing, may_use_space
 from governed_memory.kernel.changes import Effect, Outcome, Write, is_at_version, may_write, repeat_digest
 from governed_memory.kernel.decisions import PERMITTED, Decision
 from governed_memory.kernel.evidence import Evidence
 from governed_memory.kernel.labels import ONCE_CURRENT, Label, Standing, Status, Taint
 from governed_memory.kernel.lineage import FlowKind
-from governed_memory.kernel.names import OWN
+from governed_memory.kernel.names import OWN, checked_readers, is_list, space_of
 from governed_memory.kernel.pairs import Pair, pairs_for, pairs_of_parent
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.reads import Reader, may_be_recalled, may_fit_budget
 from governed_memory.kernel.reviews import ReviewKind
 from governed_memory.kernel.write_labels import Claim, Rollback, inherit, label_write
 from governed_memory.ledger.records import Content, RecordCopy, RecordState, StoredRecord
+from governed_memory.ledger.transaction import searchable_text
 from governed_memory.results import Record
 
 _Labeller = Callable[[Claim, Taint], tuple[Taint, Decision]]
@@ -46,8 +65,12 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
         call.core.vectorizer.claim(work.ledger, {len(d.vector.vector) for d in ready if d.vector})
         labelled = _labeller(work.operation.policy, caller.principal.purpose)
         evidence = cache(partial(load_evidence, work))
+        as_stored = cache(partial(stored_audience, work.operation))
+        for draft in ready:
+            draft.audience = as_stored(draft.audience)
         writes = [_Write(work, draft, labelled, evidence) for draft in ready]
-        work.ledger.records.load_tips(pending.slot.id for pending in writes)
+        # Which record a listed key names depends on the writes before it.
+        work.ledger.records.load_tips(pending.slot.id for pending in writes if not pending.is_listed)
         return list(_presented(work.operation, [pending.apply() for pending in writes]))
 
 
@@ -69,10 +92,27 @@ def _labeller(policy: Policy, purpose: str | None) -> _Labeller:
 def _prepared(call: Call, policy: Policy, drafts: Sequence[Draft]) -> list[Draft]:
     ready = treated(call, policy, drafts)
     unembedded = [draft for draft in ready if draft.index and draft.vector is None]
-    vectors = call.core.vectorizer.documents([draft.searchable_text for draft in unembedded])
+    texts = [draft.searchable_text for draft in unembedded]
+    vectors = call.core.vectorizer.documents(texts, partial(_stored_vectors, call, unembedded))
     for draft, vector in zip(unembedded, vectors, strict=True):
         draft.vector = vector
     return ready
+
+
+def _stored_vectors(call: Call, drafts: Sequence[Draft]) -> dict[str, Embedded]:
+    """By text, the vectors of the listed records that the drafts replace: a new list needs no embedding."""
+    keys = [(draft.namespace, draft.key) for draft in drafts if draft.key and is_list(draft.audience)]
+    if not keys:
+        return {}
+    with call.snapshot() as operation:
+        viewer = operation.viewer(set())
+        latest = (each for key in keys for each in latest_under(operation, *key))
+        ids = [each.id for each in latest if may_change(operation, viewer, each)]
+        records = (each.record for each in operation.ledger.survey.by_id(ids))
+        known = {searchable_text(each.content): Embedded.load(each.vector) for each in records if each.vector}
+        for size in {len(each.vector) for each in known.values()}:
+            call.core.vectorizer.check(operation.ledger, size)
+    return known
 
 
 class _Write:
@@ -93,8 +133,11 @@ class _Write:
             raise Denied(self._labelling)
         if policy.is_critical(draft.key):
             require(may_fit_budget, policy, estimate_tokens(draft.text))
-        self._space = work.spaces[draft.audience]
-        self.slot = KeyVersions(self._operation, self._slot_id())
+        self._space, self.is_listed = work.spaces[space_of(draft.audience)], is_list(draft.audience)
+
+    @cached_property
+    def slot(self) -> KeyVersions:
+        return KeyVersions(self._operation, self._slot_id())
 
     def apply(self) -> tuple[RecordCopy, Decision]:
         """Ask the gate, and apply the effect that it returns."""
@@ -146,14 +189,16 @@ class _Write:
     def _slot_id(self) -> str:
         """The ledger's id for the write's key. With no key, repeats of one text share an id."""
         draft = self._draft
+        if draft.key is not None and self.is_listed:
+            latest = to_change(self._operation, self._work.viewer, draft.namespace, draft.key, draft.audience)
+            return latest.slot if latest else new_slot()
         if draft.key is not None:
             return slot_id(self._operation, self._space, draft.namespace, draft.key)
         if draft.at is not None:
             return self._records.slot(self._space, draft.namespace, "event", self._id)
         digest = repeat_digest(draft.text, draft.metadata.value, draft.kind, draft.index, self._author.label)
-        return self._records.slot(
-            self._space, draft.namespace, "text", digest, *draft.entities, *draft.relations
-        )
+        others = (*draft.entities, *draft.relations, *[draft.audience] * self.is_listed)
+        return self._records.slot(self._space, draft.namespace, "text", digest, *others)
 
     def _check_version(self) -> None:
         expected, operation = self._draft.if_version, self._operation
@@ -170,6 +215,7 @@ class _Write:
         request = (
             self.slot.id,
             repeat_digest(wording, draft.metadata.value, draft.kind, draft.index, Label()),
+            *[draft.audience] * self.is_listed,
         )
         decision = held_again(self._work, hold, ReviewKind.WRITE, *request)
         held = self.slot.held_for(self._work.ids)
@@ -180,7 +226,9 @@ class _Write:
         return self._audited(record, decision)
 
     def _is_unchanged(self, held: StoredRecord) -> bool:
-        return held.content.text == self._draft.text and held.state.standing.label == self._author.label
+        content, draft = held.content, self._draft
+        is_same = (content.text, content.audience) == (draft.text, draft.audience)
+        return is_same and held.state.standing.label == self._author.label
 
     def _store(
         self, status: Status, version: int, earlier: StoredRecord | None, review: str | None = None
@@ -234,6 +282,8 @@ class _Write:
         for parent in draft.parents:
             self._work.ledger.flows.add(FlowKind.PARENT, parent, record.id, seq)
         self._tag(record, draft.ref)
+        if draft.key is not None and self.is_listed:
+            self._records.tag(record, KEY_TAG, key_tag(self._operation, draft.namespace, draft.key))
         if draft.audience != OWN:
             self._records.tag(record, "author", content.author)
         return record
@@ -325,7 +375,7 @@ def preview(call: Call, caller: Caller, draft: Draft) -> Record:
     """Make the real write in a transaction that is undone, and return what it would have returned."""
     # First, since a conversation whose creation was undone would look erased.
     with unit_of_work(call, caller) as work:
-        event = work.operation.audit(PERMITTED, audience=draft.audience, source=draft.source).event
+        event = work.operation.audit(PERMITTED, audience=space_of(draft.audience), source=draft.source).event
     rehearsal = _Rehearsal(
         call.core, call.name, call.principal, call.adapter, call.measurement, call.refusal_details
     )
@@ -340,7 +390,10 @@ def rollback_draft(
     """Read an earlier version through the read gate, and return it as a draft to write again."""
     with unit_of_work(call, caller) as work:
         stored, objections = _version(work, address, number), Objections()
-        require(may_use_space, caller.principal, stored.content.audience, writing=True)
+        # It keeps today's readers, or those who were taken off the list would be let in again.
+        audience = (KeyVersions(work.operation, stored.slot).anchor or stored).content.audience
+        require(may_use_space, caller.principal, audience, writing=True, person=work.viewer.person)
+        audience = checked_readers(shown_audience(work.operation, audience))
         # The write returns the text, so a version that is withheld cannot be restored.
         if (old := next(iter(gated(work, scope, [stored], objections)), None)) is None:
             raise Denied(next(iter(objections.totals)))
@@ -352,7 +405,7 @@ def rollback_draft(
         ref=content.ref,
         key=content.key,
         namespace=content.namespace,
-        audience=content.audience,
+        audience=audience,
         purposes=tuple(label.purposes),
         subjects=content.subjects,
         metadata=JsonCopy(content.metadata, "metadata"),
@@ -376,10 +429,8 @@ def _version(work: UnitOfWork, address: Address, number: int | None) -> StoredRe
     if address.key is None:
         found = list(filter(work.reaches, records.get_many([address.id or ""])))
     else:
-        audience = address.audience or OWN
-        require(may_use_space, work.caller.principal, audience, writing=True)
-        slot = slot_id(work.operation, work.spaces[audience], address.namespace, address.key)
-        found = [record for record in records.versions(slot) if record.state.version == number]
+        versions = records.versions(slot) if (slot := slot_to_change(work, address)) else []
+        found = [record for record in versions if record.state.version == number and work.reaches(record)]
     for record in reversed(found):
         if record.state.standing.status in ONCE_CURRENT:
             return record

@@ -30,7 +30,7 @@ from governed_memory.importing.items import (
 from governed_memory.importing.receipts import Receipt, Receipts, Writer, digest
 from governed_memory.kernel.decisions import Rule
 from governed_memory.kernel.labels import ANY, LIVE, Status
-from governed_memory.kernel.names import OWN, TENANT, checked_name, checked_names
+from governed_memory.kernel.names import OWN, TENANT, checked_name, checked_names, is_list
 from governed_memory.kernel.principal import Principal
 from governed_memory.memory import GovernedMemory, checked_memory
 from governed_memory.results import Record
@@ -128,6 +128,8 @@ class Candidate:
         stated = {"source": job.source, "purposes": job.purposes or None, "independent": True}
         write = {**item.write, **stated}
         draft = inputs.draft(write, {}, job.source)
+        if is_list(draft.audience):
+            raise InvalidInput("An import writes to one space. Give a list of readers to write_many instead.")
         principal = job.principal(item.user, draft.audience)
         content = {name: value for name, value in write.items() if name != "ref" and value is not None}
         fingerprint = digest(content, principal.purpose)

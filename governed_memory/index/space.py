@@ -28,7 +28,7 @@ from governed_memory.index.view import (
 )
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.labels import Standing
-from governed_memory.kernel.names import OWN
+from governed_memory.kernel.names import OWN, is_list, members
 from governed_memory.kernel.reads import Relation
 from governed_memory.ledger.records import Content, RecordCopy, RecordState, StoredRecord
 from governed_memory.ledger.transaction import Embedding, Transaction, searchable_text
@@ -48,6 +48,8 @@ class Space:
         self._columns = Columns.zeros(0, 0)
         self._postings = Postings()
         self._passages = Passages()
+        # In the space of the records that have a list of readers, the rows that each entry admits.
+        self._readers: Postings | None = None
         self.has_turns = False
         self._standings: Numbering[Standing] = Numbering()
         self._namespaces: Numbering[Namespace] = Numbering()
@@ -148,7 +150,10 @@ class Space:
                 cases |= own * _OWN
             for id, tie in self._ties.get(conversation, {}).items():
                 cases[self._row_of[id]] |= tie
-        living = cases if len(self) == len(cases) else cases[columns.live]
+        present = columns.live.copy()
+        if self._readers:
+            present &= self._readers.any_of(selection.readers, len(present))
+        living = cases if len(self) == len(cases) and not self._readers else cases[present]
         tally = np.bincount(living, minlength=len(self._standings.values) * _RELATIONS)
         allowed = np.ones(len(tally), np.bool_)
         objections: Counter[Decision] = Counter()
@@ -158,7 +163,7 @@ class Space:
             allowed[case] = bool(decision)
             if decision is not None and decision.causes:
                 objections[decision] += int(tally[case])
-        return columns.live.copy() if allowed.all() else allowed.take(cases) & columns.live, objections
+        return present if allowed.all() else allowed.take(cases, mode="clip") & present, objections
 
     def _append(self, record: StoredRecord) -> None:
         row, content = len(self._entries), record.content
@@ -172,6 +177,9 @@ class Space:
         columns.writer[row], columns.thread[row] = hash(content.conversation), _thread(record)
         columns.author[row] = hash(content.author)
         self._is_shared = content.audience != OWN
+        if is_list(content.audience):
+            self._readers = self._readers or Postings()
+            self._readers.add(row, list(members(content.audience)))
         columns.pull[row] = SEQUENCE_PULL if content.at or content.ref else NOTE_PULL
         self._entries.append(Entry(record.id, self._namespaces.values[namespace], content.metadata, names))
         self._row_of[record.id] = row
@@ -237,6 +245,7 @@ class Space:
         new_rows = np.full(len(columns), -1, np.intp)
         new_rows[kept] = np.arange(len(kept))
         self._postings, self._passages = self._postings.moved(new_rows), self._passages.moved(new_rows)
+        self._readers = self._readers and self._readers.moved(new_rows)
         self._columns = columns[kept]
         self._entries = [self._entries[row] for row in kept.tolist()]
         self._row_of = {entry.id: row for row, entry in enumerate(self._entries)}

@@ -1,7 +1,7 @@
 """Embedding, held to the embedder and the vector size that the ledger records."""
 
 import threading
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from governed_memory.errors import EmbedderError, InvalidInput
@@ -70,8 +70,14 @@ class Vectorizer:
         self._binding = _Binding(embedder)
         self._thread = threading.local()
 
-    def documents(self, texts: Sequence[str]) -> list[Embedded]:
-        return list(embed(self._begin(will_embed=bool(texts)), texts))
+    def documents(self, texts: Sequence[str], stored: Callable[[], Mapping[str, Embedded]]) -> list[Embedded]:
+        """`stored` gives the vectors of texts that the ledger has already. It must `check` where it reads."""
+        embedder = self._begin(will_embed=False)
+        known = stored()
+        if missing := [text for text in texts if text not in known]:
+            embedder.sample()  # Now, before the write's transaction is open.
+        made = embed(embedder, missing)
+        return [known[text] if text in known else next(made) for text in texts]
 
     def query(self, text: str, given: object = None) -> Vectors:
         embedder = self._begin(will_embed=given is None)

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.labels import Standing
+from governed_memory.kernel.names import is_list, members
 from governed_memory.kernel.reads import Relation
 from governed_memory.ledger.records import Viewer
 
@@ -137,6 +138,12 @@ class Postings:
         ends = kept.searchsorted(np.cumsum([0, *sizes]))
         return Matches((ends[1:] - ends[:-1]).tolist(), rows.take(kept), counts.take(kept))
 
+    def any_of(self, terms: Iterable[str], size: int) -> Mask:
+        """Which of `size` rows hold one of the terms."""
+        found = np.zeros(size, np.bool_)
+        found[np.frombuffer(b"".join([self._pairs.get(term, b"") for term in terms]), np.intc)[::2]] = True
+        return found
+
     def moved(self, new_rows: Rows) -> "Postings":
         """A copy with other row numbers. `new_rows` has each row's new number, or -1 if it is dropped."""
         moved = Postings()
@@ -208,8 +215,13 @@ class Selection:
 
     gate: Gate
     viewer: Viewer
+    # Of the records that have a list of readers, only those with one of these entries are there at all.
+    readers: frozenset[str] = frozenset()
     namespace: Callable[[Namespace], bool] | None = None
     metadata: Callable[[Mapping[str, Any]], bool] | None = None
+
+    def admits(self, audience: str) -> bool:
+        return not is_list(audience) or not self.readers.isdisjoint(members(audience))
 
 
 class Entry(NamedTuple):

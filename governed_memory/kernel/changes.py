@@ -8,7 +8,7 @@ from enum import StrEnum
 from hashlib import sha256
 from itertools import chain, takewhile
 
-from governed_memory.kernel.access import PUBLISHER, is_publishing
+from governed_memory.kernel.access import PUBLISHER, is_publishing, reaches_no_further
 from governed_memory.kernel.decisions import PERMITTED, Cause, Decision, Rule, Verdict, decide
 from governed_memory.kernel.labels import ANY, LIVE, ONCE_CURRENT, Label, Standing, Status, Taint, Trust
 from governed_memory.kernel.names import OWN, TENANT
@@ -60,6 +60,7 @@ class Version:
     published: bool = False
     index: bool | str = True
     deadline: float = math.inf
+    audience: str | None = None
 
     @property
     def is_current(self) -> bool:
@@ -211,6 +212,8 @@ def _repeat(
     """The outcome if the write only repeats the current version. `decision` is on replacing that."""
     if write.text != current.text or write.hold or current.standing.quarantines:
         return None
+    if current.audience not in (None, write.audience):
+        return None  # As a repeat it would keep its old readers.
     if write.audience != TENANT and is_publishing(principal, write.audience) and not current.published:
         # As a repeat it would stay a member's record, which any member may change.
         return None
@@ -250,6 +253,7 @@ def _buries(write: Write, current: Version) -> bool:
     stored = current.standing.label
     return (
         write.deadline < current.deadline
+        or not reaches_no_further(current.audience or write.audience, write.audience)
         or _searchability(write.index) < _searchability(current.index)
         or write.author.label.join(stored).purposes != stored.purposes
     )
@@ -276,7 +280,7 @@ def _sharing_causes(policy: Policy, principal: Principal, write: Write) -> list[
         line = sensitive_lines(policy, kinds, "ignore")
         remedy = f"Keep it in the user's space, or approve it. If anyone may see such data: {line}."
         causes.append(Cause(Rule.SPACE_SENSITIVE, reason, remedy))
-    if outside := write.author.audiences - {write.audience, TENANT}:
+    if outside := {each for each in write.author.audiences if not reaches_no_further(write.audience, each)}:
         reason = f"It draws on the spaces {listed(outside)}, which its readers may not see."
         remedy = "Write it from a conversation that read only that space and the tenant's, or approve it."
         causes.append(Cause(Rule.SPACE_PRIVATE_READ, reason, remedy))

@@ -1,13 +1,18 @@
 """Checks on identifiers. A message names the argument and never repeats its value."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from governed_memory.errors import InvalidInput
 from governed_memory.limits import MAX_NAME_CHARS, MAX_NAMES
 
 OWN = "user"
 TENANT = "tenant"
+# The space of all of a tenant's records that have a list of readers.
+LISTED = "listed"
+# How a list names a user: as callers give it, and by pseudonym once it is stored.
+USER, PERSON = "user:", "person:"
 
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _AUDIENCE = re.compile(r"user|tenant|(?:team|agent):.+", re.DOTALL)
@@ -43,3 +48,35 @@ def checked_audience(value: object) -> str:
     if not _AUDIENCE.fullmatch(audience):
         raise InvalidInput('audience must be "user" (your own space), "team:NAME", "agent:NAME" or "tenant".')
     return audience
+
+
+def checked_readers(value: object) -> str:
+    """Accept one space, or a list of spaces and of users as "user:NAME", which becomes one string."""
+    if value is None or isinstance(value, str):
+        return checked_audience(value)
+    if isinstance(value, Mapping) or not (given := checked_names(value, "audience")):
+        raise InvalidInput('audience must name a space, or be a list such as ["team:hr", "user:hana"].')
+    return joined(map(checked_reader, given))
+
+
+def checked_reader(value: str) -> str:
+    if value.startswith(USER):
+        return USER + checked_name(value.removeprefix(USER), "The user in an audience")
+    return checked_audience(value)
+
+
+def joined(readers: Iterable[str]) -> str:
+    """A list as one audience. No space's name begins with a bracket."""
+    return json.dumps(sorted(set(readers)), ensure_ascii=False)
+
+
+def is_list(audience: str) -> bool:
+    return audience.startswith("[")
+
+
+def members(audience: str) -> frozenset[str]:
+    return frozenset(json.loads(audience) if is_list(audience) else (audience,))
+
+
+def space_of(audience: str) -> str:
+    return LISTED if is_list(audience) else audience

@@ -10,7 +10,7 @@ import rfc8785
 from pydantic import BaseModel, model_validator
 
 from governed_memory.kernel.labels import REVIEWED, Label, RatedLabel, Taint, Trust
-from governed_memory.kernel.names import OWN
+from governed_memory.kernel.names import OWN, members
 from governed_memory.kernel.policy_sections import (
     ActionRule,
     Conflicts,
@@ -196,7 +196,7 @@ class Policy(BaseModel):
         return Taint(Label(frozenset({source} - {READS}), flagged=flagged), audiences)
 
     def is_among_peers(self, audience: str) -> bool:
-        return any(fnmatchcase(audience, pattern) for pattern in self.spaces.peers)
+        return any(fnmatchcase(each, pattern) for pattern in self.spaces.peers for each in members(audience))
 
     def action_section(self, action: str) -> tuple[str, ActionRule] | None:
         """The pattern and section that name an action. Case and outer spaces are ignored."""

@@ -17,6 +17,10 @@ def test_rag_for_many_users(capsys):
     assert said["jane: What is task decomposition?"].endswith("steps. [https://blog.example/agents]")
     assert said["jane: What is the project budget?"] == "The project budget is 4200 euros. [plan.txt]"
     assert said["bob: What is the project budget?"] == "The project budget is 77 dollars. [plan.txt]"
+    told = [
+        user for user in ("jane", "hana", "bob") if "three months" in said[f"{user}: How much severance pay?"]
+    ]
+    assert told == ["jane", "hana"]
     assert said["jane: Any discount?"].startswith(DENIED)
     assert said["jane: Please write to Bob."] == "Sent to Bob."
 
