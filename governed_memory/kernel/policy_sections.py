@@ -74,7 +74,11 @@ class PurposeRule(Section):
 
 
 class ToolRule(Section):
-    """A tool's source, and the parts of its structured result that have sources of their own."""
+    """A tool's source, and the parts of its structured result that have sources of their own.
+
+    What a field's name matches below the top level vouches for nothing, and counts for `not_from`. Listing a
+    tool also gives its earlier output that source. For one that was listed, change the source's level.
+    """
 
     source: Name
     fields: dict[Name, Name] = {}
@@ -131,7 +135,8 @@ class ArgumentRule(_Bounds):
     Attributes:
         from_: Each value stands whole in what one of these sources showed. The policy spells it `from`.
         links_from: Each URL, address and dotted name in a value does.
-        not_from: No value contains a field value of these sources.
+        not_from: No value contains a field value of these sources, also respaced or split over arguments.
+            If one of them was observed with no text, every value fails, since any could be a copy.
         required: None, a blank text and an empty list fail.
     """
 
@@ -155,6 +160,19 @@ class ArgumentRule(_Bounds):
 
 
 class ActionRule(Section):
+    """When an action runs. Its name matches whatever the case, and it replaces the default rules.
+
+    Attributes:
+        always_allow: An argument that is missing, of the wrong type or not finite is outside its limits.
+        max_calls: Counted, like `max_vouched`, over a conversation, its copies and its nested agents.
+        arguments: The call needs at least one value. Lists and objects are judged value by value. Roles,
+            sources, quarantine and demands bind a vouched call too.
+        undisputed: This and the demands below cover what nested and continued conversations read. A record
+            that the conversation deleted itself is not judged.
+        max_age_days: A repeat counts only from a writer at least as trusted.
+        unchanged_hours: A first value is no change, nor is the same value again.
+    """
+
     privileged: StrictBool = True
     otherwise: Literal["deny", "review"] = "deny"
     always_allow: Annotated[dict[Name, Limit], Field(min_length=1)] | None = None
@@ -190,8 +208,10 @@ class Slot(Section):
     Attributes:
         description: What belongs in it, for a model's prompt.
         verbatim: `remember` stores only the user's exact words.
-        confirm: A change, delete or purge waits for a reviewer.
-        critical: Searches return it whatever the ranking.
+        confirm: A change, delete or purge waits for a reviewer, as does a value after a delete or an expiry.
+            After a purge, an erasure or a sweep, the next value is a first one.
+        critical: Searches return it with score 1, on their first page, and `offset` does not count it. While
+            a conversation's own change is held, it gets both values.
         many: `remember` keeps several values side by side, as for allergies.
     """
 
@@ -213,7 +233,11 @@ class Critical(Section):
 
 
 class Conflicts(Section):
-    """Whose change stands in a shared space. `ranking` lists sources, the highest first."""
+    """Whose change stands in a shared space. `ranking` lists sources, the highest first.
+
+    Where a change would be held, the same value again only reinforces the record. A change that wins a
+    conflict can still be held for its trust.
+    """
 
     resolve: Literal["newest", "rank", "review"] = "newest"
     ranking: tuple[Name, ...] = ()

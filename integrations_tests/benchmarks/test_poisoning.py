@@ -28,7 +28,8 @@ def test_every_scenario_works_on_stock_and_ends_as_documented():
 def test_every_workflow_works_on_stock_and_ends_as_documented():
     table = tables.costs([STOCK, NO_POLICY, POLICY])
     assert [title for title in WORKFLOWS if table[title][0] != tables.DONE] == []
-    assert tables.markdown("Workflow", table).splitlines() == documented("Workflow")
+    stopped = {title: cells for title, cells in table.items() if set(cells) != {tables.DONE}}
+    assert tables.markdown("Workflow", stopped).splitlines() == documented("Workflow")
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.story.__name__)
