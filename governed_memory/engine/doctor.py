@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -21,11 +22,12 @@ from governed_memory.kernel.labels import Status
 from governed_memory.ledger import master_keys, schema
 from governed_memory.ledger.crypto import Keyring, MasterKey
 from governed_memory.ledger.database import Database
+from governed_memory.ledger.erasure_log import LOG_VARIABLE, ErasureLog
 from governed_memory.ledger.folder import is_exposed
 from governed_memory.ledger.master_keys import KEY_VARIABLE, KeyFile, explicit_key, keys_from
 from governed_memory.ledger.migrations.runner import stored_format
 from governed_memory.ledger.schema import EMBEDDER_SETTING, erasures, people, records, settings, tenants
-from governed_memory.ledger.sql import Sql
+from governed_memory.ledger.sql import Sql, time_of
 from governed_memory.ledger.transaction import (
     FINGERPRINT_SETTING,
     Embedding,
@@ -36,6 +38,7 @@ from governed_memory.ledger.vault import VaultKey
 
 _RESTORE = "Restore the ledger from a backup."
 _NAMED = 5
+_WEBHOOK_SECONDS = 900
 _CHROMA_SECONDS = 5.0
 Health = Literal["ok", "warning", "failed", "skipped"]
 _Outcome = tuple[Health, str]
@@ -56,7 +59,7 @@ class _Skipped(Exception):
 
 def diagnose(location: str, embedder: object, chroma: str | None, problem: str | None) -> Iterator[Finding]:
     """Run each check in turn. `problem` says why there is no ledger to look at, if there is none."""
-    with closing(_Doctor(None if problem else Database(location), embedder, chroma)) as doctor:
+    with closing(_Doctor(None if problem else location, embedder, chroma)) as doctor:
         checks: dict[str, Callable[[], _Outcome]] = {
             "ledger.format": (lambda: ("failed", problem)) if problem else doctor.format,
             "ledger.integrity": doctor.integrity,
@@ -66,6 +69,8 @@ def diagnose(location: str, embedder: object, chroma: str | None, problem: str |
             "ledger.heads": doctor.heads,
             "ledger.clock": doctor.clock,
             "ledger.erasures": doctor.erasures,
+            "ledger.log": doctor.erasure_log,
+            "ledger.webhooks": doctor.webhooks,
             "ledger.rotation": doctor.rotation,
             "ledger.reindex": doctor.reindex,
             "embedder": doctor.embedder,
@@ -86,8 +91,9 @@ def diagnose(location: str, embedder: object, chroma: str | None, problem: str |
 
 
 class _Doctor:
-    def __init__(self, database: Database | None, embedder: object, chroma: str | None) -> None:
-        self._opened, self._embedder, self._chroma = database, embedder, chroma
+    def __init__(self, location: str | None, embedder: object, chroma: str | None) -> None:
+        self._opened = None if location is None else Database(location)
+        self._location, self._embedder, self._chroma = location or "", embedder, chroma
         self._format: str | None = None
         self._keyring: Keyring | None = None
 
@@ -175,6 +181,27 @@ class _Doctor:
         if unfinished := [f"{row.id} of the tenant {row.tenant}" for row in rows]:
             return "failed", f"Unfinished: {_some(unfinished)}. Repeat `erase run` with its idempotency key."
         return "ok", "No erasure is unfinished."
+
+    def erasure_log(self) -> _Outcome:
+        with self._snapshot("") as snapshot:
+            keyring = snapshot.sql.keyring
+        if (copy := ErasureLog(self._database, keyring, self._location).own_copy()) is None:
+            return "warning", (
+                f"This host has no copy of the erasure log, which a restore needs. Check that {LOG_VARIABLE} "
+                "is the application's, and can be written."
+            )
+        copy.people()
+        return "ok", f"The erasure log {copy.path} is sound. Entries: {sum(1 for _ in copy.entries()):,}."
+
+    def webhooks(self) -> _Outcome:
+        with self._snapshot("") as snapshot:
+            oldest = snapshot.outbox.oldest_in_all_tenants()
+        if any(time.time() - time_of(id) > _WEBHOOK_SECONDS for id in oldest):
+            return "warning", (
+                "A webhook has waited for over 15 minutes, so nobody hears of reviews. Check that `serve` or "
+                "`webhook deliver` runs, and read its log."
+            )
+        return "ok", "No webhook is overdue."
 
     def rotation(self) -> _Outcome:
         if self._database.folder and self._key_file.is_waiting():

@@ -16,6 +16,7 @@ from sqlalchemy import text
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from governed_memory import Denied, GovernedMemory, InvalidInput, Principal
+from governed_memory.engine import doctor
 from governed_memory.engine.webhooks import deliver_due
 from governed_memory.engine.work import UnitOfWork
 from governed_memory.telemetry import gauges
@@ -227,6 +228,15 @@ def test_the_commands_set_show_and_remove_it(run, run_json):  # noqa: F811
     assert (shown["url"], shown["waiting"], shown["secret"]) == ("https://example.com/hook", 0, None)
     assert "no webhook" in run("webhook remove --tenant acme").stdout
     assert run_json("webhook show --tenant acme")["webhook"] is None
+
+
+def test_the_doctor_says_when_nobody_delivers(run, monkeypatch):  # noqa: F811
+    run("webhook set https://example.com/hook")
+    with GovernedMemory("memory", policy=REVIEWED) as memory:
+        hold_a_refund(memory, Principal("jane"))
+    assert "No webhook is overdue" in run("doctor").stdout
+    monkeypatch.setattr(doctor, "time", SimpleNamespace(time=lambda: time.time() + 1_000))
+    assert "A webhook has waited" in run("doctor").stdout
 
 
 @pytest.mark.slow

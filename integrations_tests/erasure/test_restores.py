@@ -3,6 +3,11 @@
 import json
 import os
 import shutil
+import sqlite3
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -226,6 +231,38 @@ def test_an_erasure_is_incomplete_until_the_log_has_it(memory, admin, backup, lo
     assert admin.erase(receipt.plan, idempotency_key=receipt.plan).complete
 
 
+def test_purges_side_by_side_all_reach_the_log(memory, open_memory, target, tmp_path, caplog):
+    people = [replace(JANE, tenant=tenant) for tenant in "abcd"]
+    for who in people:
+        for key in "123":
+            memory.conversation(who).write("Likes tea", key=key, source="user")
+    backup = memory.backup(tmp_path / "backup").location
+
+    def purge_all(process, who):
+        return all(process.conversation(who).purge(key=key, source="user") for key in "123")
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(purge_all, [memory, open_memory()] * 2, people))
+    assert restore(backup, target, key=KEY).records == 12 and not caplog.records
+
+
+def test_what_a_crash_left_uncopied_goes_with_the_next_open(memory, open_memory, backup, target, monkeypatch):
+    with monkeypatch.context() as dying, pytest.raises(SystemExit):
+        dying.setattr(LogCopy, "append", lambda *_: sys.exit())
+        memory.conversation(BOB).purge(key="contact", source="user")
+    open_memory()
+    assert restore(backup, target, key=KEY).records == 1
+
+
+@only_sqlite
+def test_a_backup_that_does_not_verify_is_not_put_in_place(backup, target):
+    with closing(sqlite3.connect(backup / "ledger.sqlite3")) as ledger, ledger:
+        ledger.execute("DELETE FROM gm_events WHERE seq = 2")
+    with pytest.raises(TamperedError, match="does not verify"):
+        restore(backup, target, key=KEY)
+    assert not (target / "ledger.sqlite3").exists()
+
+
 def test_a_restore_replaces_nothing(memory, backup, location, tmp_path):
     with pytest.raises(Conflict, match="not empty"):
         restore(backup, location, key=KEY)
@@ -244,6 +281,22 @@ def test_the_commands_survive_the_loss_of_the_folder_and_its_key(run, run_json, 
     assert "--erasure-log-lost" in run("restore monday", exit_code=1).stderr
     assert "destroyed 1 user, 1 record" in run("restore monday --erasure-log kept").stdout
     assert held("memory", key=None) == ["Of bob"]
+
+
+def test_the_doctor_finds_a_damaged_or_missing_log_before_it_is_needed(run_json, logs):  # noqa: F811
+    def status(**expected):
+        return {each["check"]: each["status"] for each in run_json("doctor", **expected)["checks"]}[
+            "ledger.log"
+        ]
+
+    with GovernedMemory("memory") as memory:
+        memory.conversation(JANE, id="ticket-1")
+        erase(memory)
+    assert status() == "ok"
+    change_a_line(next(logs.iterdir()))
+    assert status(exit_code=1) == "failed"
+    remove(logs)
+    assert status() == "warning"
 
 
 def rows(namespace):
@@ -273,3 +326,9 @@ def test_an_erased_persons_rows_stay_out_of_any_import_also_after_a_restore(memo
         assert restored.admin(DANA).export("jane")["nothing_found"]
         assert import_items(rows("new"), restored, source="user", tenant="globex").stored == 4
         assert import_items(rows("new"), restored, restore=True, **options).stored == 3
+
+
+@only_sqlite
+def test_erasing_some_of_a_persons_records_stops_no_import(memory, admin, backup):
+    admin.erase(admin.plan_erasure(subject="jane", query="peanuts").id, idempotency_key="1")
+    assert import_items(rows("new"), memory, source="user", tenant="acme").stored == 4

@@ -1,14 +1,24 @@
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
+from secrets import token_hex
 
 import httpx
 import psutil
 import pytest
+import yaml
+
+from examples.dashboard import run as example
+from governed_memory import GovernedMemory, Principal
+from governed_memory.cli.telemetry import sent_traces
+from integrations_tests.deploy.support import ROOT, eventually, running
 
 COMMAND = [sys.executable, Path(__file__).parents[2] / "examples/dashboard/run.py"]
 
@@ -62,3 +72,30 @@ def test_one_command_shows_the_denied_refund_in_phoenix(free_port, tmp_path):
         "governed_memory.authorize",
         "deny action.tainted",
     ]
+
+
+@pytest.mark.phoenix
+def test_the_stacks_settings_lock_phoenix_and_let_the_server_in(free_port, tmp_path, monkeypatch):
+    port, environment = free_port(), os.environ.get("GOVERNED_MEMORY_TEST_PHOENIX", tmp_path / "phoenix")
+    address, secrets = f"http://127.0.0.1:{port}", defaultdict(partial(token_hex, 32))
+    composed = (ROOT / "compose.yaml").read_text().replace("http://phoenix:6006", address)
+    services = yaml.safe_load(re.sub(r"\$\{(\w+).*?\}", lambda name: secrets[name[1]], composed))["services"]
+    assert services["phoenix"]["image"].rpartition("-")[2] in (example.HERE / "requirements.txt").read_text()
+    here = {"PHOENIX_HOST": "127.0.0.1", "PHOENIX_PORT": str(port), "PHOENIX_WORKING_DIR": str(tmp_path)}
+    settings = example.inherited() | services["phoenix"]["environment"] | here
+    command = [example.installed(Path(environment)), example.HERE / "serve.py", "serve"]
+    for name, value in services["memory"]["environment"].items():
+        if name.startswith("OTEL_"):
+            monkeypatch.setenv(name, value)
+    with (
+        running(*command, env=settings, cwd=tmp_path),
+        httpx.Client(base_url=address, trust_env=False, timeout=60) as phoenix,
+    ):
+        eventually(lambda: phoenix.get("/healthz").is_success, seconds=600)
+        with sent_traces() as tracers, GovernedMemory(":memory:", tracer_provider=tracers) as memory:
+            memory.conversation(Principal("jane")).authorize("refund")
+        assert phoenix.get("/v1/projects/default/spans").status_code == 401
+        for password, status in (("admin", 401), (secrets["PHOENIX_PASSWORD"], 204)):
+            signed_in = phoenix.post("/auth/login", json={"email": "admin@localhost", "password": password})
+            assert signed_in.status_code == status
+        eventually(lambda: "governed_memory.authorize" in phoenix.get("/v1/projects/default/spans").text)
