@@ -332,3 +332,13 @@ def test_an_erased_persons_rows_stay_out_of_any_import_also_after_a_restore(memo
 def test_erasing_some_of_a_persons_records_stops_no_import(memory, admin, backup):
     admin.erase(admin.plan_erasure(subject="jane", query="peanuts").id, idempotency_key="1")
     assert import_items(rows("new"), memory, source="user", tenant="acme").stored == 4
+
+
+@only_sqlite
+def test_someone_who_came_and_was_erased_after_the_backup_stays_out_too(memory, target, tmp_path):
+    backup = memory.backup(tmp_path / "backup").location
+    memory.conversation(JANE).write("Likes tea", source="user")
+    erase(memory)
+    restore(backup, target, key=KEY)
+    with GovernedMemory(target, key=KEY, embedder=hashed_words) as restored:
+        assert import_items(rows("new"), restored, source="user", tenant="acme").erased == 3
