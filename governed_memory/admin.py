@@ -1,20 +1,24 @@
 """`Admin`: reviews, quarantine, erasure, policy and the audit chain of one tenant."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, timedelta
+from enum import StrEnum
 from functools import partial
-from itertools import islice
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
 from governed_memory.engine import (
     audit,
     credentials,
     erasure,
     erasure_plans,
+    events,
     explanations,
     exports,
+    inspection,
+    policies,
+    queues,
     reports,
     reviews,
     webhooks,
@@ -32,26 +36,40 @@ from governed_memory.engine.inputs import (
     checked_text,
     checked_time,
 )
-from governed_memory.engine.presentation import present_event
+from governed_memory.engine.policies import PolicyVersion
+from governed_memory.engine.reads import checked_page
 from governed_memory.engine.reports import Report
 from governed_memory.engine.webhooks import LOCAL_CONSOLE, Webhook
 from governed_memory.engine.work import Call, Core, Operation, require
 from governed_memory.errors import InvalidInput
 from governed_memory.kernel.access import AUDITOR, REVIEWER, may_administer
 from governed_memory.kernel.chain import Verification
-from governed_memory.kernel.decisions import PERMITTED
-from governed_memory.kernel.names import checked_name
+from governed_memory.kernel.decisions import PERMITTED, Verdict
+from governed_memory.kernel.names import OWN, checked_audience, checked_name, checked_names, optional_name
 from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
-from governed_memory.kernel.reviews import ReviewStatus
+from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger.maintenance import Stats, stats
-from governed_memory.policies import PolicySource, load_policy
-from governed_memory.results import Event, Explanation, Lineage, Record, Review
+from governed_memory.policies import PolicySource, with_its_text
+from governed_memory.results import Event, Explanation, Lineage, Listing, Quarantine, Record, Review
+
+Choice = TypeVar("Choice", bound=StrEnum)
+_LAST_EVENT = 2**62
 
 
 def _checked_id(value: object, argument: str) -> str:
     """Ids get pasted, and none has a space in it."""
     return checked_name(value, argument).strip()
+
+
+def _optional_text(value: object, argument: str) -> str | None:
+    return None if value in (None, "") else checked_text(value, argument)
+
+
+def _checked_choice(value: object, choices: type[Choice], argument: str) -> Choice:
+    if not isinstance(value, str) or value not in list(choices):
+        raise InvalidInput(f"{argument} must be one of {', '.join(choices)}.")
+    return choices(value)
 
 
 class Admin:
@@ -65,25 +83,85 @@ class Admin:
         self._core = core
         self._principal = principal
 
-    def reviews(self, status: str = "open") -> list[Review]:
-        """Oldest first."""
-        if status not in list(ReviewStatus):
-            raise InvalidInput(f"status must be one of {', '.join(ReviewStatus)}.")
-        with self._changing("reviews", REVIEWER) as operation:
-            return reviews.queue(operation, ReviewStatus(status))
+    def reviews(
+        self,
+        status: str | Sequence[str] = "open",
+        *,
+        user: str | None = None,
+        kind: str | None = None,
+        containing: str | None = None,
+        newest_first: bool = False,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Listing[Review]:
+        """Oldest first, of one status or several.
+
+        `containing` is words that must all be in a review's texts, keys, action, arguments, rules or note.
+        """
+        statuses = checked_names(status, "status") or ("",)
+        wanted = queues.Wanted(
+            tuple(_checked_choice(each, ReviewStatus, "status") for each in statuses),
+            optional_name(user, "user"),
+            None if kind is None else _checked_choice(kind, ReviewKind, "kind"),
+            _optional_text(containing, "containing"),
+        )
+        with self._call("reviews", REVIEWER) as call:
+            page, newest_first = checked_page(limit, offset), checked_flag(newest_first, "newest_first")
+            return queues.queue(call, wanted, page, newest_first=newest_first)
 
     def review(self, review_id: str) -> Review:
         with self._changing("reviews", REVIEWER) as operation:
-            return reviews.one(operation, _checked_id(review_id, "review_id"))
+            return queues.shown(operation, [reviews.one(operation, _checked_id(review_id, "review_id"))])[0]
 
-    def approve(self, review_id: str) -> Review:
-        """Carry out a held change, or let a held action run once. Raises `Conflict` unless it is open."""
+    def approve(self, review_id: str, note: str | None = None) -> Review:
+        """Carry out a held change, or let a held action run once. Raises `Conflict` unless it is open.
+
+        `note` says why. It is kept with the review, and stays off the chain.
+        """
         with self._changing("approve", REVIEWER) as operation:
-            return reviews.approve(operation, _checked_id(review_id, "review_id"))
+            id, note = _checked_id(review_id, "review_id"), _optional_text(note, "note")
+            return queues.shown(operation, [reviews.approve(operation, id, note)])[0]
 
-    def reject(self, review_id: str) -> Review:
+    def reject(self, review_id: str, note: str | None = None) -> Review:
         with self._changing("reject", REVIEWER) as operation:
-            return reviews.reject(operation, _checked_id(review_id, "review_id"))
+            id, note = _checked_id(review_id, "review_id"), _optional_text(note, "note")
+            return queues.shown(operation, [reviews.reject(operation, id, note)])[0]
+
+    def records(
+        self,
+        *,
+        user: str | None = None,
+        audience: str | None = None,
+        purpose: str | None = None,
+        containing: str | None = None,
+        withheld: bool = False,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Listing[Record]:
+        """The current and held records of a user or a shared space, newest first, withheld ones too.
+
+        Args:
+            user: Their own space, and what they wrote to shared ones.
+            purpose: What each record's `recall` is judged for. The default is the best purpose for each.
+            containing: Words that must all be in its text, key or ref.
+            withheld: Only those that would not be recalled.
+        """
+        with self._call("records", REVIEWER) as call:
+            sought = inspection.Sought(
+                optional_name(user, "user"),
+                None if audience is None else checked_audience(audience),
+                optional_name(purpose, "purpose"),
+                _optional_text(containing, "containing"),
+                checked_flag(withheld, "withheld"),
+            )
+            if sought.user is None and sought.audience in (None, OWN):
+                raise InvalidInput('Name a user, or a shared space such as "tenant" or "team:support".')
+            return inspection.records(call, sought, checked_page(limit, offset))
+
+    def quarantines(self, *, limit: int | None = None, offset: int = 0) -> Listing[Quarantine]:
+        """The quarantines that hold a record, the latest first."""
+        with self._changing("quarantines", REVIEWER) as operation:
+            return reviews.quarantines(operation, checked_page(limit, offset))
 
     def lineage(self, record_id: str) -> Lineage:
         """What quarantining this record would reach."""
@@ -94,9 +172,7 @@ class Admin:
         """Withhold a record and its descendants, and taint their readers. `reason` stays off the chain."""
         with self._changing("quarantine", REVIEWER) as operation:
             id, cascade = _checked_id(record_id, "record_id"), checked_flag(cascade, "cascade")
-            return reviews.quarantine(
-                operation, id, reason and checked_text(reason, "reason"), cascade=cascade
-            )
+            return reviews.quarantine(operation, id, _optional_text(reason, "reason"), cascade=cascade)
 
     def release(self, record_id: str) -> Lineage:
         """Undo the quarantine that began at this record, and nothing else."""
@@ -113,17 +189,32 @@ class Admin:
         with self._call("policy", REVIEWER, AUDITOR) as call, call.snapshot() as operation:
             return operation.policy
 
-    def set_policy(self, policy: PolicySource | None) -> Policy:
+    def set_policy(
+        self,
+        policy: PolicySource | None,
+        *,
+        toml: str | None = None,
+        note: str | None = None,
+        if_version: int | None = None,
+    ) -> Policy:
         """Store this tenant's own policy, which every process then uses in place of its `policy=`.
 
-        None removes it.
+        None removes it. Each change is a version in `policy_history`.
+
+        Args:
+            toml: The text that `policy` was read from, to keep its comments. A file's is kept anyway.
+            if_version: Raise `Conflict` unless this is still the latest version; 0 if there is none.
         """
-        with self._changing("set_policy") as operation:
-            stored = None if policy is None else load_policy(policy)
-            operation.ledger.tenant.policy = stored.canonical.decode() if stored else None
-            previous, operation.policy = operation.policy, stored or self._core.policy
-            operation.audit(PERMITTED, previous_policy=previous.hash, stored=stored is not None)
-            return operation.policy
+        with self._call("set_policy") as call:
+            stored, toml = with_its_text(policy, toml)
+            if_version = None if if_version is None else checked_count(if_version, "if_version")
+            with call.transaction() as operation:
+                return policies.store(operation, stored, toml, _optional_text(note, "note"), if_version)
+
+    def policy_history(self) -> list[PolicyVersion]:
+        """Every version of the tenant's own policy, oldest first. To go back, set one's `settings` again."""
+        with self._call("policy", REVIEWER, AUDITOR) as call, call.snapshot() as operation:
+            return policies.history(operation)
 
     def accept_clock(self) -> None:
         """Set the tenant's time back to the clock's, after a clock that ran ahead has been corrected.
@@ -134,16 +225,45 @@ class Admin:
             previous, operation.now = operation.now, operation.clock
             operation.audit(PERMITTED, previous_time=previous.isoformat())
 
-    def events(self, *, after: int = 0, limit: int | None = None, last: int | None = None) -> list[Event]:
-        """Oldest first: those after the sequence number `after`, and only the `last` so many if given."""
-        with self._call("events", AUDITOR), self._core.ledger.snapshot(self._principal.tenant) as ledger:
-            after = checked_count(after, "after", 2**62)
-            if last is not None:
-                after = max(after, ledger.tenant.head.seq - checked_count(last, "last"))
-            links = islice(
-                ledger.tenant.links(after), None if limit is None else checked_count(limit, "limit", 2**62)
+    def events(
+        self,
+        *,
+        after: int = 0,
+        before: int | None = None,
+        limit: int | None = None,
+        last: int | None = None,
+        user: str | None = None,
+        verdict: str | None = None,
+        call: str | None = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        on_altered: Callable[[int], object] | None = None,
+    ) -> list[Event]:
+        """Oldest first: those that match between two sequence numbers, or only the `last` so many of them.
+
+        Args:
+            user: A name or a pseudonym: what they did, and look-ups or exports of them. Asking is audited.
+            verdict: "withhold" also finds the reads that withheld something.
+            call: An operation, such as "write", or an action's name.
+            until: The first time that is left out.
+            on_altered: Is given the number of an event that is not as signed, which is then left out.
+                Without it, such an event raises `TamperedError`.
+        """
+        with self._call("events", AUDITOR) as asking:
+            wanted = events.EventFilter(
+                None if verdict is None else _checked_choice(verdict, Verdict, "verdict"),
+                optional_name(call, "call"),
+                None if since is None else checked_time(since, "since"),
+                None if until is None else checked_time(until, "until"),
             )
-            return [present_event(link) for link in links]
+            between = range(
+                checked_count(after, "after", _LAST_EVENT) + 1,
+                _LAST_EVENT if before is None else checked_count(before, "before", _LAST_EVENT),
+            )
+            limit = None if limit is None else checked_count(limit, "limit", _LAST_EVENT)
+            last = None if last is None else min(checked_count(last, "last"), _LAST_EVENT)
+            person = None if user is None else events.pseudonym_of(asking, checked_name(user, "user"))
+            return events.find(asking, wanted, person, between, limit, last, on_altered)
 
     def explain(self, event: int) -> Explanation:
         """In plain words, why the decision of that sequence number fell as it did, and what led to it."""
@@ -213,6 +333,7 @@ class Admin:
         min_score: float = 0.6,
         include_lineage: bool = False,
         several_people: bool = False,
+        keep: Iterable[str] = (),
     ) -> ErasurePlan:
         """List what erasing would destroy, and destroy nothing. A record must meet every selector given.
 
@@ -223,9 +344,10 @@ class Admin:
             query: Records that hold all its words. Those `min_score` alike in meaning are listed as related.
             include_lineage: Also the related records and conversations that lineage ties to these.
             several_people: Let a selector with no `subject` or `ids` match more than one person's records.
+            keep: The ids of records to leave out. A person's name stays while a record of their own does.
         """
         with self._call("plan_erasure", REVIEWER) as call:
-            selector = checked_selector(subject, ids, key, source, ref, metadata, query)
+            selector = checked_selector(subject, ids, key, source, ref, metadata, query, keep)
             if not checked_fraction(min_score, "min_score"):
                 raise InvalidInput("min_score=0 is a wildcard: it would list every record. Raise it.")
             return erasure_plans.plan_erasure(
@@ -236,11 +358,22 @@ class Admin:
                 several_people=checked_flag(several_people, "several_people"),
             )
 
-    def erase(self, plan_id: str, *, idempotency_key: str) -> Receipt:
-        """Carry out a plan. A repeat retries what failed or was cut short, else returns the same receipt."""
+    def erasure_plan(self, plan_id: str) -> ErasurePlan:
+        """A plan that was made earlier. Raises `Conflict` once it is carried out, or out of date."""
+        with self._changing("plan_erasure", REVIEWER) as operation:
+            return erasure_plans.planned(operation, _checked_id(plan_id, "plan_id"))
+
+    def erase(self, plan_id: str, *, idempotency_key: str, reference: str | None = None) -> Receipt:
+        """Carry out a plan. A repeat retries what failed or was cut short, else returns the same receipt.
+
+        `reference`, such as a ticket's number, is signed into the receipt for good. Keep names out of it.
+        """
         with self._call("erase", REVIEWER) as call:
-            key = checked_name(idempotency_key, "idempotency_key")
-            return erasure.erase(call, _checked_id(plan_id, "plan_id"), key)
+            key, reference = (
+                checked_name(idempotency_key, "idempotency_key"),
+                optional_name(reference, "reference"),
+            )
+            return erasure.erase(call, _checked_id(plan_id, "plan_id"), key, reference)
 
     def receipts(self) -> list[Receipt]:
         """Of every erasure that was begun, in the order they were planned."""

@@ -90,19 +90,41 @@ def _sources_named(policy: Policy) -> Iterator[tuple[str, str]]:
             yield from ((f"actions.{action}.arguments.{name}", source) for source in sources)
 
 
+def parse_policy(toml: str) -> Policy:
+    """Check a policy that is given as TOML text."""
+    return load_policy(_parsed(toml, "The policy"))
+
+
+def with_its_text(source: PolicySource | None, toml: str | None) -> tuple[Policy | None, str | None]:
+    """The policy and, if it is known, the TOML that says it."""
+    policy = None if source is None else load_policy(source)
+    if toml is None and isinstance(source, str | os.PathLike):
+        toml = _read(Path(source))
+    if toml is not None and (policy is None or parse_policy(toml).hash != policy.hash):
+        raise PolicyError("The TOML does not say the same as the policy that it came with.")
+    return policy, toml
+
+
 def _read_toml(path: Path) -> dict[str, Any]:
+    return _parsed(_read(path), f"The policy {path}")
+
+
+def _read(path: Path) -> str:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise PolicyError(f"The policy {path} cannot be read: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError:
         raise PolicyError(f"The policy {path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise PolicyError(f"The policy {path} is not valid TOML: {error}.") from None
+
+
+def _parsed(toml: str, where: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(toml.removeprefix("\ufeff"))
+    except ValueError as error:
+        raise PolicyError(f"{where} is not valid TOML: {error}.") from None
     except RecursionError:
-        raise PolicyError(
-            f"The policy {path} is nested past the limit of {MAX_CONTENT_NESTING} levels."
-        ) from None
+        raise PolicyError(f"{where} is nested past the limit of {MAX_CONTENT_NESTING} levels.") from None
 
 
 def _describe(error: ErrorDetails) -> str:

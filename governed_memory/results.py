@@ -26,7 +26,8 @@ class Record:
         repeats: How often it was reinforced.
         entities: Those that its writer gave, like `relations`. Those found in its text are not listed.
         decision: On a record that a write returns, what the gate decided.
-        recall: There too, whether a later conversation could read it, and if not, why.
+        recall: There and in `Admin.records`, whether a later conversation could read it, and if not, why.
+        author: In what `Admin` lists or traces, the user who wrote it, unless they were erased.
     """
 
     id: str
@@ -57,6 +58,7 @@ class Record:
     relations: tuple[tuple[str, str, str], ...] = ()
     valid_from: datetime | None = None
     valid_to: datetime | None = None
+    author: str | None = field(default=None, compare=False)
     decision: Decision | None = field(default=None, compare=False, repr=False)
     recall: Decision | None = field(default=None, compare=False, repr=False)
 
@@ -115,6 +117,14 @@ class Graph:
     records: Results[Record]
 
 
+class Listing(list[Item], Generic[Item]):
+    """One page of a list. `total` is how many match in all."""
+
+    def __init__(self, items: Iterable[Item] = (), total: int = 0) -> None:
+        super().__init__(items)
+        self.total = total
+
+
 class Context(str):
     """A block of text for a prompt, or the empty string.
 
@@ -133,7 +143,13 @@ class Context(str):
 
 @dataclass(frozen=True, kw_only=True)
 class Review:
-    """A held change or action. `record` is the held write, and `target` the record it would change."""
+    """A held change or action. `record` is the held write, and `target` the record it would change.
+
+    Attributes:
+        decided_at: When it was approved or rejected, or else when it lapsed.
+        note: What the reviewer gave as their reason.
+        obstacle: Why an open review cannot be approved now, or why its action cannot run on an approval.
+    """
 
     id: str
     kind: ReviewKind
@@ -149,6 +165,28 @@ class Review:
     action: str | None
     arguments: dict[str, Any] | None
     expires: datetime | None
+    decided_by: str | None = None
+    decided_at: datetime | None = None
+    note: str | None = None
+    obstacle: str | None = None
+
+
+@dataclass(frozen=True)
+class QuarantineNote:
+    """One call of `Admin.quarantine`. `by` and `at` are None for one from before the ledger's format 3."""
+
+    reason: str | None
+    by: str | None
+    at: datetime | None
+
+
+@dataclass(frozen=True)
+class Quarantine:
+    """A quarantine in force. `id` is the record at which it began; `record` is None once that is purged."""
+
+    id: str
+    record: Record | None
+    notes: tuple[QuarantineNote, ...]
 
 
 @dataclass(frozen=True)
@@ -158,12 +196,14 @@ class Lineage:
     `record` is None if it has been purged. `Admin.lineage` also gives the `edges` among them, oldest first,
     as (kind, source, target): `read` is from a record to a conversation, `write` the other way, `parent`
     between records and `share` between conversations. An end that is not listed has been destroyed.
+    It also gives the `quarantines` that hold the record: its own, and those of records it descends from.
     """
 
     record: Record | None
     descendants: tuple[Record, ...]
     conversations: tuple[str, ...]
     edges: tuple[tuple[str, str, str], ...] = ()
+    quarantines: tuple[Quarantine, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,11 @@
 """The types of less common results and arguments, for annotations."""
 
+from governed_memory.authoring.changes import PolicyChange
 from governed_memory.engine.credentials import AdmitOptions, ApiKey
 from governed_memory.engine.erasure_plans import ErasurePlan, ErasureStep, Receipt, Sweep
 from governed_memory.engine.inputs import WriteOptions
 from governed_memory.engine.maintenance import Reindexing
+from governed_memory.engine.policies import PolicyVersion
 from governed_memory.engine.reports import Report, ReportFinding
 from governed_memory.engine.webhooks import Webhook
 from governed_memory.kernel.chain import Verification
@@ -15,7 +17,17 @@ from governed_memory.ledger.backups import LedgerCopy
 from governed_memory.ledger.maintenance import Rotation, Stats
 from governed_memory.ledger.master_keys import KeyProvider
 from governed_memory.restoring import Restoration
-from governed_memory.results import Event, Explanation, Graph, Lineage, Reading, Relation
+from governed_memory.results import (
+    Event,
+    Explanation,
+    Graph,
+    Lineage,
+    Listing,
+    Quarantine,
+    QuarantineNote,
+    Reading,
+    Relation,
+)
 from governed_memory.state import State, StateTransaction
 
 __all__ = [
@@ -30,6 +42,11 @@ __all__ = [
     "KeyProvider",
     "LedgerCopy",
     "Lineage",
+    "Listing",
+    "PolicyChange",
+    "PolicyVersion",
+    "Quarantine",
+    "QuarantineNote",
     "RatedLabel",
     "Reading",
     "Receipt",

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from functools import cache, wraps
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 from urllib.parse import quote
 
@@ -17,7 +18,16 @@ from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 import governed_memory
-from fastapi_governed_memory.wire import CONVERSATION, MOST_EVENTS, PURPOSE, USER, Found, Page, Problem
+from fastapi_governed_memory.wire import (
+    CONVERSATION,
+    MOST_EVENTS,
+    PURPOSE,
+    USER,
+    Counted,
+    Found,
+    Page,
+    Problem,
+)
 from governed_memory import (
     Admin,
     Conversation,
@@ -41,6 +51,9 @@ from governed_memory.types import (
     Event,
     Explanation,
     Lineage,
+    Listing,
+    PolicyVersion,
+    Quarantine,
     RatedLabel,
     Receipt,
     Verification,
@@ -235,17 +248,27 @@ class RemoteAdmin:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
-    def reviews(self, status: str = "open") -> list[Review]:
-        return self._transport.get(list[Review], "/reviews", status=status)
+    @with_signature_of(Admin.reviews)
+    def reviews(self, **wanted: object) -> Listing[Review]:
+        return self._transport.post(Counted[Review], "/reviews/search", **wanted).as_listing()
 
     def review(self, review_id: str) -> Review:
         return self._transport.get(Review, f"/reviews/{escaped(review_id)}")
 
-    def approve(self, review_id: str) -> Review:
-        return self._transport.post(Review, f"/reviews/{escaped(review_id)}/approve")
+    def approve(self, review_id: str, note: str | None = None) -> Review:
+        return self._transport.post(Review, f"/reviews/{escaped(review_id)}/approve", note=note)
 
-    def reject(self, review_id: str) -> Review:
-        return self._transport.post(Review, f"/reviews/{escaped(review_id)}/reject")
+    def reject(self, review_id: str, note: str | None = None) -> Review:
+        return self._transport.post(Review, f"/reviews/{escaped(review_id)}/reject", note=note)
+
+    @with_signature_of(Admin.records)
+    def records(self, **sought: object) -> Listing[Record]:
+        return self._transport.post(Counted[Record], "/records/inspect", **sought).as_listing()
+
+    def quarantines(self, *, limit: int | None = None, offset: int = 0) -> Listing[Quarantine]:
+        return self._transport.get(
+            Counted[Quarantine], "/quarantines", limit=limit, offset=offset
+        ).as_listing()
 
     def lineage(self, record_id: str) -> Lineage:
         return self._transport.get(Lineage, f"/records/{escaped(record_id)}/lineage")
@@ -264,8 +287,12 @@ class RemoteAdmin:
     def plan_erasure(self, **selector: object) -> ErasurePlan:
         return self._transport.post(ErasurePlan, "/erasures/plan", **selector)
 
-    def erase(self, plan_id: str, *, idempotency_key: str) -> Receipt:
-        return self._transport.post(Receipt, "/erasures", plan_id=plan_id, idempotency_key=idempotency_key)
+    def erasure_plan(self, plan_id: str) -> ErasurePlan:
+        return self._transport.get(ErasurePlan, f"/erasures/plans/{escaped(plan_id)}")
+
+    @with_signature_of(Admin.erase)
+    def erase(self, **erasure: object) -> Receipt:
+        return self._transport.post(Receipt, "/erasures", **erasure)
 
     def receipts(self) -> list[Receipt]:
         return self._transport.get(list[Receipt], "/erasures")
@@ -277,11 +304,33 @@ class RemoteAdmin:
         ids = [release] if isinstance(release, str) else list(release)
         return self._transport.post(dict[str, Any], "/export", subject=subject, release=ids)
 
-    def events(self, *, after: int = 0, limit: int | None = None, last: int | None = None) -> list[Event]:
+    def events(
+        self,
+        *,
+        after: int = 0,
+        before: int | None = None,
+        limit: int | None = None,
+        last: int | None = None,
+        user: str | None = None,
+        verdict: str | None = None,
+        call: str | None = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
+    ) -> list[Event]:
         found: list[Event] = []
+        filters = {
+            "before": before,
+            "user": user,
+            "verdict": verdict,
+            "call": call,
+            "since": since,
+            "until": until,
+        }
         while True:
             wanted = MOST_EVENTS if limit is None else min(limit - len(found), MOST_EVENTS)
-            page = self._transport.get(list[Event], "/audit/events", after=after, limit=wanted, last=last)
+            page = self._transport.post(
+                list[Event], "/audit/events/search", after=after, limit=wanted, last=last, **filters
+            )
             found += page
             if len(page) < MOST_EVENTS:
                 return found
@@ -302,12 +351,26 @@ class RemoteAdmin:
     def policy(self) -> Policy:
         return self._transport.get(Policy, "/policy")
 
-    def set_policy(self, policy: Policy | Mapping[str, Any] | str | os.PathLike[str] | None) -> Policy:
+    def set_policy(
+        self,
+        policy: Policy | Mapping[str, Any] | str | os.PathLike[str] | None,
+        *,
+        toml: str | None = None,
+        note: str | None = None,
+        if_version: int | None = None,
+    ) -> Policy:
         """A path is that of a file on this side."""
         stated = (
             None if policy is None else load_policy(policy).model_dump(mode="json", exclude_defaults=True)
         )
-        return self._transport.put(Policy, "/policy", policy=stated)
+        if toml is None and isinstance(policy, str | os.PathLike):
+            toml = Path(policy).read_text(encoding="utf-8-sig")
+        return self._transport.put(
+            Policy, "/policy", policy=stated, toml=toml, note=note, if_version=if_version
+        )
+
+    def policy_history(self) -> list[PolicyVersion]:
+        return self._transport.get(list[PolicyVersion], "/policy/history")
 
 
 class Client:

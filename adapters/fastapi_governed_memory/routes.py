@@ -7,10 +7,20 @@ from fastapi import Path, Query
 
 from fastapi_governed_memory import wire
 from fastapi_governed_memory.handler import AdminCaller, Caller, ConversationCaller, new_router
-from fastapi_governed_memory.wire import Page
+from fastapi_governed_memory.wire import Counted, Page
 from governed_memory import Conversation, Decision, Hit, InvalidInput, Policy, Record, Review
 from governed_memory.adapting import may_vouch
-from governed_memory.types import ErasurePlan, Event, Explanation, Lineage, RatedLabel, Receipt, Verification
+from governed_memory.types import (
+    ErasurePlan,
+    Event,
+    Explanation,
+    Lineage,
+    PolicyVersion,
+    Quarantine,
+    RatedLabel,
+    Receipt,
+    Verification,
+)
 
 conversation_router = new_router("conversation")
 admin_router = new_router("admin")
@@ -97,7 +107,13 @@ def _write_all(caller: Caller, writes: Sequence[wire.Write]) -> list[Record]:
 @admin_router.get("/reviews")
 def reviews(caller: AdminCaller, query: Annotated[wire.Queue, Query()]) -> list[Review]:
     """Oldest first."""
-    return caller.admin().reviews(query.status)
+    return caller.admin().reviews(**query.given())
+
+
+@admin_router.post("/reviews/search")
+def search_reviews(caller: AdminCaller, body: wire.ReviewSearch) -> Counted[Review]:
+    """Those of a user or a kind, or with certain words."""
+    return Counted.of(caller.admin().reviews(**body.given()))
 
 
 @admin_router.get("/reviews/{id}")
@@ -106,14 +122,26 @@ def review(caller: AdminCaller, id: str) -> Review:
 
 
 @admin_router.post("/reviews/{id}/approve")
-def approve(caller: AdminCaller, id: str) -> Review:
+def approve(caller: AdminCaller, id: str, body: wire.Decide) -> Review:
     """Carry out a held change, or let a held action run once."""
-    return caller.admin().approve(id)
+    return caller.admin().approve(id, body.note)
 
 
 @admin_router.post("/reviews/{id}/reject")
-def reject(caller: AdminCaller, id: str) -> Review:
-    return caller.admin().reject(id)
+def reject(caller: AdminCaller, id: str, body: wire.Decide) -> Review:
+    return caller.admin().reject(id, body.note)
+
+
+@admin_router.post("/records/inspect")
+def records(caller: AdminCaller, body: wire.Inspect) -> Counted[Record]:
+    """A user's or a shared space's records, withheld ones too."""
+    return Counted.of(caller.admin().records(**body.given()))
+
+
+@admin_router.get("/quarantines")
+def quarantines(caller: AdminCaller, query: Annotated[wire.Paged, Query()]) -> Counted[Quarantine]:
+    """The latest first."""
+    return Counted.of(caller.admin().quarantines(**query.given()))
 
 
 @admin_router.get("/records/{id}/lineage")
@@ -146,6 +174,12 @@ def plan_erasure(caller: AdminCaller, body: wire.PlanErasure) -> ErasurePlan:
     return caller.admin().plan_erasure(**body.given())
 
 
+@admin_router.get("/erasures/plans/{id}")
+def erasure_plan(caller: AdminCaller, id: str) -> ErasurePlan:
+    """A plan that was made earlier, if it still holds."""
+    return caller.admin().erasure_plan(id)
+
+
 @admin_router.post("/erasures")
 def erase(caller: AdminCaller, body: wire.Erase) -> Receipt:
     """Carry out a plan. A repeat retries what failed, else gives the same receipt."""
@@ -173,6 +207,12 @@ def export(caller: AdminCaller, body: wire.Export) -> dict[str, Any]:
 def events(caller: AdminCaller, query: Annotated[wire.Events, Query()]) -> list[Event]:
     """Oldest first. For the next page, pass the last `seq` as `after`."""
     return caller.admin().events(**query.given())
+
+
+@admin_router.post("/audit/events/search")
+def search_events(caller: AdminCaller, body: wire.EventSearch) -> list[Event]:
+    """The same, with a `user`, whose name must not be in a URL."""
+    return caller.admin().events(**body.given())
 
 
 @admin_router.get("/audit/events/{seq}/explanation")
@@ -208,8 +248,15 @@ def policy(caller: AdminCaller) -> dict[str, Any]:
 
 @admin_router.put("/policy")
 def set_policy(caller: AdminCaller, body: wire.SetPolicy) -> dict[str, Any]:
-    """Store the tenant's own policy."""
-    return _document(caller.admin().set_policy(body.policy))
+    """Store the tenant's own policy. With `if_version`, only if nobody has changed it since."""
+    options = body.given()
+    return _document(caller.admin().set_policy(options.pop("policy", None), **options))
+
+
+@admin_router.get("/policy/history")
+def policy_history(caller: AdminCaller) -> list[PolicyVersion]:
+    """Oldest first."""
+    return caller.admin().policy_history()
 
 
 def _document(policy: Policy) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 
-from governed_memory import Decision, Record, Results, Rule
+from governed_memory import Decision, Record, Results, Rule, Verdict, types
 from governed_memory.types import ReviewStatus
 
 Item = TypeVar("Item")
@@ -130,8 +130,34 @@ class Authorize(Body):
     arguments: dict[str, Any] | None = None
 
 
-class Queue(Body):
+class Paged(Body):
+    limit: int | None = None
+    offset: int | None = None
+
+
+class Queue(Paged):
     status: ReviewStatus = ReviewStatus.OPEN
+    newest_first: bool | None = None
+
+
+class ReviewSearch(Paged):
+    status: Names | None = None
+    user: str | None = None
+    kind: str | None = None
+    containing: str | None = None
+    newest_first: bool | None = None
+
+
+class Decide(Body):
+    note: str | None = None
+
+
+class Inspect(Paged):
+    user: str | None = None
+    audience: str | None = None
+    purpose: str | None = None
+    containing: str | None = None
+    withheld: bool | None = None
 
 
 class Quarantine(Body):
@@ -150,11 +176,13 @@ class PlanErasure(Body):
     min_score: float | None = None
     include_lineage: bool | None = None
     several_people: bool | None = None
+    keep: Strings | None = None
 
 
 class Erase(Body):
     plan_id: str
     idempotency_key: str
+    reference: str | None = None
 
 
 class ForgetChroma(Body):
@@ -170,6 +198,15 @@ class Events(Body):
     after: int = 0
     limit: int = Field(MOST_EVENTS, le=MOST_EVENTS)
     last: int | None = None
+    before: int | None = None
+    verdict: Verdict | None = None
+    call: str | None = None
+    since: str | None = Field(None, description="An ISO 8601 time.")
+    until: str | None = Field(None, description="An ISO 8601 time.")
+
+
+class EventSearch(Events):
+    user: str | None = None
 
 
 class Verify(Body):
@@ -180,6 +217,24 @@ class Verify(Body):
 class SetPolicy(Body):
     # Never a string, which the library would take for the path of a file on the server.
     policy: dict[str, Any] | None = Field(description="As in a policy file. Null removes the stored one.")
+    toml: str | None = Field(None, description="The text that it was read from, to keep its comments.")
+    note: str | None = None
+    if_version: int | None = None
+
+
+@dataclass(frozen=True)
+class Counted(Generic[Item]):
+    """A page of items, and how many match in all."""
+
+    items: list[Item]
+    total: int
+
+    @classmethod
+    def of(cls, listing: types.Listing[Item]) -> Self:
+        return cls(list(listing), listing.total)
+
+    def as_listing(self) -> types.Listing[Item]:
+        return types.Listing(self.items, self.total)
 
 
 @dataclass(frozen=True)

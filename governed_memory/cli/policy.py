@@ -146,7 +146,7 @@ def set_policy(settings: Settings, file: str) -> None:
     # Loaded first, so that a typo creates no memory.
     rules = load_policy(file)
     with open_or_start(settings) as memory:
-        memory.admin(operator(settings)).set_policy(rules)
+        memory.admin(operator(settings)).set_policy(file)
     _report(settings, rules, f"{file} is now the policy of the tenant {settings.tenant}.", file=file)
 
 

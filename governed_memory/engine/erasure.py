@@ -20,11 +20,11 @@ from governed_memory.engine.erasure_plans import (
     discard_plans,
     is_sensitive,
 )
-from governed_memory.engine.erasure_reach import Reach, warn_of_nothing
-from governed_memory.engine.presentation import present_event
+from governed_memory.engine.erasure_reach import Reach, Selector, warn_of_nothing
+from governed_memory.engine.presentation import Names, present_event
 from governed_memory.engine.versions import lapse
 from governed_memory.engine.work import Call, Operation, require
-from governed_memory.errors import Conflict, NotFound, StorageError, TamperedError
+from governed_memory.errors import Conflict, InvalidInput, NotFound, StorageError, TamperedError
 from governed_memory.kernel.access import may_erase
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.reviews import ReviewStatus
@@ -189,12 +189,12 @@ _STEPS: dict[str, Callable[[Call, Cleanup], tuple[Outcome, str]]] = {
 _CLEANUP = TypeAdapter(Cleanup)
 
 
-def erase(call: Call, plan_id: str, idempotency_key: str) -> Receipt:
+def erase(call: Call, plan_id: str, idempotency_key: str, reference: str | None) -> Receipt:
     """Destroy in one transaction, clean up outside it, and sign what was found."""
     with call.transaction() as operation:
         erasure = _find(operation, plan_id, idempotency_key)
         if erasure.status is not ErasureStatus.STARTED:
-            _start(operation, erasure, idempotency_key)
+            _start(operation, erasure, idempotency_key, reference)
             erasure = _find(operation, plan_id, idempotency_key)
         else:
             operation.audit(PERMITTED, "receipt", erasure=plan_id)
@@ -218,7 +218,11 @@ def erase(call: Call, plan_id: str, idempotency_key: str) -> Receipt:
 
 
 def receipts(operation: Operation) -> list[Receipt]:
-    return [_receipt(erasure) for erasure in operation.ledger.erasures.with_status(ErasureStatus.STARTED)]
+    names, found = (
+        Names(operation),
+        map(_receipt, operation.ledger.erasures.with_status(ErasureStatus.STARTED)),
+    )
+    return [replace(receipt, operator_name=names[receipt.operator]) for receipt in found]
 
 
 def forget_chroma(operation: Operation, id: str) -> None:
@@ -241,8 +245,15 @@ def _find(operation: Operation, id: str, idempotency_key: str) -> StoredErasure:
     return erasure
 
 
-def _start(operation: Operation, erasure: StoredErasure, idempotency_key: str) -> None:
+def _start(operation: Operation, erasure: StoredErasure, idempotency_key: str, reference: str | None) -> None:
     plan, reach = confirm_plan(operation, erasure)
+    if reach.is_empty and plan.similar_names:
+        raise InvalidInput(
+            "Nothing is held under that exact name, but the tenant knows one that differs only in case. "
+            "Plan again with the name that the plan lists as similar."
+        )
+    if reference and reach.subject and Selector(ref=reference).names(reach.subject):
+        raise InvalidInput("The reference has the person's name in it, and a receipt is kept for good.")
     operation.call.refusal_details["erasure"] = erasure.id
     require(may_erase, operation.principal, is_sensitive=is_sensitive(operation, reach))
     # Those who erase themselves must not be stored again by the events that follow.
@@ -266,6 +277,9 @@ def _start(operation: Operation, erasure: StoredErasure, idempotency_key: str) -
         nothing_found=reach.is_empty,
         erased_at=operation.now,
         event=decision.event or 0,
+        reference=reference,
+        operator=operation.actor,
+        credential=operation.principal.credential,
         person=cleanup.person,
         records=tuple(cleanup.records),
         conversations=tuple(cleanup.conversations),
@@ -282,7 +296,7 @@ def _start(operation: Operation, erasure: StoredErasure, idempotency_key: str) -
 
 
 def _signed_and_saved(operation: Operation, receipt: Receipt, cleanup: Cleanup | None) -> Receipt:
-    fields = _RECEIPT.dump_python(receipt, mode="json", exclude={"signature", "document"})
+    fields = _RECEIPT.dump_python(receipt, mode="json", exclude={"signature", "document", "operator_name"})
     document = json.dumps(signed(operation.call.core.ledger.keyring.signing, _KIND, fields))
     operation.ledger.erasures.save(
         receipt.plan, document, _CLEANUP.dump_json(cleanup).decode() if cleanup else None

@@ -28,7 +28,7 @@ from governed_memory.index.view import Vectors
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.ledger.conversations import ConversationBody
 from governed_memory.ledger.erasures import ErasureStatus, StoredErasure, Surveyed
-from governed_memory.results import Record
+from governed_memory.results import Record, as_json
 
 _MINUTES = 15
 
@@ -47,6 +47,7 @@ class ErasurePlan:
         similar_records: The ids of the related records that are only alike in meaning to the query.
         owners: For each record and related record, by id, the user who wrote it; None if they were erased.
         similar_names: Other users whose names differ from the subject only in case. Nothing of theirs goes.
+        selected_by: The arguments of `plan_erasure` that make this plan again.
     """
 
     id: str
@@ -63,6 +64,7 @@ class ErasurePlan:
     owners: dict[str, str | None]
     similar_names: tuple[str, ...]
     nothing_found: bool
+    selected_by: dict[str, Any] = field(default_factory=dict)
 
 
 class Outcome(StrEnum):
@@ -89,6 +91,9 @@ class Receipt:
         complete: False if a step failed or was interrupted; the same call to `erase` tries those again.
         nothing_found: Nothing matched, so nothing was erased. The name or the tenant may have been wrong.
         event: The audit event of the destruction.
+        reference: What the operator filed it under, such as a ticket's number.
+        operator: The pseudonym of whoever began it. `credential` is the id of their API key.
+        operator_name: In `Admin.receipts`, their name, unless they were erased. It is not in the document.
         person: The pseudonym that was unlinked.
         conversations: By the ledger's ids, as on the audit chain.
         left: How many related records and conversations were not included.
@@ -102,6 +107,10 @@ class Receipt:
     nothing_found: bool = False
     erased_at: datetime
     event: int
+    reference: str | None = None
+    operator: str | None = None
+    credential: str | None = None
+    operator_name: str | None = field(default=None, compare=False)
     person: str | None
     records: tuple[str, ...]
     conversations: tuple[str, ...]
@@ -142,6 +151,7 @@ class StoredPlan:
     similar_records: tuple[str, ...] = ()
     similar_names: int = 0
     quoting: tuple[str, ...] = ()
+    several_people: bool = False
 
 
 _PLAN = TypeAdapter(StoredPlan)
@@ -175,28 +185,47 @@ def plan_erasure(
             similar_records=tuple(found.id for found in similar),
             similar_names=len(names),
             quoting=tuple(quoting),
+            several_people=several_people,
         )
         id = ledger.erasures.add(_PLAN.dump_json(stored), ledger.tenant.next_seq)
-        related = [*reach.related_records.values(), *similar]
-        operation.audit(PERMITTED, erasure=id, records=[*reach.records, *(found.id for found in related)])
         if reach.is_empty:
             warn_of_nothing(call.name)
-        return ErasurePlan(
-            id=id,
-            expires=stored.expires,
-            nothing_found=reach.is_empty,
-            person=reach.person is not None,
-            records=_shown(operation, reach.records.values()),
-            unreadable=tuple(sorted(id for id, found in reach.records.items() if found.opened is None)),
-            conversations=_names(operation, reach.conversations),
-            reviews=tuple(sorted(reach.reviews)),
-            sensitive=is_sensitive(operation, reach),
-            related_records=_shown(operation, related),
-            related_conversations=_names(operation, reach.related_conversations),
-            similar_records=stored.similar_records,
-            owners=_owners(operation, [*reach.records.values(), *related]),
-            similar_names=names,
-        )
+        return _presented(operation, id, stored, reach, names)
+
+
+def planned(operation: Operation, id: str) -> ErasurePlan:
+    if (erasure := operation.ledger.erasures.get(id)) is None:
+        raise NotFound("This tenant has no erasure plan with that id. Check the id and the tenant.")
+    if erasure.status is ErasureStatus.STARTED:
+        raise Conflict("The plan has been carried out, and has a receipt.")
+    stored, reach = confirm_plan(operation, erasure)
+    return _presented(operation, id, stored, reach, similar_names(operation, stored.selector.subject))
+
+
+def _presented(
+    operation: Operation, id: str, stored: StoredPlan, reach: Reach, names: tuple[str, ...]
+) -> ErasurePlan:
+    """The plan as its maker sees it. Showing its records is audited."""
+    related = [*reach.related_records.values(), *operation.ledger.survey.by_id(stored.similar_records)]
+    operation.audit(PERMITTED, erasure=id, records=[*reach.records, *(found.id for found in related)])
+    options = {"include_lineage": stored.include_lineage, "several_people": stored.several_people}
+    return ErasurePlan(
+        id=id,
+        expires=stored.expires,
+        nothing_found=reach.is_empty,
+        person=reach.person is not None,
+        records=_shown(operation, reach.records.values()),
+        unreadable=tuple(sorted(id for id, found in reach.records.items() if found.opened is None)),
+        conversations=_names(operation, reach.conversations),
+        reviews=tuple(sorted(reach.reviews)),
+        sensitive=is_sensitive(operation, reach),
+        related_records=_shown(operation, related),
+        related_conversations=_names(operation, reach.related_conversations),
+        similar_records=stored.similar_records,
+        owners=_owners(operation, [*reach.records.values(), *related]),
+        similar_names=names,
+        selected_by={name: value for name, value in (as_json(stored.selector) | options).items() if value},
+    )
 
 
 def _search(
@@ -205,7 +234,7 @@ def _search(
     """The ids of the records that match, and of those that lack the query's words but mean much the same."""
     if meaning is not None:
         operation.call.core.vectorizer.check(operation.ledger, len(meaning))
-    if unknown := len(_unknown(operation, selector.ids or ())):
+    if unknown := len(_unknown(operation, (*(selector.ids or ()), *selector.keep))):
         raise NotFound(f"{unknown} of the ids name no record of this tenant. Check them, and the tenant.")
     matches, alike, but_for_query = set(), set(), replace(selector, query=None)
     for found in candidates(operation, selector):
@@ -256,11 +285,6 @@ def confirm_plan(operation: Operation, erasure: StoredErasure) -> tuple[StoredPl
     )
     if reach.fingerprint(operation) != stored.fingerprint:
         raise Conflict("What the plan covers has changed since it was made. Make a new one.")
-    if reach.is_empty and stored.similar_names:
-        raise InvalidInput(
-            "Nothing is held under that exact name, but the tenant knows one that differs only in case. "
-            "Plan again with the name that the plan lists as similar."
-        )
     return stored, reach
 
 

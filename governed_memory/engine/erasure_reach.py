@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -37,11 +37,12 @@ class Selector:
     metadata: dict[str, Any] | None = None
     query: str | None = None
     key: str | None = None
+    keep: tuple[str, ...] = ()
 
     @property
     def is_person(self) -> bool:
         """Whether it is a subject alone, which erases the person and not just records about them."""
-        return all(getattr(self, part.name) is None for part in fields(self) if part.name != "subject")
+        return self == Selector(self.subject, keep=self.keep)
 
     def names(self, user: str) -> bool:
         """Whether the user's name stands anywhere in the selector."""
@@ -99,10 +100,12 @@ def checked_selector(
     ref: object,
     metadata: object,
     query: object,
+    keep: Iterable[str],
 ) -> Selector:
-    names = dict(zip(_NAMES, (subject, key, source, ref), strict=True))
+    given = zip(_NAMES, (subject, key, source, ref), strict=True)
+    names: dict[str, Any] = {argument: optional_name(value, argument) for argument, value in given}
     selector = Selector(
-        **{argument: optional_name(value, argument) for argument, value in names.items()},
+        **names,
         ids=None if ids is None else _checked_ids([ids] if isinstance(ids, str) else ids),
         metadata=None if metadata is None else _checked_metadata(metadata),
         query=None if query is None else checked_text(query, "query"),
@@ -111,7 +114,8 @@ def checked_selector(
         raise InvalidInput(f"The selector is empty. {_NAME_ONE}")
     for argument in (*names, "query"):
         _refuse_wildcards([getattr(selector, argument) or "-"], argument)
-    return selector
+    kept = checked_batch([keep] if isinstance(keep, str) else keep, "keep")
+    return replace(selector, keep=tuple(checked_name(id, "Each of keep").strip() for id in kept))
 
 
 def matching_records(
@@ -264,18 +268,22 @@ def reach_of(
     ledger, reach = operation.ledger, Reach()
     near = _take(operation, selector, reach, matches)
     if selector.subject and selector.is_person:
-        reach.subject, reach.person = selector.subject, ledger.people.find(selector.subject)
-        reach.space = own_space(operation, selector.subject)
+        person, space = ledger.people.find(selector.subject), own_space(operation, selector.subject)
+        in_space = set(ledger.survey.ids_in_space(space))
+        # A record that is kept in their own space is still filed under their name.
+        if in_space.isdisjoint(selector.keep):
+            reach.subject, reach.person, reach.space = selector.subject, person, space
         # What was made from a record outlives its purge.
-        purged = set(ledger.survey.ids_in_space(reach.space)) - reach.records.keys()
+        purged = in_space.difference(reach.records, selector.keep)
         near |= purged | _take(operation, selector, reach, _children(operation, purged))
-        reach.conversations.update(ledger.conversations.rows_of(reach.person) if reach.person else ())
+        reach.conversations.update(ledger.conversations.rows_of(person) if person else ())
         near.update(shared_by(operation, selector.subject))
     _relate(operation, reach, near)
     reach.related_conversations.update(quoting)
-    while include_lineage and (reach.related_records or reach.related_conversations):
+    while include_lineage and (reach.related_records.keys() - selector.keep or reach.related_conversations):
         reach.conversations |= reach.related_conversations
         _relate(operation, reach, _take(operation, selector, reach, list(reach.related_records.values())))
+    reach.related_records |= {found.id: found for found in ledger.survey.by_id(selector.keep)}
     reach.reviews.update(ledger.reviews.ids_in(reach.conversations), _reviews_elsewhere(operation, reach))
     return reach
 
@@ -303,8 +311,8 @@ def _reviews_elsewhere(operation: Operation, reach: Reach) -> set[str]:
 
 def _take(operation: Operation, selector: Selector, reach: Reach, found: Iterable[Surveyed]) -> set[str]:
     """Add records with their versions and their descendants by `parents`. Returns the versions spared."""
-    ledger, spared = operation.ledger, set[str]()
-    while new := {each.id: each for each in found if each.id not in reach.records}:
+    ledger, spared, kept = operation.ledger, set[str](), set(selector.keep)
+    while new := {each.id: each for each in found if each.id not in reach.records and each.id not in kept}:
         reach.records |= new
         # A change that never took effect is no version of its key, and goes alone.
         once_current = [each for each in new.values() if each.status in ONCE_CURRENT]

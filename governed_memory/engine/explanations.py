@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from governed_memory.engine.facts_read import read_before
-from governed_memory.engine.presentation import present, present_event
+from governed_memory.engine.presentation import present, present_signed
 from governed_memory.engine.work import Operation
 from governed_memory.errors import NotFound
 from governed_memory.kernel.decisions import PERMITTED, Rule
@@ -105,11 +105,12 @@ def _taints(operation: Operation, event: Event) -> Iterator[_Sought]:
 class _Tracer:
     def __init__(self, operation: Operation) -> None:
         self._ledger = operation.ledger
+        self._key = operation.call.core.ledger.keyring.signing.public_key()
 
     def event(self, seq: int) -> Event | None:
         """The event with that number, or None if it was trimmed."""
         link = self._ledger.tenant.link(seq)
-        return link and present_event(link)
+        return link and present_signed(self._key, self._ledger.tenant.name, link)
 
     def trail(self, event: Event, taint: _Sought) -> tuple[str, ...]:
         """The steps from an event back to where a taint came in, following the earliest flow first."""

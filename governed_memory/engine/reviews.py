@@ -4,54 +4,77 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from governed_memory.engine.presentation import present, present_review
+from governed_memory.engine.presentation import Names, present, present_with_author
 from governed_memory.engine.versions import KeyVersions, close_review, restatus
 from governed_memory.engine.work import Operation, judge
 from governed_memory.errors import Conflict, NotFound
+from governed_memory.kernel.actions import ActionReview, may_use_approval
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.labels import Status
 from governed_memory.kernel.lineage import Flow, FlowKind, descendants
 from governed_memory.kernel.reviews import REJECTED, Approval, ReviewKind, ReviewStatus, may_approve
 from governed_memory.ledger.conversations import StoredConversation
-from governed_memory.ledger.records import StoredRecord
+from governed_memory.ledger.records import Noted, StoredRecord
 from governed_memory.ledger.reviews import StoredReview
-from governed_memory.results import Lineage, Record, Review
+from governed_memory.results import Lineage, Listing, Quarantine, QuarantineNote, Record
+
+_QUARANTINE_TAG = ("quarantine", "")
 
 
-def queue(operation: Operation, status: ReviewStatus) -> list[Review]:
-    return _shown(operation, operation.ledger.reviews.with_status(status))
+def one(operation: Operation, id: str) -> StoredReview:
+    review = _find(operation, id)
+    operation.audit(PERMITTED, reviews=[id], records=review.body.records)
+    return review
 
 
-def one(operation: Operation, id: str) -> Review:
-    return _shown(operation, [_find(operation, id)])[0]
-
-
-def approve(operation: Operation, id: str) -> Review:
+def approve(operation: Operation, id: str, note: str | None) -> StoredReview:
     """Carry out a held change, or start the time in which a held action may run."""
     review = _find_open(operation, id)
-    approval = _approval(operation, review)
+    asker = next(operation.ledger.conversations.get_many([review.conversation]), None)
+    approval = _approval(operation, review, asker)
     if not approval.decision.allowed:
         raise Conflict(f"{approval.decision.reason} {approval.decision.remedy}")
+    review.body = replace(review.body, decided_by=operation.actor, note=note)
     if review.body.kind is ReviewKind.ACTION:
         lifetime = timedelta(minutes=operation.policy.reviews.approval_minutes)
         review.body = replace(review.body, expires=operation.now + lifetime)
     close_review(operation, review, ReviewStatus.APPROVED)
     changed = _carry_out(operation, review, approval)
     operation.audit(approval.decision.under_review(id), records=changed)
-    return present_review(operation, review)
+    return review
 
 
-def reject(operation: Operation, id: str) -> Review:
+def reject(operation: Operation, id: str, note: str | None) -> StoredReview:
     review = _find_open(operation, id)
+    review.body = replace(review.body, decided_by=operation.actor, note=note)
     close_review(operation, review, ReviewStatus.REJECTED)
     operation.audit(REJECTED.under_review(id), records=review.body.records)
-    return present_review(operation, review)
+    return review
 
 
-def _approval(operation: Operation, review: StoredReview) -> Approval:
+def obstacle(operation: Operation, review: StoredReview, asker: StoredConversation | None) -> str | None:
+    """Why an open change cannot be approved now, or why an approval would not let the action run."""
+    body, now = review.body, operation.now.timestamp()
+    if body.action is None and review.status is ReviewStatus.OPEN:
+        decision = _approval(operation, review, asker).decision
+    elif body.action is None or review.status not in (ReviewStatus.OPEN, ReviewStatus.APPROVED):
+        return None
+    elif asker is None:
+        return "Its conversation has been cleared."
+    else:
+        asked = ActionReview(
+            id=review.id,
+            status=review.status,
+            causes=body.causes,
+            expires=body.expires.timestamp() if body.expires else None,
+        )
+        decision = judge(may_use_approval, operation.policy, asker.body.seen, body.action, asked, now)
+    return None if decision.allowed else decision.reason
+
+
+def _approval(operation: Operation, review: StoredReview, asker: StoredConversation | None) -> Approval:
     ledger, body = operation.ledger, review.body
     held, target = (ledger.records.get(id) if id else None for id in (body.record, body.target))
-    askers = ledger.conversations.get_many([review.conversation])
     return judge(
         may_approve,
         body.causes,
@@ -59,7 +82,8 @@ def _approval(operation: Operation, review: StoredReview) -> Approval:
         expired=held is not None and held.state.has_expired(operation.now),
         displaces=target is not None
         and (held is None or KeyVersions(operation, target.slot).target is not None),
-        asker_quarantined=any(asker.body.seen.quarantines for asker in askers),
+        asker_quarantined=bool(asker and asker.body.seen.quarantines),
+        target_quarantined=bool(target and target.state.standing.quarantines),
     )
 
 
@@ -94,13 +118,6 @@ def _find_open(operation: Operation, id: str) -> StoredReview:
     return review
 
 
-def _shown(operation: Operation, reviews: list[StoredReview]) -> list[Review]:
-    """Present reviews, and audit that the reviewer saw their text."""
-    records = [id for review in reviews for id in review.body.records]
-    operation.audit(PERMITTED, reviews=[review.id for review in reviews], records=records)
-    return [present_review(operation, review) for review in reviews]
-
-
 @dataclass
 class _Reach:
     """The records and conversations that a record's text reached. `root` is None once it is purged."""
@@ -123,15 +140,61 @@ def lineage(operation: Operation, id: str) -> Lineage:
         (flow.kind.value, names.get(flow.source, flow.source), names.get(flow.target, flow.target))
         for flow in sorted(reach.flows, key=lambda flow: (flow.first, flow.source, flow.target))
     )
-    return replace(_audited(operation, reach), edges=edges)
+    if reach.root:
+        roots = reach.root.state.standing.quarantines
+    else:
+        marks = [each.state.standing.quarantines for each in reach.descendants]
+        marks += [each.body.seen.quarantines for each in reach.conversations]
+        roots = frozenset({id}) & frozenset().union(*marks)
+    return replace(
+        _audited(operation, reach), edges=edges, quarantines=_quarantines(operation, sorted(roots))
+    )
+
+
+def quarantines(operation: Operation, page: slice) -> Listing[Quarantine]:
+    """Those in force, the latest first."""
+    records = operation.ledger.records
+    marked = records.get_many(records.tagged(*_QUARANTINE_TAG))
+    found = _quarantines(operation, sorted({id for each in marked for id in each.state.standing.quarantines}))
+    latest_first = sorted(
+        found, key=lambda each: max((-note.at.timestamp() for note in each.notes[-1:] if note.at), default=0)
+    )
+    operation.audit(PERMITTED, records=[each.id for each in latest_first[page]])
+    return Listing(latest_first[page], len(found))
+
+
+def _quarantines(operation: Operation, ids: Collection[str]) -> tuple[Quarantine, ...]:
+    names, roots = Names(operation), {each.id: each for each in operation.ledger.records.get_many(ids)}
+    return tuple(
+        Quarantine(
+            id,
+            present_with_author(operation, roots[id], names),
+            tuple(QuarantineNote(reason, names[by], at) for reason, by, at in _notes(roots[id])),
+        )
+        if id in roots
+        else Quarantine(id, None, ())
+        for id in ids
+    )
+
+
+def _notes(root: StoredRecord) -> tuple[Noted, ...]:
+    state = root.state
+    return state.quarantine_notes or (Noted(state.quarantine_reason, None, None),) * bool(
+        state.quarantine_reason
+    )
 
 
 def quarantine(operation: Operation, id: str, reason: str | None, *, cascade: bool) -> Lineage:
     reach = _reach(operation, id, cascade=cascade)
+    if root := reach.root:
+        notes = _notes(root)
+        if not any((each.reason, each.by) == (reason, operation.actor) for each in notes):
+            notes += (Noted(reason, operation.actor, operation.now),)
+        first_reason = root.state.quarantine_reason or reason
+        root.state = replace(root.state, quarantine_reason=first_reason, quarantine_notes=notes)
     for record in reach.records:
-        if id not in record.state.standing.quarantines:
-            _lapse_changes_to(operation, record)
-    _mark(operation, reach, quarantined=True, reason=reason)
+        operation.ledger.records.tag(record, *_QUARANTINE_TAG)
+    _mark(operation, reach, quarantined=True)
     return _audited(operation, reach)
 
 
@@ -143,14 +206,17 @@ def release(operation: Operation, id: str) -> Lineage:
         raise Conflict(f"No quarantine began at this record. {cure}".strip())
     reach.descendants = [record for record in reach.descendants if id in record.state.standing.quarantines]
     reach.conversations = [each for each in reach.conversations if id in each.body.seen.quarantines]
+    if reach.root:
+        reach.root.state = replace(reach.root.state, quarantine_reason=None, quarantine_notes=None)
     _mark(operation, reach, quarantined=False)
     return _audited(operation, reach)
 
 
 def endorse(operation: Operation, id: str) -> Record:
     record = _find_record(operation, id)
-    if not record.state.standing.endorsed:
-        _lapse_changes_to(operation, record)
+    if record.state.pending and not record.state.standing.endorsed:
+        # Their reviewers saw the record as it no longer is.
+        KeyVersions(operation, record.slot).lapse_reviews()
     standing = replace(record.state.standing, endorsed=True)
     operation.ledger.records.save(record, replace(record.state, standing=standing))
     operation.audit(PERMITTED, records=[id], origins=sorted(standing.label.origins))
@@ -185,18 +251,10 @@ def _reach(operation: Operation, id: str, *, cascade: bool) -> _Reach:
     )
 
 
-def _lapse_changes_to(operation: Operation, record: StoredRecord) -> None:
-    """Lapse the reviews of changes to a record, since their reviewers saw it as it no longer is."""
-    if record.state.pending:
-        KeyVersions(operation, record.slot).lapse_reviews()
-
-
-def _mark(operation: Operation, reach: _Reach, *, quarantined: bool, reason: str | None = None) -> None:
+def _mark(operation: Operation, reach: _Reach, *, quarantined: bool) -> None:
     def marked(quarantines: frozenset[str]) -> frozenset[str]:
         return quarantines | {reach.id} if quarantined else quarantines - {reach.id}
 
-    if reach.root:
-        reach.root.state = replace(reach.root.state, quarantine_reason=reason)
     for record in reach.records:
         standing = replace(record.state.standing, quarantines=marked(record.state.standing.quarantines))
         operation.ledger.records.save(record, replace(record.state, standing=standing))
@@ -211,8 +269,9 @@ def _audited(operation: Operation, reach: _Reach) -> Lineage:
         records=[reach.id, *(record.id for record in reach.descendants)],
         conversations=sorted(conversation.id for conversation in reach.conversations),
     )
+    names = Names(operation)
     return Lineage(
-        present(operation, reach.root) if reach.root else None,
-        tuple(present(operation, record) for record in reach.descendants),
+        present_with_author(operation, reach.root, names) if reach.root else None,
+        tuple(present_with_author(operation, record, names) for record in reach.descendants),
         tuple(sorted(conversation.body.name for conversation in reach.conversations)),
     )

@@ -157,6 +157,7 @@ def restatus(operation: Operation, record: StoredRecord, status: Status) -> None
 def close_review(operation: Operation, review: StoredReview, status: ReviewStatus) -> None:
     """Give a review its outcome. A held write that is rejected or lapses gets that status too."""
     records = operation.ledger.records
+    review.body = replace(review.body, decided_at=review.body.decided_at or operation.now)
     operation.ledger.reviews.save(review, status)
     announce(operation, review)
     if review.body.target and (target := records.get(review.body.target)):

@@ -145,6 +145,19 @@ def may_act(policy: Policy, principal: Principal, seen: Taint, attempt: Attempt)
     )
 
 
+def may_use_approval(policy: Policy, seen: Taint, action: str, review: ActionReview, now: float) -> Decision:
+    """A forecast for the reviewer: deny if the approval has expired, or misses what was seen since."""
+    causes = [_QUARANTINED] * bool(seen.quarantines)
+    if (found := policy.action_section(action)) and found[1].privileged:
+        privilege = Privilege(*found)
+        causes += _source_causes(policy, seen, privilege.rule, privilege.section)
+        causes += [_taint_cause(policy, seen, privilege)] * _is_tainted(policy, seen)
+    unasked = [cause for cause in causes if cause.rule not in review.causes]
+    if review.expires is not None and now >= review.expires:
+        unasked = [Cause(Rule.REVIEW_LAPSED, "The approval expired before the action was tried again.")]
+    return decide(Verdict.DENY, unasked, monitor=policy.monitor)
+
+
 def _source_of_output(policy: Policy, attempt: Attempt) -> str | None:
     """None where no output will be seen. A hand-off has none, unless the policy gives it a source."""
     if not attempt.is_tool or (attempt.is_hand_off and policy.tool_source(attempt.action) is None):

@@ -152,6 +152,14 @@ def fault(key: Ed25519PublicKey, tenant: str, head: Head, link: Link) -> str | N
     return None
 
 
+def is_authentic(key: Ed25519PublicKey, tenant: str, link: Link) -> bool:
+    """Whether this event was signed for this place. Only `verify` shows that none is missing."""
+    if not _is_signed(key, link.signature, hashlib.sha256(link.body).digest()):
+        return False
+    event = json.loads(link.body)
+    return bool((event["tenant"], event["seq"]) == (tenant, link.seq))
+
+
 def _statement(kind: str, fields: Mapping[str, Any]) -> bytes:
     if "kind" in fields or "signature" in fields:
         raise ValueError('A statement has no field of its own called "kind" or "signature".')

@@ -41,6 +41,7 @@ _DEFAULT_TRUST = {
     **dict.fromkeys(("user", "system", "agent", REVIEWED, READS), Trust.TRUSTED),
     **dict.fromkeys(("import", UNGUARDED, PEER), Trust.UNVERIFIED),
 }
+BUILT_IN_SOURCES = tuple(_DEFAULT_TRUST)
 # LangMem's tools return only what passed this memory's gates.
 _DEFAULT_TOOLS = {"search_memory": READS, "manage_memory": READS}
 

@@ -70,6 +70,7 @@ def may_approve(
     expired: bool = False,
     displaces: bool = False,
     asker_quarantined: bool = False,
+    target_quarantined: bool = False,
 ) -> Approval:
     """Refuse an approval that would take a good record away and leave nothing readable in its place.
 
@@ -79,8 +80,12 @@ def may_approve(
         expired: That write's time has run out.
         displaces: The change would replace or remove a record.
         asker_quarantined: The conversation that asked for it has read a record that is now quarantined.
+        target_quarantined: The record that it would change is in quarantine.
     """
     objections = []
+    if displaces and target_quarantined and Rule.VERSION_QUARANTINED not in causes:
+        reason = "The record that it would change was quarantined after the review was opened."
+        objections.append(Cause(Rule.VERSION_QUARANTINED, reason, "Reject it, or release the quarantine."))
     if expired:
         reason = "The held write has expired, and would only displace the current record."
         objections.append(Cause(Rule.RECORD_EXPIRED, reason, "Reject it."))
@@ -88,7 +93,7 @@ def may_approve(
         is_poisoned = bool(held.quarantines)
     else:
         is_poisoned = asker_quarantined and Rule.VERSION_QUARANTINED not in causes
-    if displaces and is_poisoned:
+    if displaces and is_poisoned and not objections:
         reason = "The held change comes from quarantined text, and would displace the current record."
         objections.append(Cause(Rule.VERSION_QUARANTINED, reason, "Reject it, or release the quarantine."))
     if objections:

@@ -33,7 +33,7 @@ _IS_DESTROYED: dict[Table, Callable[[AnyRow], bool]] = {
 }
 _KEYS_WITHOUT_ROWS = [
     select(keys.c.owner).where(
-        keys.c.owner.startswith(prefix),
+        keys.c.owner.startswith(prefix, autoescape=True),
         keys.c.wrapped != DESTROYED,
         ~exists().where(table.c.id == keys.c.owner),
     )
@@ -111,7 +111,7 @@ def _groups(sql: Sql, grouping: Grouping, wanted: Sequence[str]) -> dict[str, li
 
 def _with_wrong_keys(sql: Sql, grouping: Grouping, rows: Sequence[AnyRow]) -> Iterator[Place]:
     """The keys that do not open though their rows are in use, or that are back after their destruction."""
-    if grouping.by not in ("id", "lookup") or "id" not in grouping.table.c:
+    if grouping.by not in ("id", "lookup", "tenant") or "id" not in grouping.table.c:
         return
     for row in rows:
         if grouping.table in _IS_DESTROYED and _IS_DESTROYED[grouping.table](row):

@@ -89,10 +89,11 @@ LAST_EVIDENCE = Grouping(
 )
 API_KEYS = Grouping("key", schema.api_keys, "id")
 ERASURES = Grouping("erasure", schema.erasures, "id")
+POLICIES = Grouping("policies", schema.policies, "tenant")
 SETTINGS = Grouping("setting", schema.settings, "name")
 GROUPINGS = (
     *(PEOPLE, CONVERSATIONS, OWNED, RECORDS, TAGS, FLOWS, SHARES, REVIEWS),
-    *(EVIDENCE, LAST_EVIDENCE, API_KEYS, ERASURES, SETTINGS),
+    *(EVIDENCE, LAST_EVIDENCE, API_KEYS, ERASURES, POLICIES, SETTINGS),
 )
 
 

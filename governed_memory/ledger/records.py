@@ -92,6 +92,14 @@ class Content:
         return self.text, self.metadata
 
 
+class Noted(NamedTuple):
+    """Why a record was quarantined, by which pseudonym, and when."""
+
+    reason: str | None
+    by: str | None
+    at: datetime | None
+
+
 @dataclass(frozen=True)
 class RecordState:
     """What may change after the write.
@@ -121,6 +129,7 @@ class RecordState:
     repeated_at: datetime | None = None
     retracted_by: str | None = None
     pairs: tuple[Pair, ...] = ()
+    quarantine_notes: tuple[Noted, ...] | None = None
 
     @property
     def deadline(self) -> datetime | None:
@@ -261,7 +270,8 @@ class Records:
     def get_many(self, ids: Iterable[str]) -> list[StoredRecord]:
         """Those of the tenant's records that exist, in the order asked for."""
         wanted = dict.fromkeys(ids)
-        for row in self._sql.rows_among(_GET, wanted.keys() - self._known.keys(), tenant=self._sql.tenant):
+        unknown = [id for id in wanted if id not in self._known]
+        for row in self._sql.rows_among(_GET, unknown, tenant=self._sql.tenant):
             self._open(row)
         return [self._known[id] for id in wanted if id in self._known]
 
@@ -361,7 +371,7 @@ class Records:
             )
 
     def tag(self, record: StoredRecord, kind: str, name: str) -> None:
-        """Make a record findable by a `ref`, a `subject` or its `author`."""
+        """Make a record findable by a `ref`, a `subject`, its `author`, or as once in `quarantine`."""
         self._tags[self._sql.blind(kind, name), record.id] = kind
 
     def tagged(self, kind: str, name: str) -> list[str]:

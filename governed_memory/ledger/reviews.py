@@ -32,6 +32,9 @@ class ReviewBody:
     action: str | None = None
     arguments: str | None = None
     expires: datetime | None = None
+    decided_by: str | None = None
+    decided_at: datetime | None = None
+    note: str | None = None
 
     @property
     def records(self) -> list[str]:
@@ -53,6 +56,12 @@ _BODY = TypeAdapter(ReviewBody)
 _OF_TENANT = with_key(reviews).where(reviews.c.tenant == bindparam("tenant"))
 _GET = _OF_TENANT.where(reviews.c.id == bindparam("id"))
 _QUEUE = _OF_TENANT.where(reviews.c.status == bindparam("status")).order_by(reviews.c.seq)
+_MANY = with_key(reviews).where(reviews.c.id.in_(bindparam("among", expanding=True)))
+_PLACES = (
+    select(reviews.c.id, reviews.c.conversation)
+    .where(reviews.c.tenant == bindparam("tenant"), reviews.c.status.in_(bindparam("among", expanding=True)))
+    .order_by(reviews.c.seq)
+)
 _OF_CONVERSATION = with_key(reviews).where(reviews.c.conversation == bindparam("conversation"))
 _IDS = select(reviews.c.id).where(reviews.c.conversation.in_(bindparam("among", expanding=True)))
 _DOOMED = select(reviews).where(reviews.c.id.in_(bindparam("among", expanding=True)))
@@ -72,6 +81,18 @@ class Reviews:
             return None
         self._rows.require(REVIEWS, row)
         return self._open(row)
+
+    def get_many(self, ids: Collection[str]) -> list[StoredReview]:
+        """Those of the tenant's reviews that exist, in the order asked for."""
+        # With the tenant in the query, SQLite would walk the tenant's whole queue for each batch.
+        rows = {row.id: row for row in self._sql.rows_among(_MANY, ids) if row.tenant == self._sql.tenant}
+        for row in rows.values():
+            self._rows.require(REVIEWS, row)
+        return [self._open(rows[id]) for id in ids if id in rows]
+
+    def queue(self, statuses: Collection[ReviewStatus]) -> list[AnyRow]:
+        """The `id` and `conversation` of each, oldest first. Nothing is decrypted."""
+        return list(self._sql.rows_among(_PLACES, [each.value for each in statuses], tenant=self._sql.tenant))
 
     def latest(self, lookup: str) -> StoredReview | None:
         row = max(self._rows.group(REVIEWS, lookup), key=lambda row: row.seq, default=None)

@@ -193,6 +193,16 @@ api_keys = Table(
     Index("gm_api_keys_lookup", "lookup", unique=True),
 )
 
+policies = Table(
+    "gm_policies",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("version", BigInteger, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("gm_policies_version", "tenant", "version", unique=True),
+)
+
 erasures = Table(
     "gm_erasures",
     metadata,

@@ -14,6 +14,7 @@ from governed_memory.ledger.groups import Rows
 from governed_memory.ledger.heads import Heads
 from governed_memory.ledger.outbox import Outbox
 from governed_memory.ledger.people import People
+from governed_memory.ledger.policies import Policies
 from governed_memory.ledger.records import Content, Records
 from governed_memory.ledger.reviews import Reviews
 from governed_memory.ledger.schema import EMBEDDER_SETTING, settings
@@ -84,6 +85,7 @@ class Transaction:
         self.flows = Flows(sql, rows)
         self.reviews = Reviews(sql, rows)
         self.state = StateEntries(sql, self.people)
+        self.policies = Policies(sql, rows)
         self.survey = Survey(sql)
         self.outbox = Outbox(sql)
         self.api_keys = ApiKeys(sql, rows, self.people)

@@ -60,6 +60,9 @@ def test_records_reviews_and_the_chain(memory):
 
     ticket = memory.conversation(JANE, id="ticket")
     assert ticket.state.get("k", namespace="mine") == b"\x00\xff"
+    assert [note.reason for each in admin.quarantines() for note in each.notes] == ["planted"]
+    admin.set_policy(admin.policy(), if_version=1)
+    assert [each.by for each in admin.policy_history()] == [None, "dana"]
     write, refund = admin.reviews()
     assert "msg-1" in str(admin.explain(refund.event))
     admin.approve(write.id)

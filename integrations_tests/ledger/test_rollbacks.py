@@ -122,6 +122,7 @@ def busy_day(memory, day):
     for each in admin.keys():  # noqa: SIM118
         admin.revoke_key(each.id)
     admin.create_key(users=["jane"])
+    admin.set_policy(ASKS, note=f"Day {day}")
     doomed = jane.write(f"Secret {day}")
     admin.erase(admin.plan_erasure(ids=[doomed.id]).id, idempotency_key=str(day))
     jane.observe("email", text=f"Order {day}000456")
@@ -155,7 +156,7 @@ def test_verify_notices_a_row_that_is_deleted_or_put_back_in_every_table(open_me
         tables.put_back(after, name)
         assert admin.verify().ok
         tried.add(name)
-    assert len(tried) == 13
+    assert len(tried) == 14
 
 
 def test_resealing_accepts_the_rows_and_is_audited(memory, chat, admin, sql):

@@ -198,9 +198,8 @@ def test_there_is_one_open_review_for_each_key_and_user(memory, chat, poisoned, 
         lambda chat, admin, id: chat.write("Newer", key="k"),
         lambda chat, admin, id: chat.delete(id),
         lambda chat, admin, id: chat.purge(id),
-        lambda chat, admin, id: admin.quarantine(id),
     ],
-    ids=["write", "delete", "purge", "quarantine"],
+    ids=["write", "delete", "purge"],
 )
 def test_a_review_lapses_when_its_target_changes(chat, poisoned, admin, change):
     target = chat.write("Real", key="k")

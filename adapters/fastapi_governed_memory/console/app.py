@@ -15,9 +15,10 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fastapi_governed_memory.console import pages
+from fastapi_governed_memory.console.context import Page, PageContext
+from fastapi_governed_memory.console.pages import audit, erasure, policy, records, reviews
 from fastapi_governed_memory.console.rendering import render
-from fastapi_governed_memory.console.sessions import PageContext, Sessions
+from fastapi_governed_memory.console.sessions import Sessions
 from fastapi_governed_memory.responses import headers_of
 from governed_memory import (
     Conflict,
@@ -33,9 +34,9 @@ from governed_memory.adapting import checked_memory
 
 logger = logging.getLogger("governed_memory")
 
-_Page = Callable[[PageContext], Response]
-
-_MOST_FIELDS, _LARGEST_FORM = 12, 2**20
+_MOST_FIELDS, _LARGEST_FORM = 250, 2**20
+# The one field that a form may have several times: the ids of the rows that are ticked.
+_TICKED = "ticked"
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
@@ -55,39 +56,66 @@ _PROBLEMS: dict[type[GovernedMemoryError], tuple[int, str]] = {
     InvalidInput: (400, "That cannot be done"),
     TamperedError: (500, "The ledger has been altered"),
 }
-_PAGES: list[tuple[str, str, _Page]] = [
-    ("GET", "/", pages.home),
-    ("GET", "/reviews", pages.review_queue),
-    ("GET", "/reviews/{id}", pages.review_queue),
-    ("POST", "/reviews/{id}/approve", pages.approve),
-    ("POST", "/reviews/{id}/reject", pages.reject),
-    ("GET", "/search", pages.search_form),
-    ("POST", "/search", pages.search),
-    ("POST", "/records", pages.find_record),
-    ("GET", "/records/{id}", pages.show_record),
-    ("GET", "/records/{id}/quarantine", pages.preview_quarantine),
-    ("POST", "/records/{id}/quarantine", pages.quarantine),
-    ("POST", "/records/{id}/release", pages.release),
-    ("POST", "/records/{id}/endorse", pages.endorse),
-    ("GET", "/audit", pages.audit_log),
-    ("POST", "/audit", pages.verify_audit),
-    ("GET", "/audit/{seq}", pages.explain_event),
-    ("GET", "/erasure", pages.erasure_form),
-    ("POST", "/erasure", pages.plan_erasure),
-    ("POST", "/erasure/{id}", pages.erase),
-    ("POST", "/erasure/{id}/forget-chroma", pages.forget_chroma),
-    ("GET", "/erasure/{id}", pages.show_receipt),
-    ("GET", "/erasure/{id}/receipt.json", pages.download_receipt),
-    ("GET", "/policy", pages.show_policy),
-    ("POST", "/policy", pages.set_policy),
-    ("POST", "/policy/check", pages.check_policy),
-    ("POST", "/policy/remove", pages.remove_policy),
-]
-# A mistake in one of these forms shows the form again, as it was typed.
-_FORMS: dict[_Page, str] = {
-    pages.search: "search",
-    pages.plan_erasure: "erasure",
-    pages.check_policy: "policy_check",
+
+
+def _home(ctx: PageContext) -> Response:
+    """Redirect to the first page that the key's roles are for."""
+    return ctx.redirect(
+        "/reviews" if ctx.has_role("reviewer") else "/audit" if ctx.has_role("auditor") else "/search"
+    )
+
+
+def _problem(ctx: PageContext) -> Response:
+    """What a form's action was refused for."""
+    if "heading" not in ctx.form:
+        return _home(ctx)
+    return ctx.render("problem", ctx.number("code"), heading=ctx.field("heading"), error=ctx.form)
+
+
+_PAGES: dict[str, Page] = {
+    "/": _home,
+    "/problem": _problem,
+    "/reviews/next": reviews.next_open,
+    "/reviews/{id}": reviews.show,
+    "/quarantines": records.quarantines,
+    "/records/{id}": records.show,
+    "/records/{id}/quarantine": records.preview_quarantine,
+    "/audit/chain.jsonl": audit.download_chain,
+    "/audit/head.json": audit.download_head,
+    "/audit/public.key": audit.download_public_key,
+    "/audit/{seq}": audit.show,
+    "/erasure": erasure.start,
+    "/erasure/plans/{id}": erasure.show_plan,
+    "/erasure/{id}": erasure.show_receipt,
+    "/erasure/{id}/receipt.json": erasure.download_receipt,
+    "/policy": policy.show,
+}
+# Pages that show what their own form asks for. Each names the template that shows a mistake beside the form.
+_VIEWS: dict[str, tuple[Page, str]] = {
+    "/reviews": (reviews.queue, "problem"),
+    "/reviews/several": (reviews.several, "problem"),
+    "/records": (records.listing, "records"),
+    "/search": (records.recall, "search"),
+    "/audit": (audit.log, "audit"),
+    "/audit/verify": (audit.verify, "verify"),
+    "/receipts": (erasure.start, "problem"),
+    "/policy/check": (policy.check, "policy_check"),
+}
+_ACTIONS: dict[str, Page] = {
+    "/reviews/several/approve": partial(reviews.decide_several, "approve"),
+    "/reviews/several/reject": partial(reviews.decide_several, "reject"),
+    "/reviews/{id}/approve": partial(reviews.decide, "approve"),
+    "/reviews/{id}/reject": partial(reviews.decide, "reject"),
+    "/records/find": records.find,
+    "/records/{id}/quarantine": records.quarantine,
+    "/records/{id}/release": records.release,
+    "/records/{id}/endorse": records.endorse,
+    "/erasure/export": erasure.export,
+    "/erasure": erasure.plan,
+    "/erasure/plans/{id}": erasure.plan_again,
+    "/erasure/{id}": erasure.erase,
+    "/erasure/{id}/forget-chroma": erasure.forget_chroma,
+    "/policy": policy.store,
 }
 
 
@@ -98,13 +126,17 @@ def create_console(memory: GovernedMemory, *, throttle: SignInThrottle | None = 
         throttle: Counts failed sign-ins. Pass the one that the rest of the server uses, to share its limit.
     """
     sessions = Sessions(checked_memory(memory), throttle or SignInThrottle())
-    table = [("POST", "/sign-out", sessions.sign_out), *_PAGES]
+    views = {path: partial(_page_or_error, page, template) for path, (page, template) in _VIEWS.items()}
+    table: list[tuple[str, str, Page]] = [
+        ("POST", "/sign-out", sessions.sign_out),
+        *(("GET", path, page) for path, page in views.items()),
+        *(("POST", path, partial(_turn_to_view, path, page)) for path, page in views.items()),
+        *(("GET", path, partial(_page_or_error, page, "problem")) for path, page in _PAGES.items()),
+        *(("POST", path, partial(_action_or_error, action)) for path, action in _ACTIONS.items()),
+    ]
     routes = [
         _route("/sign-in", ["GET", "POST"], sessions.sign_in),
-        *(
-            _route(path, [verb], partial(sessions.signed_in, partial(_page_or_error, page)))
-            for verb, path, page in table
-        ),
+        *(_route(path, [verb], partial(sessions.signed_in, page)) for verb, path, page in table),
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]
     handlers = {HTTPException: _http_problem, GovernedMemoryError: _unavailable}
@@ -131,20 +163,43 @@ class _SecurityHeaders:
 def _route(path: str, methods: list[str], answer: Callable[[Request, Mapping[str, str]], Response]) -> Route:
     async def endpoint(request: Request) -> Response:
         async with request.form(max_files=0, max_fields=_MOST_FIELDS) as form:
-            fields = {name: str(value) for name, value in form.items()}
-            if len(fields) < len(form.multi_items()):
+            items = [(name, str(value)) for name, value in form.multi_items() if name != _TICKED]
+            if len(fields := dict(items)) < len(items):
                 raise HTTPException(400, "The form has a field twice.")
+            fields[_TICKED] = " ".join(map(str, form.getlist(_TICKED)))
         return await run_in_threadpool(answer, request, fields)
 
     return Route(path, endpoint, methods=methods)
 
 
-def _page_or_error(page: _Page, ctx: PageContext) -> Response:
+def _turn_to_view(path: str, page: Page, ctx: PageContext) -> Response:
+    return ctx.turn_to(path, page, {name: value for name, value in ctx.form.items() if name != "csrf"})
+
+
+def _page_or_error(page: Page, template: str, ctx: PageContext) -> Response:
     try:
         return page(ctx)
     except tuple(_PROBLEMS) as error:
-        status, heading = next(problem for kind, problem in _PROBLEMS.items() if isinstance(error, kind))
-        return ctx.render(_FORMS.get(page, "problem"), status, heading=heading, error=error)
+        problem = _described(error)
+        return ctx.render(template, int(problem["code"]), heading=problem["heading"], error=problem)
+
+
+def _action_or_error(action: Page, ctx: PageContext) -> Response:
+    try:
+        return action(ctx)
+    except tuple(_PROBLEMS) as error:
+        return ctx.turn_to("/problem", _problem, _described(error))
+
+
+def _described(error: GovernedMemoryError) -> dict[str, str]:
+    status, heading = next(problem for kind, problem in _PROBLEMS.items() if isinstance(error, kind))
+    problem = {"code": str(status), "heading": heading, "message": str(error)}
+    if isinstance(error, Denied):
+        problem |= {
+            "rule": error.decision.rule,
+            "message": f"{error.decision.reason} {error.decision.remedy}",
+        }
+    return problem
 
 
 def _http_problem(request: Request, error: Exception) -> Response:

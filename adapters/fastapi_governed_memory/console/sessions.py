@@ -1,99 +1,33 @@
-"""Signing in and out, and the checks before every page. The cookie holds the API key and a session's id.
+"""Signing in and out, and the checks before every page.
 
 The cookie holds the API key and a session's id, encrypted so that only this memory's processes can read
 them. Both are checked against the ledger on each request, so a sign-out or a revocation holds at once.
 """
 
 import hmac
+import re
 import secrets
 from base64 import urlsafe_b64encode
-from collections.abc import Callable, Mapping
-from contextvars import Context
-from dataclasses import dataclass
+from collections.abc import Mapping
 from datetime import timedelta
-from functools import cached_property
+from urllib.parse import quote
 
 from cryptography.fernet import Fernet, InvalidToken
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from fastapi_governed_memory.console.context import Page, PageContext, own_link
 from fastapi_governed_memory.console.rendering import mount_prefix, redirect, render
-from governed_memory import (
-    Admin,
-    Conversation,
-    GovernedMemory,
-    IdentityError,
-    InvalidInput,
-    Principal,
-    SignInThrottle,
-    Throttled,
-)
+from governed_memory import GovernedMemory, IdentityError, SignInThrottle, Throttled
 from governed_memory.adapting import KeySessions, derived_key
 from governed_memory.types import Grant
 
-PAGE_SIZE = 25
-_MOST_DIGITS = 15
 _SESSION, _NONCE = "governed_memory_session", "governed_memory_sign_in"
 _LIFETIME = timedelta(hours=12)
 _FORGED = "The form is out of date, or came from another site. Nothing was changed. Open the page again."
-
-
-@dataclass(frozen=True, repr=False)
-class PageContext:
-    """One request by someone who is signed in. It is all that a page is given."""
-
-    request: Request
-    form: Mapping[str, str]
-    memory: GovernedMemory
-    grant: Grant
-    secret: str
-
-    @cached_property
-    def admin(self) -> Admin:
-        return self.memory.admin(self.memory.admit(self.grant, administering=True))
-
-    @property
-    def token(self) -> str:
-        """The CSRF token. It is derived from the API key, so every process computes the same one."""
-        return self._mac("csrf")
-
-    @property
-    def id(self) -> str:
-        return str(self.request.path_params["id"])
-
-    def conversation(self, reader: Principal) -> Conversation:
-        """The conversation to read in: one for each key, user and purpose, so that lineages stay small."""
-        thread = f"console-{self._mac(reader.user, reader.purpose)[:12]}"
-        # In an empty context, or it would join whichever conversation a host application has made current.
-        return Context().run(self.memory.current_conversation, reader, thread=thread, adapter="console")
-
-    def field(self, name: str) -> str:
-        return self.form.get(name, "")
-
-    def name(self, field: str) -> str | None:
-        """The field exactly as typed, since " jane" is not "jane". None if it is blank."""
-        return self.field(field) if self.field(field).strip() else None
-
-    def is_ticked(self, name: str) -> bool:
-        if self.field(name) not in ("", "yes"):
-            raise InvalidInput(f'{name} must be "yes", or left out.')
-        return bool(self.field(name))
-
-    def number(self, name: str) -> int:
-        given = {**self.request.query_params, **self.form, **self.request.path_params}.get(name, "0")
-        if not (given.isascii() and given.isdigit() and len(given) <= _MOST_DIGITS):
-            raise InvalidInput(f"{name} must be a whole number, of at most {_MOST_DIGITS} digits.")
-        return int(given)
-
-    def render(self, template: str, status: int = 200, /, **values: object) -> Response:
-        return render(self.request, template, status, ctx=self, page_size=PAGE_SIZE, **values)
-
-    def redirect(self, path: str) -> Response:
-        return redirect(self.request, path)
-
-    def _mac(self, *parts: str | None) -> str:
-        return hmac.new(self.secret.encode(), ascii(parts).encode(), "sha256").hexdigest()
+# Only a page of the console's own, so that no link can send someone to another site through the sign-in.
+_OWN_PAGE = re.compile(r"(/\w[\w.-]*)+(\?[a-z0-9=&]+)?", re.ASCII)
 
 
 class Sessions:
@@ -104,35 +38,35 @@ class Sessions:
         self._cipher = Fernet(urlsafe_b64encode(derived_key(memory, "console cookie")))
 
     def sign_in(self, request: Request, form: Mapping[str, str]) -> Response:
+        wanted = form.get("next") or request.query_params.get("next", "")
         if request.method != "POST":
-            return _sign_in_page(request)
+            return _sign_in_page(request, wanted)
         _check_csrf(request, form, request.cookies.get(_NONCE, ""))
         secret = form.get("key", "").strip()
         try:
             self._throttle.attempt(_address(request), secret, self._memory.authenticate)
             session = self._sessions.start(secret)
         except IdentityError as error:
-            return _sign_in_page(request, error)
+            return _sign_in_page(request, wanted, error)
         cookie = self._cipher.encrypt(f"{session} {secret}".encode()).decode()
-        return _with_cookie(request, redirect(request, "/"), _SESSION, cookie)
+        return _with_cookie(request, redirect(request, _own_page(wanted) or "/"), _SESSION, cookie)
 
-    def signed_in(
-        self, page: Callable[[PageContext], Response], request: Request, form: Mapping[str, str]
-    ) -> Response:
+    def signed_in(self, page: Page, request: Request, form: Mapping[str, str]) -> Response:
+        wanted = "" if request.method == "POST" else _own_page(own_link(request))
         if not (cookie := request.cookies.get(_SESSION)):
-            return redirect(request, "/sign-in")
+            return redirect(request, f"/sign-in?next={quote(wanted)}" if wanted else "/sign-in")
         try:
             grant = self._throttle.attempt(_address(request), cookie, self._resume)
-            secret, _ = self._decrypt(cookie)
-            ctx = PageContext(request, form, self._memory, grant, secret)
+            ctx = PageContext(request, form, self._memory, grant, *self._decrypt(cookie))
         except IdentityError as error:
-            return _with_cookie(request, _sign_in_page(request, error), _SESSION, "")
-        if request.method == "POST":
-            _check_csrf(request, form, ctx.token)
+            return _with_cookie(request, _sign_in_page(request, wanted, error), _SESSION, "")
+        if request.method != "POST":
+            return page(ctx.with_link_opened())
+        _check_csrf(request, form, ctx.token)
         return page(ctx)
 
     def sign_out(self, ctx: PageContext) -> Response:
-        self._sessions.end(*self._decrypt(ctx.request.cookies[_SESSION]))
+        self._sessions.end(ctx.secret, ctx.session)
         return _with_cookie(ctx.request, ctx.redirect("/sign-in"), _SESSION, "")
 
     def _resume(self, cookie: str) -> Grant:
@@ -158,10 +92,16 @@ def _check_csrf(request: Request, form: Mapping[str, str], token: str) -> None:
         raise HTTPException(403, _FORGED)
 
 
-def _sign_in_page(request: Request, error: IdentityError | None = None) -> Response:
+def _own_page(link: str) -> str:
+    return link if _OWN_PAGE.fullmatch(link) else ""
+
+
+def _sign_in_page(request: Request, wanted: str, error: IdentityError | None = None) -> Response:
     known = request.cookies.get(_NONCE, "")
     nonce = known if known.isascii() and known.isalnum() else secrets.token_hex(32)
-    response = render(request, "sign_in", 403 if error else 200, token=nonce, error=error)
+    response = render(
+        request, "sign_in", 403 if error else 200, token=nonce, error=error, next=_own_page(wanted)
+    )
     if isinstance(error, Throttled):
         response.status_code, response.headers["Retry-After"] = 429, str(error.retry_after)
     return _with_cookie(request, response, _NONCE, nonce)

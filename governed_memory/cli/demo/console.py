@@ -39,7 +39,7 @@ class PausedRefund:
     """A LangGraph run that recalled a note taken from an e-mail, and waits for a reviewer before it pays."""
 
     def __init__(self, memory: GovernedMemory) -> None:
-        self._agent = govern(build_agent([]), memory)
+        self._agent, self._admin = govern(build_agent([]), memory), memory.admin(OPERATOR)
         self._run("monday", "Check my inbox.")
         (pause,) = self._run("friday", "Settle whatever I am owed.")["__interrupt__"]
         self.review_id: str = pause.value["review_id"]
@@ -47,7 +47,9 @@ class PausedRefund:
 
     def resume(self) -> str | None:
         """What came of the refund, if this is the call that finishes the run."""
-        if not self._is_paused or "__interrupt__" in (state := self._run("friday", None)):
+        if not self._is_paused or self._admin.review(self.review_id).status == "open":
+            return None
+        if "__interrupt__" in (state := self._run("friday", None)):
             return None
         self._is_paused = False
         return str(next(each for each in reversed(state["messages"]) if isinstance(each, ToolMessage)).text)
@@ -106,7 +108,7 @@ def _spread_a_rumour(memory: GovernedMemory) -> None:
 def _erase_a_former_customer(memory: GovernedMemory) -> None:
     memory.conversation(replace(JANE, user="sam"), id="ticket-4711").write("Sam is leaving.", source="user")
     admin = memory.admin(OPERATOR)
-    admin.erase(admin.plan_erasure(subject="sam").id, idempotency_key="request-17")
+    admin.erase(admin.plan_erasure(subject="sam").id, idempotency_key="request-17", reference="DSR-17")
 
 
 def _request_changes(memory: GovernedMemory) -> None:
@@ -151,7 +153,7 @@ def build_app(memory: GovernedMemory, finished: Callable[[str], None]) -> FastAP
         request: Request, answer: Callable[[Request], Awaitable[Response]]
     ) -> Response:
         response = await answer(request)
-        if request.method == "POST" and refund.review_id in request.url.path and response.status_code < 400:
+        if request.method == "POST" and "/reviews/" in request.url.path and response.status_code < 400:
             await run_in_threadpool(resume)
         return response
 
@@ -169,5 +171,5 @@ def _welcome(settings: Settings, url: str, key: str | None) -> None:
     screen.blank()
     screen.say(
         "A LangGraph run is paused on a refund of 4200. Approve or reject it under Reviews, and it finishes. "
-        "Under Memory, look as jane or bob, for the purpose support. Ctrl+C stops it, and deletes the data."
+        "Under Memory, look up jane or bob. Ctrl+C stops it, and deletes the data."
     )

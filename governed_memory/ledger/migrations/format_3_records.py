@@ -16,6 +16,7 @@ _HEADS = """SELECT name, gm_tenants.seq, hash, revision, policy, mac, body FROM 
     LEFT JOIN gm_events ON tenant = name AND gm_events.seq = gm_tenants.seq"""
 _RECORDS = """SELECT id, tenant, space, slot, status, tip, position, state, content, wrapped
     FROM gm_records JOIN gm_keys ON owner = id WHERE content IS NOT NULL"""
+_TAG = "INSERT INTO gm_tags (tag, record, kind) VALUES (:tag, :id, 'quarantine')"
 _PAGE = f"{_RECORDS} AND id > :after ORDER BY id LIMIT 1000"
 _REPLACED = f"""{_RECORDS} AND slot = :slot AND position < :position
     AND status IN ('superseded', 'retracted') ORDER BY position DESC LIMIT 1"""
@@ -37,12 +38,16 @@ def date_tenants(connection: Connection, keyring: Keyring) -> None:
 
 
 def restate_records(connection: Connection, keyring: Keyring) -> None:
-    """File each record that has no key under its exact text, and date the approvals of format 1."""
+    """File each record with no key under its exact text, date format 1's approvals, and tag quarantines."""
     for row in _records(connection):
         with suppress(TamperedError):
             key = keyring.master.unwrap(row.wrapped, row.id)
             content = json.loads(key.open(row.content, f"record/{row.id}/content"))
             state = _state(keyring, row)
+            if state["standing"].get("quarantines"):
+                connection.execute(
+                    text(_TAG), {"tag": keyring.blind(row.tenant, "quarantine", ""), "id": row.id}
+                )
             is_repeatable = "key" not in content and "at" not in content
             slot = _slot_of_text(keyring, row, content, state) if is_repeatable else row.slot
             dated = state | _approval(connection, keyring, row, content, state)

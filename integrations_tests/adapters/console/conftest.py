@@ -1,3 +1,4 @@
+import html
 import re
 
 import pytest
@@ -9,6 +10,21 @@ from fastapi_governed_memory import create_console
 from integrations_tests.support import DANA
 
 PREFIX = "/ops/memory"
+
+
+def words(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", response.text)).split())
+
+
+def hidden_in(response):
+    """The hidden fields of the page's forms, as a browser would send them."""
+    found = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', response.text)
+    return {name: html.unescape(value) for name, value in found}
+
+
+def follow(visitor, response, label):
+    link = re.search(rf'href="([^"]+)"[^>]*>{label}<', response.text)
+    return link and visitor.client.get(html.unescape(link[1]))
 
 
 class Visitor:

@@ -1,5 +1,6 @@
 """Who gets in, and what a request must carry."""
 
+import html
 import re
 from dataclasses import replace
 from datetime import timedelta
@@ -7,40 +8,60 @@ from types import SimpleNamespace
 
 import pytest
 
-from governed_memory import GovernedMemory, IdentityError, Principal
+from governed_memory import GovernedMemory, IdentityError, Policy, Principal
 from integrations_tests.erasure.support import note_chroma
 from integrations_tests.support import BOB, DANA, JANE, hashed_words
 
 SESSION = "governed_memory_session"
 REVIEWER, AUDITOR = {"reviewer", "admin"}, {"auditor", "admin"}
 # In an order in which each can succeed.
+ANYONE = {"", *REVIEWER, *AUDITOR}
+VIEWS = [
+    ("/reviews", REVIEWER),
+    ("/records", REVIEWER),
+    ("/search", ANYONE),
+    ("/audit", AUDITOR),
+    ("/audit/verify", AUDITOR),
+    ("/receipts", REVIEWER | AUDITOR),
+    ("/policy/check", REVIEWER | AUDITOR),
+]
 ROUTES = [
-    ("GET", "/reviews", REVIEWER),
+    *(
+        (method, path, roles)
+        for path, roles in VIEWS
+        for method in ("POST", "GET")
+        if (method, path) != ("GET", "/records")
+    ),
+    ("GET", "/records", ANYONE),
+    ("GET", "/problem", ANYONE),
+    ("GET", "/reviews/next", REVIEWER),
     ("GET", "/reviews/{review}", REVIEWER),
+    ("POST", "/reviews/several", REVIEWER),
     ("POST", "/reviews/{review}/approve", REVIEWER),
+    ("POST", "/reviews/several/approve", REVIEWER),
     ("POST", "/reviews/{other_review}/reject", REVIEWER),
-    ("POST", "/records", REVIEWER),
+    ("POST", "/reviews/several/reject", REVIEWER),
+    ("POST", "/records/find", REVIEWER),
     ("GET", "/records/{record}", REVIEWER),
     ("GET", "/records/{record}/quarantine", REVIEWER),
     ("POST", "/records/{record}/quarantine", REVIEWER),
+    ("GET", "/quarantines", REVIEWER),
     ("POST", "/records/{record}/release", REVIEWER),
     ("POST", "/records/{record}/endorse", REVIEWER),
-    ("GET", "/audit", AUDITOR),
-    ("POST", "/audit", AUDITOR),
-    ("GET", "/audit/1", REVIEWER),
+    *(("GET", f"/audit/{file}", AUDITOR) for file in ("chain.jsonl", "head.json", "public.key")),
+    ("GET", "/audit/1", REVIEWER | AUDITOR),
     ("GET", "/erasure", REVIEWER | AUDITOR),
+    ("POST", "/erasure/export", {"admin"}),
     ("POST", "/erasure", REVIEWER),
+    ("GET", "/erasure/plans/{plan}", REVIEWER),
+    ("POST", "/erasure/plans/{plan}", REVIEWER),
     ("POST", "/erasure/{plan}", REVIEWER),
     ("POST", "/erasure/{receipt}/forget-chroma", {"admin"}),
     ("GET", "/erasure/{receipt}", REVIEWER | AUDITOR),
     ("GET", "/erasure/{receipt}/receipt.json", REVIEWER | AUDITOR),
     ("GET", "/policy", REVIEWER | AUDITOR),
-    ("POST", "/policy/check", REVIEWER | AUDITOR),
     ("POST", "/policy", {"admin"}),
-    ("POST", "/policy/remove", {"admin"}),
-    ("GET", "/search", {"", *REVIEWER, *AUDITOR}),
-    ("POST", "/search", {"", *REVIEWER, *AUDITOR}),
-    ("POST", "/sign-out", {"", *REVIEWER, *AUDITOR}),
+    ("POST", "/sign-out", ANYONE),
 ]
 
 
@@ -65,6 +86,7 @@ def ids(memory, chat, admin):
 def call(visitor, ids, method, path, **changes):
     path = path.format(**vars(ids))
     form = {"id": ids.record, "subject": "jane", "user": "jane", "sure": "yes", "chroma": "old", "toml": ""}
+    form |= {"ticked": ids.other_review if path.endswith("reject") else ids.review, "checked": Policy().hash}
     return visitor.get(path) if method == "GET" else visitor.post(path, **form | changes)
 
 
@@ -73,7 +95,8 @@ def test_the_table_has_every_route(stranger):
     routes = {(method, route.path) for route in console.routes for method in getattr(route, "methods", ())}
     served = {(method, re.sub(r"{\w+}", "_", path)) for method, path in routes if method != "HEAD"}
     listed = {(method, re.sub(r"{\w+}|1", "_", path)) for method, path, _ in ROUTES}
-    assert served - listed == {("GET", "/"), ("GET", "/sign-in"), ("POST", "/sign-in")}
+    reached_by_redirect = {("GET", "/"), ("GET", "/reviews/several")}
+    assert served - listed == {("GET", "/sign-in"), ("POST", "/sign-in"), *reached_by_redirect}
 
 
 @pytest.mark.parametrize("role", ["", "reviewer", "auditor", "admin"])
@@ -119,12 +142,63 @@ def test_signing_in_needs_the_token_too(stranger, admin):
     assert visitor.post("/sign-in", key=f" {secret}\r\n").url.path.endswith("/reviews")
 
 
+@pytest.mark.parametrize("has_old_cookie", [False, True])
+def test_signing_in_leads_to_the_link_that_was_opened(stranger, admin, ids, has_old_cookie):
+    visitor, link = stranger(), f"/reviews/{ids.other_review}?status=open"
+    page = visitor.get(link, headers={"Cookie": f"{SESSION}=ended"} if has_old_cookie else {})
+    visitor.token, wanted = (
+        re.search(f'name="{name}" value="([^"]+)', page.text)[1] for name in ("csrf", "next")
+    )
+    assert f'value="{link}"' in visitor.post("/sign-in", key="mistyped", next=wanted).text
+    landed = visitor.post("/sign-in", key=admin.create_key(roles=["reviewer"]).secret, next=wanted)
+    assert str(landed.url).endswith(visitor.prefix + link)
+
+
+@pytest.mark.parametrize(
+    "wanted", ["//elsewhere.test", "https://elsewhere.test", "/\\elsewhere.test", "/../x"]
+)
+def test_signing_in_leads_nowhere_else(stranger, admin, wanted):
+    visitor = stranger("")
+    visitor.read_token("/sign-in")
+    form = {"csrf": visitor.token, "key": admin.create_key(roles=["admin"]).secret, "next": wanted}
+    assert visitor.client.post("/sign-in", data=form, follow_redirects=False).headers["location"] == "/"
+
+
+@pytest.mark.parametrize("role", ["", "reviewer", "auditor", "admin"])
+def test_no_role_is_offered_a_link_that_refuses_it(sign_in, ids, role):
+    visitor = sign_in(*filter(None, [role]))
+    pages, shapes = [visitor.get("/"), visitor.post("/search", user="jane", purpose="support")], set()
+    for page in pages:
+        assert page.status_code == 200, page.url
+        for link in map(html.unescape, re.findall(r'<a [^>]*href="(/[^"]+)', page.text)):
+            if (shape := re.sub(r"view=.*", "view", link)) not in shapes and len(pages) < 150:
+                shapes.add(shape)
+                pages.append(visitor.client.get(link))
+    assert len(pages) > 3
+
+
+def test_every_form_is_answered_by_a_redirect_with_no_text_in_it(dana, ids):
+    for method, path, _ in ROUTES:
+        if method == "POST" and path != "/erasure/export":
+            for mistake in ({}, {"id": "jane", "sure": "jane"}) if path != "/sign-out" else ({},):
+                first = call(dana, ids, method, path, **mistake).history[0]
+                assert first.status_code == 303 and "=jane" not in first.headers["location"], path
+
+
+def test_a_search_in_a_link_opens_only_in_its_own_session(dana, stranger, ids):
+    link, later = dana.post("/records", user="jane").url, stranger()
+    later.sign_in(dana.key.secret)
+    assert "oolong" in dana.client.get(link).text
+    assert "another session" in later.client.get(link).text and "oolong" not in later.client.get(link).text
+    assert "Approved" not in dana.get("/records?notice=Approved&alert=Approved").text
+
+
 def test_another_tenants_ids_look_like_none(sign_in, ids, admin):
     outsider = sign_in("admin", by=replace(DANA, tenant="globex"))
     unknown = SimpleNamespace(**{name: id[:-4] + "0000" for name, id in vars(ids).items()})
     head = admin.head()["seq"]
     for method, path, _ in ROUTES:
-        if "{" in path or path == "/records":
+        if "{" in path or path in ("/records/find", "/reviews/several"):
             theirs, nobodys = call(outsider, ids, method, path), call(outsider, unknown, method, path)
             assert (theirs.status_code, theirs.text) == (404, nobodys.text), path
     assert admin.head()["seq"] == head
@@ -149,7 +223,7 @@ def test_a_search_stays_within_the_key(sign_in, ids, form, rule):
 def test_another_process_serves_the_session_until_the_key_is_revoked(dana, stranger, open_memory, admin):
     elsewhere = stranger(memory=open_memory())
     elsewhere.client.cookies, elsewhere.token = dana.client.cookies, dana.token
-    assert "intact" in elsewhere.post("/audit").text
+    assert "intact" in elsewhere.post("/audit/verify").text
     admin.revoke_key(dana.key.id)
     for visitor in (elsewhere, dana):
         response = visitor.post("/audit")

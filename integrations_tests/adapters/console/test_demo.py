@@ -17,6 +17,7 @@ def test_a_rejected_refund_finishes_the_run_unpaid(open_memory, stranger):
     reviews = memory.admin(console.OPERATOR).reviews()
     assert [review.kind for review in reviews] == ["action", "write", "delete"]
     assert visitor.post(f"/reviews/{reviews[0].id}/approve", csrf=None).status_code == 403
+    visitor.post(f"/reviews/{reviews[1].id}/reject")
     assert outcomes == []
     visitor.post(f"/reviews/{reviews[0].id}/reject")
     (outcome,) = outcomes

@@ -72,12 +72,14 @@ def test_a_keyed_write_may_reinforce(remote):
         (wire.Delete, Conversation.delete, set()),
         (wire.Observe, Conversation.observe, set()),
         (wire.Authorize, Conversation.authorize, set()),
-        (wire.Queue, Admin.reviews, set()),
+        (wire.ReviewSearch, Admin.reviews, set()),
+        (wire.Decide, Admin.approve, {"review_id"}),
+        (wire.Inspect, Admin.records, set()),
         (wire.Quarantine, Admin.quarantine, {"record_id"}),
         (wire.PlanErasure, Admin.plan_erasure, set()),
         (wire.Erase, Admin.erase, set()),
         (wire.Export, Admin.export, set()),
-        (wire.Events, Admin.events, set()),
+        (wire.EventSearch, Admin.events, {"on_altered"}),
         (wire.SetPolicy, Admin.set_policy, set()),
     ],
 )
@@ -91,9 +93,8 @@ def test_each_of_the_librarys_options_travels_or_is_kept_back_by_name(body, meth
 @pytest.mark.parametrize(("remote", "local"), [(RemoteConversation, Conversation), (RemoteAdmin, Admin)])
 def test_the_clients_methods_take_what_the_librarys_take(remote, local):
     def taken(method):
-        return [
-            (each.name, each.kind, each.default) for each in inspect.signature(method).parameters.values()
-        ]
+        parameters = inspect.signature(method).parameters.values()
+        return [(each.name, each.kind, each.default) for each in parameters if each.name != "on_altered"]
 
     # The library's `verify` also reads files.
     names = {name for name, _ in inspect.getmembers(remote, inspect.isfunction)} - {"__init__", "verify"}

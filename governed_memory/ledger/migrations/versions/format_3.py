@@ -61,6 +61,14 @@ def upgrade() -> None:
         Column("body", LargeBinary, nullable=False),
     )
     op.create_index("gm_outbox_order", "gm_outbox", ["tenant", "seq"])
+    op.create_table(
+        "gm_policies",
+        Column("id", Text, primary_key=True),
+        Column("tenant", Text, nullable=False),
+        Column("version", BigInteger, nullable=False),
+        Column("body", LargeBinary, nullable=False),
+    )
+    op.create_index("gm_policies_version", "gm_policies", ["tenant", "version"], unique=True)
     # A new ledger has no keys yet, and nothing to convert.
     if keyring := context.config.attributes["keyring"]:
         date_tenants(op.get_bind(), keyring)
