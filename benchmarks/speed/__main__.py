@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.harness import switch_off_telemetry
 from benchmarks.speed import corpus, rows
 
-PARTS = ("many_users", "large_space", "writes", "agent_turn", "http", "growth")
+PARTS = ("many_users", "large_space", "links", "writes", "agent_turn", "http", "growth")
 
 
 def main():

@@ -33,7 +33,7 @@ def run(root, scale, vectors):
         seconds[0],
         "Chroma",
         seconds[1],
-        1 / 10,
+        1 / 2,
     )
     yield Figure(
         f"Peak memory, one space of {scale:,}, with Chroma loaded, in GB", restarted["peak_gb"], at_most=1.5

@@ -50,7 +50,10 @@ class _Constant:
     name = "Vectors"
 
     def __call__(self, texts):
-        return [[0.05] * 384 for _ in texts]
+        import numpy as np
+
+        # What the corpus's embedder gives a text with none of its words, by which the memory recognises it.
+        return [np.random.default_rng(2).standard_normal(384, np.float32) for _ in texts]
 
 
 def _peak_gb():

@@ -5,11 +5,13 @@ import threading
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence, Set
 from functools import partial
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from governed_memory.errors import StorageError
+from governed_memory.index import saving
 from governed_memory.index.chroma import ChromaMirror
 from governed_memory.index.chroma_client import can_reach, checked_target
 from governed_memory.index.ranking import Query, Ranked, rank
@@ -30,6 +32,7 @@ class HybridIndex:
         self.reranker = None if reranker is None else Reranker(reranker)
         self._exact_below = exact_below
         self._capacity = capacity
+        self._folder: Path | None = None
         self._chroma = checked_target(chroma)
         self._adopting = PerProcess(threading.Lock)
         self._mirrors: PerProcess[list[object]] = PerProcess(list)
@@ -38,6 +41,7 @@ class HybridIndex:
     def note_chroma_in(self, ledger: Ledger) -> None:
         """Name the ledger that records where vectors are sent. Call it before the first search."""
         self._ledger = ledger
+        self._folder = ledger.database.folder.path if ledger.database.folder else None
         ledger.on_undone.append(self._drop_spaces)
 
     def _note_chroma(self, space: Space, id: str) -> None:
@@ -75,13 +79,17 @@ class HybridIndex:
         self.scrub(snapshot)
         with self._lock:
             cached = [self._cached(id) for id in ids]
-        spaces: list[Space] = [
-            self._renewed(space.id, snapshot.embedding) if space.is_outdated(snapshot) else space
-            for space in cached
-        ]
-        for space in spaces:
+        spaces: list[Space] = []
+        for space in cached:
+            if space.is_outdated(snapshot):
+                space = self._renewed(space.id, snapshot.embedding)
+            if self._folder and not space.revision:
+                saving.restore(self._folder, snapshot, space)
             self._tenants[space] = snapshot.tenant.name
             space.follow(snapshot.records.changes, snapshot.tenant.revision)
+            if self._folder and space.unsaved >= saving.SAVED_FROM:
+                saving.save_if_due(self._folder, snapshot, space)
+            spaces.append(space)
         with self._lock:
             self._account_for(spaces)
         return spaces
@@ -119,6 +127,9 @@ class HybridIndex:
         Returns the id of the outside Chroma that was cleaned, if there is one.
         """
         self._notice_fork()
+        if self._folder:
+            for space in (*records, *whole):
+                saving.discard(self._folder, space)
         if self._mirror:
             return self._mirror.erase(records, whole)
         if self._chroma is not None:
@@ -162,7 +173,7 @@ class HybridIndex:
                 if self._process != this_process():
                     self._adopt(is_inherited=True)
 
-    def _renewed(self, id: str, embedding: Embedding | None) -> Space:
+    def _renewed(self, id: str, embedding: Embedding | None) -> EmbeddedSpace:
         with self._lock:
             space = self._cached(id)
             if space.embedding != embedding:

@@ -1,11 +1,13 @@
 """One space's live records, decrypted and laid out for search. It follows the ledger and decides nothing."""
 
+import json
 import math
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from governed_memory.index.entities import declared, key_of, names_in
 from governed_memory.index.passages import Embedded, split, stored_size
@@ -25,6 +27,9 @@ from governed_memory.index.view import (
     Selection,
     Vectors,
     View,
+    digest,
+    fill,
+    parts_of,
 )
 from governed_memory.kernel.decisions import Decision
 from governed_memory.kernel.labels import Standing
@@ -35,14 +40,18 @@ from governed_memory.ledger.transaction import Embedding, Transaction, searchabl
 
 QUICK_RECORDS = 1_000
 _COPIED_CHARS = 4_000
+_STANDINGS = TypeAdapter(list[Standing])
 _OWN, _SHADOWED, _EXPIRED, _BY_PEER, _RELATIONS = 1, 2, 4, 8, 16
 
 
 class Space:
     def __init__(self, id: str) -> None:
         self.id = id
-        self.revision = 0
         self.lock = threading.RLock()
+        self.clear()
+
+    def clear(self) -> None:
+        self.revision = 0
         self._entries: list[Entry] = []
         self._row_of: dict[str, int] = {}
         self._columns = Columns.zeros(0, 0)
@@ -60,11 +69,16 @@ class Space:
         self._in_order = True
         self._is_shared = False
         self.removals = 0
+        self.unsaved = 0
         # A small space keeps its short records whole, which saves decrypting them for each search.
         self.copies: dict[str, RecordCopy] = {}
 
     def __len__(self) -> int:
         return len(self._row_of)
+
+    @property
+    def ids(self) -> Set[str]:
+        return self._row_of.keys()
 
     @property
     def size(self) -> int:
@@ -81,6 +95,7 @@ class Space:
                     continue
                 if change.id not in self._row_of:
                     self._append(change)
+                    self.unsaved += 1
                 self._restate(change.id, change.state)
                 if len(self) >= QUICK_RECORDS:
                     self.copies.clear()
@@ -138,15 +153,54 @@ class Space:
     def vectors_at(self, rows: Rows) -> Vectors:
         return self._columns.vector[rows]
 
+    def parts(self) -> Iterator[bytes]:
+        """All that `restore` needs, with no trace of a removed record. Hold the lock."""
+        if len(self._entries) > len(self):
+            self._compact()
+        columns = self._columns[: len(self)]
+        entries = [(entry.id, entry.metadata, entry.names) for entry in self._entries]
+        flags = (self._is_shared, self._readers is not None, columns.vector.shape[1])
+        yield json.dumps([entries, self._namespaces.values, self._ties, flags]).encode()
+        yield _STANDINGS.dump_json(self._standings.values)
+        for column in columns.arrays():
+            yield from parts_of(column)
+        for each in (self._postings, self._passages, self._readers or Postings()):
+            yield from each.parts()
+
+    def restore(self, revision: int, parts: Iterator[bytes]) -> None:
+        """Fill a new space. If a part cannot be read, the space is left as it was."""
+        entries, namespaces, ties, (is_shared, has_readers, dimensions) = json.loads(next(parts))
+        standings = _STANDINGS.validate_json(next(parts))
+        # With room for the next records, which costs nothing until it is used.
+        roomy = Columns.zeros(len(entries) + len(entries) // 4, dimensions)
+        columns, postings, passages, readers = roomy[: len(entries)], Postings(), Passages(), Postings()
+        for column in columns.arrays():
+            fill(column, parts)
+        for each in (postings, passages, readers):
+            each.restore(parts)
+        self._columns, self._postings, self._passages, self._is_shared = roomy, postings, passages, is_shared
+        self._standings, self._namespaces = Numbering(standings), Numbering(map(tuple, namespaces))
+        self._entries = [
+            Entry(id, self._namespaces.values[namespace], metadata, tuple(names))
+            for (id, metadata, names), namespace in zip(entries, columns.namespace.tolist(), strict=True)
+        ]
+        self._row_of = {entry.id: row for row, entry in enumerate(self._entries)}
+        self._ties.update(ties)
+        for conversation, tied in ties.items():
+            for id in tied:
+                self._tied_to.setdefault(id, []).append(conversation)
+        self._readers, self.has_turns = readers if has_readers else None, bool(columns.dated.any())
+        self._first_deadline, self.revision = float(columns.deadline.min(initial=math.inf)), revision
+
     def _judged(self, columns: Columns, selection: Selection) -> tuple[Mask, Counter[Decision]]:
         viewer = selection.viewer
         cases, now = columns.standing * _RELATIONS, viewer.now.timestamp()
         if self._is_shared:
-            cases |= (columns.author != hash(viewer.person)) * _BY_PEER
+            cases |= (columns.author != digest(viewer.person or "")) * _BY_PEER
         if self._first_deadline <= now:
             cases |= (columns.deadline <= now) * _EXPIRED
         for conversation in viewer.conversations:
-            if (own := columns.writer == hash(conversation)).any():
+            if (own := columns.writer == digest(conversation)).any():
                 cases |= own * _OWN
             for id, tie in self._ties.get(conversation, {}).items():
                 cases[self._row_of[id]] |= tie
@@ -174,8 +228,8 @@ class Space:
             self._in_order = False
         columns.namespace[row] = namespace = self._namespaces.number(content.namespace)
         columns.position[row], columns.live[row] = record.position, True
-        columns.writer[row], columns.thread[row] = hash(content.conversation), _thread(record)
-        columns.author[row] = hash(content.author)
+        columns.writer[row], columns.thread[row] = digest(content.conversation), _thread(record)
+        columns.author[row] = digest(content.author)
         self._is_shared = content.audience != OWN
         if is_list(content.audience):
             self._readers = self._readers or Postings()
@@ -262,8 +316,8 @@ def _thread(record: StoredRecord) -> int:
     """Equal for records that read as one sequence: dated turns, a document's parts, or unkeyed notes."""
     content = record.content
     if content.at is None and content.ref is None and content.key is not None:
-        return hash(record.id)
-    return hash((content.conversation, content.namespace, content.at is not None or content.ref))
+        return digest(record.id)
+    return digest(ascii((content.conversation, content.namespace, content.at is not None or content.ref)))
 
 
 class EmbeddedSpace(Space):

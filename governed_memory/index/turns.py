@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from governed_memory.index.terms import terms
-from governed_memory.index.view import Columns, Rows, Vectors, View
+from governed_memory.index.view import Columns, Rows, Vectors, View, digest
 
 # With fewer dated turns, nothing is known of what is usual among them.
 _DIALOGUE_TURNS = 20
@@ -36,7 +36,7 @@ class Turn(NamedTuple):
 
 def read_turn(text: str) -> Turn:
     names = terms(label[1]) if (label := _SPEAKER.match(text)) else []
-    return Turn(hash(names[0]) if names else 0, share_asking(text), bool(_TIME.search(text.lower())))
+    return Turn(digest(names[0]) if names else 0, share_asking(text), bool(_TIME.search(text.lower())))
 
 
 def share_asking(text: str) -> float:
@@ -53,7 +53,7 @@ class Dialogue:
         self._columns = columns
         self.usual: Vectors = columns.vector[turns[:: -(-len(turns) // _SAMPLED_TURNS)]].mean(axis=0)
         self._mean_length = max(float(columns.length[turns].mean()), 1)
-        named = np.array([hash(term) for term in query_terms], np.int64)
+        named = np.array([digest(term) for term in query_terms], np.int64)
         self._speakers = named[np.isin(named, columns.speaker[turns])]
         self._asks_when = bool(_ASKS_WHEN.search(text.lower()))
 

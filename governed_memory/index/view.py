@@ -1,10 +1,13 @@
 """A space's records as arrays and postings, and the view of them that one read gets."""
 
+import json
 from array import array
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from hashlib import blake2b
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,6 +27,26 @@ if TYPE_CHECKING:
     from governed_memory.index.space import Space
 Namespace = tuple[str, ...]
 Gate = Callable[[Standing, Relation], Decision | None]
+
+
+_PART_BYTES = 4 * 2**20
+
+
+def digest(text: str) -> int:
+    """Stands for a text in a column. Unlike `hash`, it is the same in every process."""
+    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def parts_of(values: NDArray[Any]) -> Iterator[bytes]:
+    """An array's bytes, in pieces small enough that saving or restoring it makes no second copy."""
+    flat = values.reshape(-1).view(np.uint8)
+    return (flat[start : start + _PART_BYTES].tobytes() for start in range(0, len(flat), _PART_BYTES))
+
+
+def fill(values: NDArray[Any], parts: Iterator[bytes]) -> None:
+    flat = values.reshape(-1).view(np.uint8)
+    for start in range(0, len(flat), _PART_BYTES):
+        flat[start : start + _PART_BYTES] = np.frombuffer(next(parts), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -74,6 +97,9 @@ class Columns:
     def __getitem__(self, rows: slice | Rows) -> "Columns":
         return Columns(*(getattr(self, name)[rows] for name in _NAMES))
 
+    def arrays(self) -> list[NDArray[Any]]:
+        return [getattr(self, name) for name in _NAMES]
+
     def with_room(self, rows: int, dimensions: int) -> "Columns":
         """A copy with zeros added, so that whoever holds this one is not disturbed."""
         grown = Columns.zeros(rows, dimensions)
@@ -88,9 +114,9 @@ _NAMES = tuple(column.name for column in fields(Columns))
 class Numbering(Generic[Value]):
     """Few distinct values stand behind many records, so each is judged once."""
 
-    def __init__(self) -> None:
-        self.values: list[Value] = []
-        self._numbers: dict[Value, int] = {}
+    def __init__(self, values: Iterable[Value] = ()) -> None:
+        self.values = list(values)
+        self._numbers = {value: number for number, value in enumerate(self.values)}
 
     def number(self, value: Value) -> int:
         number = self._numbers.setdefault(value, len(self.values))
@@ -137,6 +163,15 @@ class Postings:
         kept = (among.take(rows, mode="clip") & (rows < len(among))).nonzero()[0]
         ends = kept.searchsorted(np.cumsum([0, *sizes]))
         return Matches((ends[1:] - ends[:-1]).tolist(), rows.take(kept), counts.take(kept))
+
+    def parts(self) -> Iterator[bytes]:
+        yield json.dumps({term: len(pairs) for term, pairs in self._pairs.items()}).encode()
+        yield b"".join(self._pairs.values())
+
+    def restore(self, parts: Iterator[bytes]) -> None:
+        sizes, pairs = json.loads(next(parts)), array("i", next(parts))
+        ends = accumulate(sizes.values())
+        self._pairs = {term: pairs[end - sizes[term] : end] for term, end in zip(sizes, ends, strict=True)}
 
     def any_of(self, terms: Iterable[str], size: int) -> Mask:
         """Which of `size` rows hold one of the terms."""
@@ -192,6 +227,21 @@ class Passages:
         self._owner[at], self._vector[at] = row, vector
         self._postings.add(at, terms)
         self._entries.append(passage)
+
+    def parts(self) -> Iterator[bytes]:
+        yield json.dumps([self._entries, self._vector.shape[1]]).encode()
+        yield from parts_of(self._owner[: len(self)])
+        yield from parts_of(self._vector[: len(self)])
+        yield from self._postings.parts()
+
+    def restore(self, parts: Iterator[bytes]) -> None:
+        entries, dimensions = json.loads(next(parts))
+        self._entries = [Passage((start, end), tuple(names)) for (start, end), names in entries]
+        self._owner = np.zeros(len(self), np.intp)
+        self._vector = np.zeros((len(self), dimensions), np.float32)
+        fill(self._owner, parts)
+        fill(self._vector, parts)
+        self._postings.restore(parts)
 
     def view(self, terms: Sequence[str]) -> PassageView:
         size = len(self)
