@@ -8,7 +8,7 @@ from governed_memory.engine.presentation import Names, contains, present_with_au
 from governed_memory.engine.work import Call, Operation, judge
 from governed_memory.kernel.decisions import PERMITTED, Decision
 from governed_memory.kernel.labels import LIVE, Status
-from governed_memory.kernel.names import OWN
+from governed_memory.kernel.names import LISTED, OWN, members
 from governed_memory.kernel.reads import Reader, Relation, may_be_recalled, may_read
 from governed_memory.ledger.records import StoredRecord
 from governed_memory.results import Listing, Record
@@ -44,12 +44,15 @@ def _matching(operation: Operation, sought: Sought) -> Iterator[StoredRecord]:
     if user is not None:
         ids = [*ledger.survey.ids_in_space(own_space(operation, user)), *shared_by(operation, user)]
     elif audience is not None:
-        ids = ledger.survey.ids_in_space(operation.call.core.ledger.space(ledger.tenant.name, audience, ""))
+        spaces = (
+            operation.call.core.ledger.space(ledger.tenant.name, each, "") for each in (audience, LISTED)
+        )
+        ids = [id for space in spaces for id in ledger.survey.ids_in_space(space)]
     live = [id for id, status in ledger.survey.statuses(ids).items() if status in LIVE]
     for record in ledger.records.get_many(live):
         content = record.content
         if (
-            audience in (None, content.audience)
+            (audience is None or audience in members(content.audience))
             and contains((record.id, content.text, content.key, content.ref), sought.containing or "")
             and not (sought.withheld and _recall(operation, record, sought))
         ):

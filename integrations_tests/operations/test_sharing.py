@@ -256,6 +256,11 @@ def test_a_named_user_is_not_on_the_chain_and_leaves_the_list_when_erased(as_, a
     assert as_(HR).attest("doc") and admin.report()
 
 
+def test_a_reviewer_finds_it_under_each_team(admin, publish):
+    publish()
+    assert [len(admin.records(audience=f"team:{team}")) for team in ("hr", "legal", "sales")] == [1, 1, 0]
+
+
 def test_through_langchains_store(memory):
     def store(principal, audience=None):
         return langchain.GovernedVectorStore(memory, principal=principal, audience=audience, source="system")

@@ -16,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fastapi_governed_memory.console.context import Page, PageContext
-from fastapi_governed_memory.console.pages import audit, erasure, policy, records, reviews
+from fastapi_governed_memory.console.pages import audit, erasure, graph, policy, records, reviews
 from fastapi_governed_memory.console.rendering import render
 from fastapi_governed_memory.console.sessions import Sessions
 from fastapi_governed_memory.responses import headers_of
@@ -96,6 +96,7 @@ _VIEWS: dict[str, tuple[Page, str]] = {
     "/reviews/several": (reviews.several, "problem"),
     "/records": (records.listing, "records"),
     "/search": (records.recall, "search"),
+    "/graph": (graph.show, "graph"),
     "/audit": (audit.log, "audit"),
     "/audit/verify": (audit.verify, "verify"),
     "/receipts": (erasure.start, "problem"),

@@ -20,6 +20,7 @@ VIEWS = [
     ("/reviews", REVIEWER),
     ("/records", REVIEWER),
     ("/search", ANYONE),
+    ("/graph", ANYONE),
     ("/audit", AUDITOR),
     ("/audit/verify", AUDITOR),
     ("/receipts", REVIEWER | AUDITOR),
