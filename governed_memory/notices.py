@@ -28,8 +28,19 @@ def listening(listener: Callable[[Decision], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
+def _spell_out_unprintable(record: logging.LogRecord) -> bool:
+    """A model chooses a tool's name, and control or bidi characters in it would act on a terminal."""
+    message = record.getMessage()
+    shown = "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in message)
+    if shown != message:
+        record.msg, record.args = shown, ()
+    return True
+
+
 class Notices:
     def __init__(self) -> None:
+        # The adapters use this logger too. Adding the filter again does nothing.
+        logger.addFilter(_spell_out_unprintable)
         self._told: LRUCache[object, bool] = LRUCache(maxsize=4_096)
         self._lock = PerProcess(threading.Lock)
 

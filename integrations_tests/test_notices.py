@@ -89,3 +89,11 @@ def test_endorsing_is_offered_only_to_a_conversation_that_read_a_record(memory, 
     record, later = chat.write("A page said so"), memory.conversation(JANE)
     later.get(record.id)
     assert "endorse" in later.authorize("refund").remedy
+
+
+def test_control_and_bidi_characters_of_a_name_are_spelt_out(memory, caplog):
+    chat = memory.conversation(JANE)
+    chat.observe("email")
+    assert not chat.authorize("pay\x9b2J\u202e", {"amount": 5})
+    assert "pay\\x9b2J\\u202e" in caplog.text
+    assert "\x9b" not in caplog.text and "\u202e" not in caplog.text

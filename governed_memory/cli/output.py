@@ -177,9 +177,18 @@ class ReportingGroup(click.Group):
             try:
                 return super().invoke(ctx)
             except Denied as denied:
-                _fail(ctx, "Denied", str(denied.decision), decision=as_json(denied.decision))
+                _fail(ctx, "Denied", _noted(denied.decision, denied), decision=as_json(denied.decision))
             except (GovernedMemoryError, CommandError) as error:
-                _fail(ctx, type(error).__name__, str(error))
+                _fail(ctx, type(error).__name__, _noted(error, error))
+            except KeyboardInterrupt as interrupt:
+                if not hasattr(interrupt, "__notes__"):
+                    raise
+                _fail(ctx, "Interrupted", _noted("Interrupted.", interrupt))
+
+
+def _noted(message: object, error: BaseException) -> str:
+    """The message, and then the error's notes, which say how far the work had come."""
+    return " ".join([str(message), *getattr(error, "__notes__", ())])
 
 
 @contextmanager

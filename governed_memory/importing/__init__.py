@@ -11,9 +11,9 @@ from governed_memory.importing.items import (
     ShortRead,
     chroma_rows,
     owner_of,
-    read_time,
 )
 from governed_memory.importing.run import import_items
+from governed_memory.importing.times import read_time
 
 __all__ = [
     "ImportOptions",

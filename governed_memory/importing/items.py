@@ -1,20 +1,16 @@
 """What an import takes in and gives back, and helpers for reading other stores."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Required, TypedDict
 from uuid import UUID
 
-from governed_memory.errors import GovernedMemoryError, InvalidInput
+from governed_memory.errors import GovernedMemoryError
 from governed_memory.state import StateTransaction
 
 MOST_LISTED = 10_000
-# From 1973 on, which tells them from a spreadsheet's day numbers and from 20260301.
-_SECONDS = re.compile(r"[0-9]{9,10}(\.[0-9]+)?")
-_MILLISECONDS = re.compile(r"[0-9]{12,13}(\.[0-9]+)?")
 # The most that Chroma Cloud gives in one result.
 _PAGE = 300
 
@@ -147,20 +143,6 @@ def owner_of(owner: str | Callable[..., object] | None, *item: object) -> str | 
     except LookupError:
         return None
     return str(name) if isinstance(name, str | int | UUID) and not isinstance(name, bool) else None
-
-
-def read_time(value: object, field: str) -> datetime | None:
-    """Parse ISO 8601 or Unix time. With no zone it is UTC, so that every machine reads it alike."""
-    if value is None or value == "":
-        return None
-    text = str(value).strip()
-    if _SECONDS.fullmatch(text) or _MILLISECONDS.fullmatch(text):
-        return datetime.fromtimestamp(float(text) / (1 if _SECONDS.fullmatch(text) else 1_000), UTC)
-    try:
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise InvalidInput(f"{field} is not a date such as 2026-03-01 or 2026-03-01T09:30:00Z.") from None
 
 
 def chroma_rows(collection: Any) -> Iterator[tuple[str, str | None, dict[str, Any]]]:

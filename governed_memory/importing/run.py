@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Unpack
 
-from governed_memory.errors import Conflict, Denied, InvalidInput
+from governed_memory.errors import Conflict, Denied, InvalidInput, StorageError
 from governed_memory.importing.items import (
     ImportOptions,
     ImportResult,
@@ -46,6 +46,14 @@ class _Seen:
 
     def earlier(self, name: str, value: str) -> str | None:
         """Return the value that `name` first came with, or store this one and return None."""
+        try:
+            return self._earlier(name, value)
+        except sqlite3.OperationalError as error:
+            raise StorageError(
+                f"The import's temporary file failed: {error}. Free some disk space."
+            ) from error
+
+    def _earlier(self, name: str, value: str) -> str | None:
         if row := self._file.execute("SELECT value FROM seen WHERE name = ?", [name]).fetchone():
             return str(row[0])
         self._file.execute("INSERT INTO seen VALUES (?, ?)", [name, value])
@@ -70,8 +78,18 @@ def import_items(
         before_writing: Is given the records of each batch that are about to be written.
     """
     job = Job(memory, options, caller)
-    with closing(_Seen()) as seen:
-        _Run(job, seen, before_writing, options.get("on_progress")).take(_with_short_read(items))
+    try:
+        with closing(_Seen()) as seen:
+            _Run(job, seen, before_writing, options.get("on_progress")).take(_with_short_read(items))
+    except BaseException as error:
+        if not job.dry_run:
+            # The batch that was under way may have been committed too.
+            went_in = job.result.stored + job.result.held
+            error.add_note(
+                f"The import stopped with at least {went_in:,} stored and {job.result.repeated:,} there "
+                "already. Run it again to finish."
+            )
+        raise
     return job.result
 
 

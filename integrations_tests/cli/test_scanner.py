@@ -105,7 +105,7 @@ def test_a_training_that_fails_overwrites_nothing(run, options, exit_code, cause
         ("a.csv", b"private,1", "must be the header"),
         ("a.csv", b"text,label\nprivate,1,0", "line 2: It has 3 cells"),
         ("a.csv", b'text,label\n"private,1', "quote that is not closed"),
-        ("a.csv", CSV.encode("utf-16"), "Save it as UTF-8"),
+        ("a.csv", (CSV + "café,0\n").encode("cp1252"), "Save it as UTF-8"),
         ("a.xlsx", b"", "not named"),
         ("a.csv", None, "cannot be read"),
     ],

@@ -62,6 +62,7 @@ def test_every_kind_of_model(llm):
         f"<think>{{perhaps}}</think>{REPLY}",
         '{"facts": ["Likes tea", " Likes tea ", ""]}',
         '{"facts": ["Likes tea\n"]}',
+        '{"facts": ["Likes tea", "...", "…"]}',
         f"Sure! {REPLY} Hope that helps.",
         f"<answer>{REPLY}</answer>",
         f"{REPLY}\n{REPLY}",

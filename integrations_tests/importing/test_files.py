@@ -129,7 +129,7 @@ def test_bad_json_rows_are_reported(bring, name, content, places):
         ),
         ("a.csv", b"text,secret,Secret\na,b,c\n", "columns 2 and 3"),
         ("a.csv", b"A secret title\ntext\na\n", "above the header"),
-        ("a.csv", "text\nsecret\n".encode("utf-16"), "--encoding utf-16"),
+        ("a.csv", "text\nsecret café\n".encode("cp1252"), "--encoding cp1252"),
         ("a.csv", b"text\n", "no text"),
         ("a.json", b" \n", "no text"),
         ("a.json", b'[{"text": "secret", "n": 1e9999999999999999999999}]', "not valid JSON"),

@@ -10,16 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from governed_memory.cli.importing.markdown import markdown_paragraphs, without_headings
 from governed_memory.cli.importing.rows import SUFFIXES, Fields, folded, is_filled, rows, text_fields
-from governed_memory.cli.importing.text import (
-    BadFile,
-    Lines,
-    markdown_paragraphs,
-    open_lines,
-    text_paragraphs,
-    unreadable,
-    without_headings,
-)
+from governed_memory.cli.importing.text import BadFile, Lines, open_lines, text_paragraphs, unreadable
 from governed_memory.cli.output import CommandError
 from governed_memory.errors import InvalidInput
 from governed_memory.importing import Incoming, IncomingFile, IncomingRecord, Problem, read_time

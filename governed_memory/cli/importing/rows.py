@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,11 @@ _EXCELS_HINT = re.compile(r"sep=(.)\s*")
 _NO_OBJECT = "It is not a JSON object with fields."
 _NO_TEXT = "has no text. Leave it out."
 _TWICE = "It has a field twice. Keep one."
+_HOLDS_ROWS = (
+    "A quote opens a cell here that takes in whole rows, through line {last}. If the quotes are text, quote "
+    'their cells and double them (""). If it is one cell, import that row from JSON Lines.'
+)
+_MOST_TITLE_LINES = 20
 _PIECE = 2**16
 _ESCAPE = re.compile(r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<half>\\u[dD][89a-fA-F]..)")
 _LONGEST_ESCAPE = 12
@@ -121,9 +126,13 @@ def _csv_rows(lines: Lines, text_fields: Sequence[str]) -> Iterator[Row]:
     csv.field_size_limit(LONGEST_ITEM)
     source = iter(lines)
     separator, header = _header(source, lines, text_fields)
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+    # In a file that puts no space after its separators, one with a space after it is prose.
+    between_cells = re.compile(re.escape(separator) + ("" if f"{separator} " in lines.last else "(?! )"))
+    taken: list[str] = []
+    reader = csv.reader(_noting(source, taken), delimiter=separator, skipinitialspace=True, strict=True)
     while True:
         lines.done()
+        taken.clear()
         first = lines.number + 1
         try:
             cells = [cell.strip() for cell in next(reader)]
@@ -131,15 +140,28 @@ def _csv_rows(lines: Lines, text_fields: Sequence[str]) -> Iterator[Row]:
             return
         except csv.Error:
             fault = 'a quote that is not closed, or one inside a quoted cell that is not doubled ("")'
-            if lines.number > first:
+            if len(taken) > 1:
                 raise BadFile(
                     f"has {fault}, from line {first} on, so its rows cannot be told apart."
                 ) from None
-            yield f"line {first}", f"It has {fault}."
+            if separator != "\t":
+                yield f"line {first}", f"It has {fault}."
+                continue
+            # Most programs that write tabs quote nothing, so the quotes are part of the text.
+            cells = [cell.strip() for cell in taken[0].split(separator)]
+        ends = (taken[0], taken[-1])
+        if len(taken) > 1 and all(len(between_cells.split(end)) >= len(header) > 1 for end in ends):
+            yield f"line {first}", _HOLDS_ROWS.format(last=lines.number)
             continue
         # Files that were joined together repeat their header.
         if any(cells) and [folded(cell.lstrip("\ufeff")) for cell in cells] != header:
             yield f"line {first}", _named(cells, header)
+
+
+def _noting(source: Iterator[str], taken: list[str]) -> Iterator[str]:
+    for line in source:
+        taken.append(line)
+        yield line
 
 
 def _json_lines_rows(lines: Lines) -> Iterator[Row]:
@@ -246,16 +268,19 @@ def _header(source: Iterator[str], lines: Lines, text_fields: Sequence[str]) -> 
         line, separators = next(filled, None), hint[1]
     if line is None:
         raise BadFile(_NO_TEXT)
-    readings = [
-        (each, [folded(name) for name in chain(*csv.reader([line], delimiter=each, skipinitialspace=True))])
-        for each in separators
-    ]
-    if not (fitting := [each for each in readings if set(each[1]) & set(text_fields)]):
+    first, above = lines.number, list[str]()
+    for each in chain([line], islice(filled, _MOST_TITLE_LINES)):
+        readings = [(separator, _names(each, separator)) for separator in separators]
+        if fitting := [reading for reading in readings if set(reading[1]) & set(text_fields)]:
+            break
+        above.append(each)
+    separator, header = max(fitting, key=lambda reading: len(reading[1]), default=(",", []))
+    # A line above it that is as wide as the header is a row, and no title.
+    if not header or any(_width(_names(title, separator)) >= _width(header) for title in above):
         raise BadFile(
-            f"has no column {' or '.join(text_fields)} on line {lines.number}, which must be the header. "
+            f"has no column {' or '.join(text_fields)} on line {first}, which must be the header. "
             "Remove any lines above the header, or name the text's column with --text-field."
         )
-    separator, header = max(fitting, key=lambda reading: len(reading[1]))
     for name, count in Counter(filter(None, header)).items():
         if count > 1:
             columns = [str(at + 1) for at, each in enumerate(header) if each == name]
@@ -263,6 +288,14 @@ def _header(source: Iterator[str], lines: Lines, text_fields: Sequence[str]) -> 
                 f"has one name for columns {' and '.join(columns)} (line {lines.number}). Rename one."
             )
     return separator, header
+
+
+def _names(line: str, separator: str) -> list[str]:
+    return [folded(name) for name in chain(*csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def _width(names: list[str]) -> int:
+    return sum(map(bool, names))
 
 
 def _named(cells: list[str], header: list[str]) -> dict[str, Any] | str:
