@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Self
 
 from governed_memory.engine.inputs import Names
 from governed_memory.engine.versions import lapse
 from governed_memory.engine.work import (
     Caller,
     Core,
-    UnitOfWork,
     begin_call,
     existing_conversations,
     owned_conversation,
@@ -19,6 +19,7 @@ from governed_memory.errors import InvalidInput, StorageError
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.names import checked_name, checked_names
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
+from governed_memory.ledger.conversations import StoredConversation
 from governed_memory.ledger.state import StateEntries
 from governed_memory.ledger.transaction import Transaction
 from governed_memory.limits import MAX_STATE_BYTES
@@ -28,18 +29,30 @@ from governed_memory.workers import async_twin
 class StateTransaction:
     """Reads and writes that commit together. Keys come in the order first written."""
 
-    def __init__(self, work: UnitOfWork) -> None:
-        self._owner = work.conversation
-        self._open: Transaction | None = work.ledger
+    def __init__(self, owner: StoredConversation, ledger: Transaction, *, read_only: bool) -> None:
+        self._owner, self._read_only = owner, read_only
+        self._open: Transaction | None = ledger
         # Entries of earlier formats are numbered by their events alone.
-        self._seq = work.ledger.tenant.next_seq + work.ledger.tenant.calls
+        self._seq = ledger.tenant.next_seq + ledger.tenant.calls
         self._tally = {"read": 0, "written": 0, "deleted": 0}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open = None
 
     @property
     def _ledger(self) -> Transaction:
         if self._open is None:
             raise StorageError("This state transaction is closed. Use it only inside its `with` block.")
         return self._open
+
+    @property
+    def _writable(self) -> Transaction:
+        if self._read_only:
+            raise InvalidInput("This state transaction is read-only.")
+        return self._ledger
 
     @property
     def _entries(self) -> StateEntries:
@@ -89,17 +102,19 @@ class StateTransaction:
             for namespace, values in items.items()
             for key, value in values.items()
         ]
-        person = None if subject is None else self._ledger.people.pseudonym(checked_name(subject, "subject"))
-        self._entries.put(self._owner, entries, self._seq, overwrite=overwrite, person=person)
+        person = (
+            None if subject is None else self._writable.people.pseudonym(checked_name(subject, "subject"))
+        )
+        self._writable.state.put(self._owner, entries, self._seq, overwrite=overwrite, person=person)
         self._tally["written"] += len(entries)
 
     def delete(self, *keys: str, namespace: Names = ()) -> None:
-        self._entries.delete(self._owner, _namespace(namespace), _keys(keys))
+        self._writable.state.delete(self._owner, _namespace(namespace), _keys(keys))
         self._tally["deleted"] += len(keys)
 
     def keep(self) -> None:
         """Exempt the conversation from `retention.conversation_days`, as for an adapter's own bookkeeping."""
-        self._ledger.conversations.save(self._owner, replace(self._owner.body, kept=True))
+        self._writable.conversations.save(self._owner, replace(self._owner.body, kept=True))
 
 
 class State:
@@ -110,30 +125,34 @@ class State:
         self._caller = caller
 
     @contextmanager
-    def transaction(self) -> Iterator[StateTransaction]:
-        """Make several reads and writes at once.
+    def transaction(self, *, read_only: bool = False) -> Iterator[StateTransaction]:
+        """Make several reads and writes at once. Make no other call to the memory inside it.
 
-        It holds the tenant's lock, so keep it short, and make no other call to the memory inside it. It is
+        It holds the tenant's lock, so keep it short. With `read_only` it seldom needs that lock. It is
         audited only if it starts the conversation, joins it to another, or is refused.
         """
-        with (
-            begin_call(self._core, self._caller, "state") as call,
-            unit_of_work(call, self._caller, needs_event=False) as work,
-        ):
-            transaction = StateTransaction(work)
-            try:
-                yield transaction
-            finally:
-                transaction._open = None
-            if work.starts_or_joins:
-                work.operation.audit(PERMITTED, "state", **transaction._tally)
+        caller = self._caller
+        with begin_call(self._core, caller, "state") as call:
+            if read_only and not caller.within:
+                with call.snapshot() as operation:
+                    found = existing_conversations(operation, caller).get(caller.conversation)
+                    # The day's first use is noted, for retention.
+                    if found and found.body.used_on == operation.now.date():
+                        with StateTransaction(found, operation.ledger, read_only=True) as state:
+                            yield state
+                        return
+            with unit_of_work(call, caller, needs_event=False) as work:
+                with StateTransaction(work.conversation, work.ledger, read_only=read_only) as state:
+                    yield state
+                if work.starts_or_joins:
+                    work.operation.audit(PERMITTED, "state", **state._tally)
 
     def get(self, key: str, *, namespace: Names = ()) -> bytes | None:
-        with self.transaction() as state:
+        with self.transaction(read_only=True) as state:
             return state.get(key, namespace=namespace)
 
     def items(self, *, namespace: Names = ()) -> dict[str, bytes]:
-        with self.transaction() as state:
+        with self.transaction(read_only=True) as state:
             return state.items(namespace=namespace)
 
     def put(self, key: str, value: bytes, *, namespace: Names = ()) -> None:

@@ -87,7 +87,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         remember_span(config)
         thread, (ns, id) = self._callers.thread(config), ns_and_id(config)
-        with thread.chat.state.transaction() as state:
+        with thread.chat.state.transaction(read_only=True) as state:
             saved = rows.read_checkpoint(state, ns, id or rows.latest_id(state, ns))
             if saved is not None:
                 rows.load_pages(state, rows.load_values(state, [saved]))
@@ -115,7 +115,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
             return all(metadata.get(key) == value for key, value in (filter or {}).items())
 
         def search(thread: Thread) -> builtins.list[StoredCheckpoint]:
-            with thread.chat.state.transaction() as state:
+            with thread.chat.state.transaction(read_only=True) as state:
                 candidates = rows.read_checkpoints(
                     state, builtins.filter(in_range, rows.checkpoint_keys(state))
                 )
@@ -163,13 +163,13 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         thread, (ns, id) = self._callers.thread(config), ns_and_id(config)
-        with thread.chat.state.transaction() as state:
+        with thread.chat.state.transaction(read_only=True) as state:
             target = rows.read_checkpoint(state, ns, id or rows.latest_id(state, ns))
             histories = rows.read_histories(state, target, channels) if target else {}
         return {channel: self._history(histories.get(channel, History())) for channel in channels}
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
-        with self._callers.thread(config).chat.state.transaction() as state:
+        with self._callers.thread(config).chat.state.transaction(read_only=True) as state:
             rows, goes_on = read_transcript(state, ns_and_id(config)[0], ref)
         entries = [
             TranscriptEntry(seq, message_id, self._load(value))

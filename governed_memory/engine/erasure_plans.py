@@ -10,10 +10,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from governed_memory.engine.erasure_reach import (
+    ATTEMPTS,
     Reach,
     Selector,
     candidates,
     conversations_quoting,
+    is_unerased,
     matching_records,
     reach_of,
     refuse_stray_spaces,
@@ -162,35 +164,37 @@ def plan_erasure(
 ) -> ErasurePlan:
     meaning = None if selector.query is None else call.core.vectorizer.query(selector.query)
     # A selector with no index reads the whole tenant, which must not happen under its lock.
-    with call.snapshot() as operation:
-        revision = operation.ledger.tenant.revision
-        known, alike = _search(operation, selector, meaning, min_score)
-        names, quoting = (
-            similar_names(operation, selector.subject),
-            conversations_quoting(operation, selector),
-        )
-    with call.transaction() as operation:
-        ledger, matches = operation.ledger, matching_records(operation, selector, known, revision)
-        if not several_people:
-            _refuse_several_people(selector, matches)
-        reach = reach_of(operation, selector, matches, quoting, include_lineage=include_lineage)
-        similar = list(ledger.survey.by_id(alike - reach.records.keys() - reach.related_records.keys()))
-        stored = StoredPlan(
-            selector=selector,
-            include_lineage=include_lineage,
-            expires=operation.now + timedelta(minutes=_MINUTES),
-            revision=ledger.tenant.revision,
-            matches=[found.id for found in matches],
-            fingerprint=reach.fingerprint(operation),
-            similar_records=tuple(found.id for found in similar),
-            similar_names=len(names),
-            quoting=tuple(quoting),
-            several_people=several_people,
-        )
-        id = ledger.erasures.add(_PLAN.dump_json(stored), ledger.tenant.next_seq)
-        if reach.is_empty:
-            warn_of_nothing(call.name)
-        return _presented(operation, id, stored, reach, names)
+    for _ in range(ATTEMPTS):
+        with call.snapshot() as operation:
+            revision = operation.ledger.tenant.revision
+            known, alike = _search(operation, selector, meaning, min_score)
+            matches = matching_records(operation, selector, known, revision)
+            if not several_people:
+                _refuse_several_people(selector, matches)
+            names = similar_names(operation, selector.subject)
+            quoting = conversations_quoting(operation, selector)
+            reach = reach_of(operation, selector, matches, quoting, include_lineage=include_lineage)
+            stored = StoredPlan(
+                selector=selector,
+                include_lineage=include_lineage,
+                expires=operation.now + timedelta(minutes=_MINUTES),
+                revision=revision,
+                matches=[found.id for found in matches],
+                fingerprint=reach.fingerprint(operation),
+                similar_records=tuple(sorted(alike - reach.records.keys() - reach.related_records.keys())),
+                similar_names=len(names),
+                quoting=tuple(quoting),
+                several_people=several_people,
+            )
+            plan = _presented(operation, "", stored, reach, names)
+        with call.transaction() as operation:
+            if is_unerased(operation, reach, _listed(plan), revision):
+                id = operation.ledger.erasures.add(_PLAN.dump_json(stored), operation.ledger.tenant.next_seq)
+                operation.audit(PERMITTED, erasure=id, records=_listed(plan))
+                if reach.is_empty:
+                    warn_of_nothing(call.name)
+                return replace(plan, id=id)
+    raise Conflict("What the plan covers kept being erased while it was made. Try again.")
 
 
 def planned(operation: Operation, id: str) -> ErasurePlan:
@@ -199,15 +203,20 @@ def planned(operation: Operation, id: str) -> ErasurePlan:
     if erasure.status is ErasureStatus.STARTED:
         raise Conflict("The plan has been carried out, and has a receipt.")
     stored, reach = confirm_plan(operation, erasure)
-    return _presented(operation, id, stored, reach, similar_names(operation, stored.selector.subject))
+    plan = _presented(operation, id, stored, reach, similar_names(operation, stored.selector.subject))
+    operation.audit(PERMITTED, erasure=id, records=_listed(plan))
+    return plan
+
+
+def _listed(plan: ErasurePlan) -> list[str]:
+    return [*(record.id for record in (*plan.records, *plan.related_records)), *plan.unreadable]
 
 
 def _presented(
     operation: Operation, id: str, stored: StoredPlan, reach: Reach, names: tuple[str, ...]
 ) -> ErasurePlan:
-    """The plan as its maker sees it. Showing its records is audited."""
+    """The plan as its maker sees it."""
     related = [*reach.related_records.values(), *operation.ledger.survey.by_id(stored.similar_records)]
-    operation.audit(PERMITTED, erasure=id, records=[*reach.records, *(found.id for found in related)])
     options = {"include_lineage": stored.include_lineage, "several_people": stored.several_people}
     return ErasurePlan(
         id=id,

@@ -24,6 +24,8 @@ from governed_memory.notices import logger
 _WILDCARDS = "*%?. "
 _NAMES = ("subject", "key", "source", "ref")
 _NAME_ONE = "An erasure never means everything: give subject, ids, key, source, ref, metadata or query."
+# How often a plan or an export is made again, because an erasure overtook it.
+ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -254,6 +256,13 @@ class Reach:
             sorted(self.reviews),
         ]
         return hashlib.sha256(json.dumps(covered).encode()).hexdigest()
+
+
+def is_unerased(operation: Operation, reach: Reach, records: Iterable[str], revision: int) -> bool:
+    """Whether what a snapshot found at that revision may still leave: none of it has been erased since."""
+    ledger = operation.ledger
+    is_gone = reach.person is not None and ledger.people.find(reach.subject or "") != reach.person
+    return not is_gone and ledger.records.erased_since(revision).isdisjoint(records)
 
 
 def reach_of(

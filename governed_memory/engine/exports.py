@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from governed_memory.engine.erasure_reach import (
+    ATTEMPTS,
     Reach,
     Selector,
+    is_unerased,
     matching_records,
     reach_of,
     refuse_stray_spaces,
@@ -33,21 +35,16 @@ from governed_memory.results import as_json
 
 Taken = TypeVar("Taken")
 _FORMAT = 1
-_ATTEMPTS = 3
 
 
 def export(call: Call, subject: str, release: Collection[str], take: Callable[[Any], Taken]) -> Taken:
     """Give `take` the document, whose long lists are iterators over a snapshot, and then audit that."""
-    for _ in range(_ATTEMPTS):
+    for _ in range(ATTEMPTS):
         with call.snapshot() as operation:
             reach, records, document = _document(operation, subject, release)
             taken, revision = take(document), operation.ledger.tenant.revision
         with call.transaction() as operation:
-            ledger = operation.ledger
-            # What was erased while the snapshot was read must not leave.
-            if ledger.people.find(subject) == reach.person and records.isdisjoint(
-                ledger.records.erased_since(revision)
-            ):
+            if is_unerased(operation, reach, records, revision):
                 operation.audit(PERMITTED, person=reach.person, records=sorted(records))
                 return taken
     raise Conflict("This person's data kept being erased while it was exported. Try again.")

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from governed_memory import Conflict, Denied, GovernedMemory, NotFound, TamperedError
-from governed_memory.engine import audit
 from governed_memory.ledger.erasures import Survey
 from integrations_tests.erasure.support import erase, on_sqlite, visible
 from integrations_tests.support import BOB, DANA, JANE, KEY, Clock, hashed_words, texts
@@ -244,6 +243,6 @@ class HonestTraffic(RuleBasedStateMachine):
 
 @pytest.mark.slow
 def test_honest_traffic_raises_no_alarm(monkeypatch):
-    monkeypatch.setattr(audit, "_BATCH", 2)
+    monkeypatch.setattr("governed_memory.ledger.digest._NODE_ENTRIES", 2)
     limits = settings(max_examples=40, stateful_step_count=25, suppress_health_check=list(HealthCheck))
     run_state_machine_as_test(HonestTraffic, settings=limits)

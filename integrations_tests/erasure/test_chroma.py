@@ -90,7 +90,7 @@ def test_a_server_that_is_down_fails_the_step_and_a_retry_completes_it(open_memo
     memory.close()
 
     server.start()
-    client = chromadb.HttpClient("127.0.0.1", server.port, settings=QUIET)
+    client = chromadb.HttpClient("127.0.0.1", server.port, settings=QUIET.model_copy())
     assert ids_in(collections(client)) == hers | his
     assert open_memory(chroma=url).admin(DANA).erase(failed.plan, idempotency_key=failed.plan).complete
     assert ids_in(collections(client)) == his

@@ -24,7 +24,7 @@ def test_postgres_restarts(own_postgres):
         before = chat.write("Drinks tea")
         assert texts(chat.search("tea")) == ["Drinks tea"]
         chat.observe("email")
-        with pytest.raises(StorageError, match="database failed: "), chat.state.transaction() as state:
+        with pytest.raises(StorageError, match="database failed"), chat.state.transaction() as state:
             state.put("half", b"written")
             own_postgres.stop()
         # Not even a cached search or an unprivileged action is answered without its event.
@@ -49,16 +49,16 @@ def relay(new_postgres_url):
     relay = SimpleNamespace(cut=None, url=url.replace(f":{port}/", f":{listener.getsockname()[1]}/"))
 
     def carry(client):
+        is_asked = False
         with client, socket.create_connection(("127.0.0.1", port)) as server, suppress(ConnectionError):
             while True:
                 source = select.select([client, server], [], [])[0][0]
                 if not (data := source.recv(65_536)):
                     return
-                if source is client and relay.cut and b"COMMIT\0" in data:
-                    cut, relay.cut = relay.cut, None
-                    if cut == "the answer":
-                        server.sendall(data)
-                        server.recv(65_536)
+                is_asked |= source is client and bool(relay.cut) and b"COMMIT\0" in data
+                # The server's answer names the command too.
+                if is_asked and b"COMMIT\0" in data and (source is client) == (relay.cut == "the request"):
+                    relay.cut = None
                     return
                 (server if source is client else client).sendall(data)
 

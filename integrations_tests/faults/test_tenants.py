@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from governed_memory import GovernedMemory, InvalidInput, StorageError
-from governed_memory.ledger.database import Database
+from governed_memory.ledger.committer import Committer
 from integrations_tests.faults.support import FORKING, PATIENCE, Child, holding_the_lock, on_postgres, written
 from integrations_tests.support import DANA, JANE, texts
 
@@ -18,14 +18,14 @@ OLGA = replace(JANE, user="olga", tenant="globex")
 @pytest.fixture
 def arrivals(monkeypatch):
     """Released for each call that asks for acme's lock."""
-    arrived, cursor = threading.Semaphore(0), Database.cursor
+    arrived, transaction = threading.Semaphore(0), Committer.transaction
 
-    def counted(self, **options):
-        if options.get("tenant") == JANE.tenant:
+    def counted(self, tenant):
+        if tenant == JANE.tenant:
             arrived.release()
-        return cursor(self, **options)
+        return transaction(self, tenant)
 
-    monkeypatch.setattr(Database, "cursor", counted)
+    monkeypatch.setattr(Committer, "transaction", counted)
     return arrived
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from governed_memory import Conflict, GovernedMemory, NotFound, StorageError
+from governed_memory import Conflict, GovernedMemory, InvalidInput, NotFound, StorageError
 from governed_memory.ledger.tenants import Tenant
 from integrations_tests.support import DANA, JANE, KEY, hashed_words, texts
 
@@ -227,3 +227,13 @@ def test_every_racing_history_agrees_with_the_order_of_the_chain(new_postgres_ur
     assert gone and quarantined and spent and admin.verify().ok
     for memory in memories:
         memory.close()
+
+
+def test_reading_a_conversations_own_state_waits_for_no_writer_and_cannot_write(open_memory, chat):
+    chat.state.put("k", b"1")
+    other = open_memory(lock_timeout=0.2)
+    with chat.state.transaction() as state:
+        state.put("k", b"2")
+        assert other.conversation(JANE, id=chat.id).state.get("k") == b"1"
+    with chat.state.transaction(read_only=True) as state, pytest.raises(InvalidInput, match="read-only"):
+        state.put("k", b"3")

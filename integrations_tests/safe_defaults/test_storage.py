@@ -339,8 +339,11 @@ def test_a_destroyed_key_that_a_reader_holds_leaves_with_the_next_call(monkeypat
 )
 def test_postgres_commits_are_durable(new_postgres_url, given, used):
     url = f"{new_postgres_url()}%20-csynchronous_commit%3D{given}"
-    with opened(url, key=KEY) as memory, memory._core.ledger.database.read_transaction() as connection:
-        assert connection.exec_driver_sql("SHOW synchronous_commit").scalar() == used
+    with opened(url, key=KEY) as memory:
+        with memory._core.ledger.database.admin_transaction() as connection:
+            assert connection.exec_driver_sql("SHOW synchronous_commit").scalar() == used
+        with memory._core.ledger.transaction("acme") as transaction:
+            assert transaction.sql._session.send(("SHOW synchronous_commit", {})) == [[(used,)]]
 
 
 def test_postgres_passes_over_a_host_that_takes_no_writes(own_postgres, postgres_server, new_postgres_url):
