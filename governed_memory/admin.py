@@ -141,7 +141,7 @@ class Admin:
         """The current and held records of a user or a shared space, newest first, withheld ones too.
 
         Args:
-            user: Their own space, and what they wrote to shared ones.
+            user: Their own space, what they wrote to shared ones, and what lists them as a reader.
             purpose: What each record's `recall` is judged for. The default is the best purpose for each.
             containing: Words that must all be in its text, key or ref.
             withheld: Only those that would not be recalled.
@@ -160,8 +160,8 @@ class Admin:
 
     def quarantines(self, *, limit: int | None = None, offset: int = 0) -> Listing[Quarantine]:
         """The quarantines that hold a record, the latest first."""
-        with self._changing("quarantines", REVIEWER) as operation:
-            return reviews.quarantines(operation, checked_page(limit, offset))
+        with self._call("quarantines", REVIEWER) as call:
+            return reviews.quarantines(call, checked_page(limit, offset))
 
     def lineage(self, record_id: str) -> Lineage:
         """What quarantining this record would reach."""

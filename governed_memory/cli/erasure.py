@@ -89,11 +89,12 @@ def plan(settings: Settings, /, **selector: Any) -> None:
     required=True,
     help="Names this erasure, such as a ticket's number. Not a person's name.",
 )
+@click.option("--reference", metavar="TEXT", help="Signed into the receipt, for good. Not a person's name.")
 @as_operator("--chroma")
-def run(settings: Settings, plan_id: str, idempotency_key: str) -> None:
+def run(settings: Settings, plan_id: str, idempotency_key: str, reference: str | None) -> None:
     """Carry out a plan, for good. Exits 1 if a step failed; the same command then tries again."""
     with open_admin(settings) as admin:
-        receipt = admin.erase(plan_id, idempotency_key=idempotency_key)
+        receipt = admin.erase(plan_id, idempotency_key=idempotency_key, reference=reference)
     if settings.as_json:
         print_json(receipt.document)
     else:

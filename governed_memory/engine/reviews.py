@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from governed_memory.engine.presentation import Names, present, present_with_author
 from governed_memory.engine.versions import KeyVersions, close_review, restatus
-from governed_memory.engine.work import Operation, judge
+from governed_memory.engine.work import Call, Operation, judge
 from governed_memory.errors import Conflict, NotFound
 from governed_memory.kernel.actions import ActionReview, may_use_approval
 from governed_memory.kernel.decisions import PERMITTED
@@ -151,16 +151,20 @@ def lineage(operation: Operation, id: str) -> Lineage:
     )
 
 
-def quarantines(operation: Operation, page: slice) -> Listing[Quarantine]:
+def quarantines(call: Call, page: slice) -> Listing[Quarantine]:
     """Those in force, the latest first."""
-    records = operation.ledger.records
-    marked = records.get_many(records.tagged(*_QUARANTINE_TAG))
-    found = _quarantines(operation, sorted({id for each in marked for id in each.state.standing.quarantines}))
+    with call.snapshot() as operation:
+        marked = operation.ledger.records.get_many(operation.ledger.records.tagged(*_QUARANTINE_TAG))
+        found = _quarantines(
+            operation, sorted({id for each in marked for id in each.state.standing.quarantines})
+        )
     latest_first = sorted(
         found, key=lambda each: max((-note.at.timestamp() for note in each.notes[-1:] if note.at), default=0)
     )
-    operation.audit(PERMITTED, records=[each.id for each in latest_first[page]])
-    return Listing(latest_first[page], len(found))
+    ids = [each.id for each in latest_first[page]]
+    with call.transaction() as operation:
+        operation.audit(PERMITTED, records=ids)
+        return Listing(_quarantines(operation, ids), len(found))
 
 
 def _quarantines(operation: Operation, ids: Collection[str]) -> tuple[Quarantine, ...]:

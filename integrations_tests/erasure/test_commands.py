@@ -48,7 +48,7 @@ def test_plan_run_and_receipts(run, run_json, memory, admin):
 )
 def test_selectors(run, run_json, memory, chat, selector):
     plan = run_json(f"erase plan {selector.replace('{}', chat.list()[0].id)}")
-    run(f"erase run {plan['id']} --idempotency-key k")
+    assert run_json(f"erase run {plan['id']} --idempotency-key k --reference R-1")["reference"] == "R-1"
     assert (plan["person"], count(memory)) == (False, (0, 1))
 
 

@@ -80,6 +80,19 @@ def test_records_come_with_their_author_and_why_they_are_withheld(dana, admin, c
         dana.records(audience="user")
 
 
+def test_a_record_with_a_list_of_readers_is_found_under_each_of_them(admin, memory):
+    loader = memory.conversation(replace(JANE, user="loader", teams=["hr", "legal"], roles=["publisher"]))
+    loader.write("Severance", source="system", audience=["team:hr", "user:bob"])
+    loader.write("Contracts", source="system", audience=["team:hr", "team:legal"])
+    assert (
+        texts(admin.records(audience="team:hr"))
+        == texts(admin.records(user="loader"))
+        == ["Contracts", "Severance"]
+    )
+    assert texts(admin.records(user="bob")) == ["Severance"] and not admin.records(user="jane")
+    assert texts(admin.records(audience="team:legal")) == ["Contracts"]
+
+
 def test_each_reason_of_a_quarantine_is_kept_until_its_release(dana, memory, chat):
     root = chat.write("Root", source="user")
     child = chat.write("Child", parents=[root.id])
