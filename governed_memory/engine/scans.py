@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import replace
 from operator import index
 from typing import Any, NamedTuple, TypeVar
@@ -178,7 +178,7 @@ class _Editor:
     """Puts a marker in the place of each finding of `kinds` in one record's fields."""
 
     def __init__(self, found: Mapping[Field, Sequence[Finding]], kinds: frozenset[str], marker: str) -> None:
-        self._found, self._kinds, self._marker = found, kinds, marker
+        self._found, self._kinds, self._marker, self.is_idle = found, kinds, marker, not found
         self._named = {
             value: clean for name, value in found if name and (clean := self.field((name, value))) != value
         }
@@ -247,6 +247,8 @@ def _record_fields(record: Record) -> list[Field]:
 
 
 def _masked(record: Record, editor: _Editor) -> Record:
+    if editor.is_idle:
+        return replace(record, metadata=deepcopy(record.metadata) if record.metadata else {})
     return replace(
         record,
         text=editor.text(record.text, _prefix(record.key)),

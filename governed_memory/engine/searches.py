@@ -77,10 +77,10 @@ class Reranking:
             records = operation.ledger.records.get_many([*earlier, *filter(None, earlier.values())])
         known = {record.id: record.content for record in records}
         asked = [
-            (id, text)
-            for id, before in earlier.items()
-            if id in known
-            for text in passages(known[id], known.get(before))
+            (each.id, text)
+            for each in candidates
+            if each.id in known
+            for text in passages(known[each.id], known.get(earlier[each.id]), each.span)
         ]
         scores = self._reranker.scores(self._text, [text for _, text in asked]) if asked else []
         for (id, _), score in zip(asked, scores, strict=True):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from governed_memory.engine.work import Operation, judge, require
 from governed_memory.kernel.access import is_reader, may_take_over, may_use_space
 from governed_memory.kernel.labels import Status
-from governed_memory.kernel.names import PERSON, USER, is_list, joined, members
+from governed_memory.kernel.names import LISTED, PERSON, USER, is_list, joined, members
 from governed_memory.ledger.records import StoredRecord, Viewer
 
 KEY_TAG = "listed key"
@@ -45,6 +45,9 @@ def key_tag(operation: Operation, namespace: tuple[str, ...], key: str) -> str:
 def latest_under(operation: Operation, namespace: tuple[str, ...], key: str) -> Iterator[StoredRecord]:
     """The latest version of each listed record with this key, whoever may read it, the newest first."""
     records = operation.ledger.records
+    records.flush()
+    if not records.has_changed(operation.call.spaces[LISTED], 0):
+        return iter(())  # Most tenants have none, and this spares them a query for each key.
     tagged = records.get_many(records.tagged(KEY_TAG, key_tag(operation, namespace, key)))
     slots: dict[str, StoredRecord] = {}
     for tip in sorted((each for each in tagged if each.tip), key=lambda each: each.position, reverse=True):

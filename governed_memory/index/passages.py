@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,8 +12,10 @@ from governed_memory.index.embedders import Embedder
 
 Span = tuple[int, int]
 LONG_CHARS = 300
-# A sentence or two. A model averages over its input, so one fact among more is lost, even inside its window.
-_PASSAGE_CHARS = (40, LONG_CHARS)
+# About a sentence. A model averages over its input, so one fact among more is lost, even inside its window.
+_LEAST_CHARS = 40
+# A text of over 160,000 characters gets longer passages, so that it has about this many at most.
+_MOST_PASSAGES = 4_000
 # The splitter's time is quadratic in a text with no sentences, so it is given this much at once.
 _WINDOW_CHARS = 3_000
 # How much of a long text is also embedded as a whole.
@@ -64,10 +65,13 @@ def stored_size(stored: bytes) -> int:
 def split(text: str) -> list[Span]:
     """Where each passage starts and ends. A short text has none."""
     spans: list[Span] = []
-    start = 0
-    while len(text) > LONG_CHARS and start < len(text):
+    if len(text) <= LONG_CHARS:
+        return spans
+    least = min(max(_LEAST_CHARS, len(text) // _MOST_PASSAGES), LONG_CHARS)
+    splitter, start = TextSplitter((least, LONG_CHARS)), 0
+    while start < len(text):
         end = start + _WINDOW_CHARS
-        found = _splitter().chunk_indices(text[start:end])
+        found = splitter.chunk_indices(text[start:end])
         if end < len(text) and len(found) > 1:
             end = start + found.pop()[0]  # The window may have cut it short.
         spans += [(start + at, start + at + len(passage)) for at, passage in found]
@@ -93,8 +97,3 @@ def embed(embedder: Embedder, texts: Sequence[str]) -> Iterator[Embedded]:
 def _whole(text: str) -> Span:
     start = len(text) - len(text.lstrip()) if len(text) > _WHOLE_CHARS else 0
     return start, start + _WHOLE_CHARS
-
-
-@cache
-def _splitter() -> TextSplitter:
-    return TextSplitter(_PASSAGE_CHARS)

@@ -79,16 +79,17 @@ def reordered(found: Sequence[Ranked], opinions: Mapping[str, float], query: Que
     return kept[query.offset : wanted]
 
 
-def passages(content: Content, before: Content | None) -> list[str]:
-    """The texts that the model scores for a record: it alone, and it after the turn before.
+def passages(content: Content, before: Content | None, span: tuple[int, int] | None = None) -> list[str]:
+    """The texts that the model scores for a record: it alone, it after the turn before, and its best passage.
 
     The turn before explains a short answer but dilutes a full one, so both are tried.
     """
     at, text = content.at, searchable_text(content)
     date = f"{at.day} {MONTHS[at.month - 1].title()} {at.year}\n" if at else ""
-    if before is None:
-        return [date + text]
-    return [date + text, f"{date}{searchable_text(before)[-_CONTEXT_CHARS:]}\n{text}"]
+    texts = [text] if before is None else [text, f"{searchable_text(before)[-_CONTEXT_CHARS:]}\n{text}"]
+    if span:
+        texts.append(text[slice(*span)])
+    return [date + each for each in texts]
 
 
 def turn_before(views: Sequence[View], position: int) -> str:

@@ -55,6 +55,8 @@ class Space:
         self._entries: list[Entry] = []
         self._row_of: dict[str, int] = {}
         self._columns = Columns.zeros(0, 0)
+        # The rows in use, which take longer to slice out than a small space does to judge.
+        self._used: Columns | None = None
         self._postings = Postings()
         self._passages = Passages()
         # In the space of the records that have a list of readers, the rows that each entry admits.
@@ -121,7 +123,9 @@ class Space:
     def view(self, selection: Selection, query_terms: Sequence[str] | None = None) -> View:
         """With `query_terms`, only records that can be searched."""
         with self.lock:
-            columns = self._columns[: len(self._entries)]
+            if self._used is None:
+                self._used = self._columns[: len(self._entries)]
+            columns = self._used
             chosen, objections = self._judged(columns, selection)
             if query_terms is not None:
                 chosen &= columns.indexed
@@ -179,6 +183,7 @@ class Space:
         for each in (postings, passages, readers):
             each.restore(parts)
         self._columns, self._postings, self._passages, self._is_shared = roomy, postings, passages, is_shared
+        self._used = None
         self._standings, self._namespaces = Numbering(standings), Numbering(map(tuple, namespaces))
         self._entries = [
             Entry(id, self._namespaces.values[namespace], metadata, tuple(names))
@@ -220,7 +225,7 @@ class Space:
         return present if allowed.all() else allowed.take(cases, mode="clip") & present, objections
 
     def _append(self, record: StoredRecord) -> None:
-        row, content = len(self._entries), record.content
+        row, content, self._used = len(self._entries), record.content, None
         embedded = None if record.vector is None else Embedded.load(record.vector)
         columns = self._with_room(row, 0 if embedded is None else len(embedded.vector))
         names = () if embedded is None else self._index(row, content, embedded)
@@ -300,7 +305,7 @@ class Space:
         new_rows[kept] = np.arange(len(kept))
         self._postings, self._passages = self._postings.moved(new_rows), self._passages.moved(new_rows)
         self._readers = self._readers and self._readers.moved(new_rows)
-        self._columns = columns[kept]
+        self._columns, self._used = columns[kept], None
         self._entries = [self._entries[row] for row in kept.tolist()]
         self._row_of = {entry.id: row for row, entry in enumerate(self._entries)}
         self._standings.renumber(self._columns.standing)

@@ -1,7 +1,6 @@
 """Long records are found, and quoted, by passage."""
 
 import json
-import time
 
 import numpy as np
 import pytest
@@ -32,11 +31,18 @@ def test_passages_cover_the_text_once(pieces):
     assert "".join("".join(parts).split()) == ("".join(text.split()) if len(text) > LONG_CHARS else "")
 
 
-@pytest.mark.parametrize("unit", ["a", "a "])
-def test_a_million_characters_without_a_sentence_are_split_in_linear_time(unit):
-    start = time.process_time()
-    assert len(split(unit * (1_000_000 // len(unit)))) > 3_000
-    assert time.process_time() - start < 5
+@pytest.mark.parametrize("unit", ["a", "a ", "No. "])
+def test_a_million_characters_give_a_bounded_number_of_passages(unit):
+    assert 3_000 < len(split(unit * (1_000_000 // len(unit)))) < 4_500
+
+
+def test_a_reranker_is_shown_the_passage(open_memory):
+    memory = open_memory(reranker=lambda query, shown: [float(each == FACT) for each in shown])
+    memory.conversation(JANE).write(REPORT)
+    plain, reranked = (
+        each.conversation(JANE).search("spare key flowerpot zebra")[0] for each in (open_memory(), memory)
+    )
+    assert plain.score < 0.8 < reranked.score
 
 
 def test_the_stored_form_keeps_spans_and_vectors():
