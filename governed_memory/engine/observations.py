@@ -128,7 +128,8 @@ def _unit_of_work_with(
 ) -> Iterator[tuple[UnitOfWork, Scanned]]:
     if texts:
         check_size(texts, "text")
-        with unit_of_work_after(call, caller, partial(scan, call, for_injection=texts)) as entered:
+        scan_texts = partial(scan, call, for_injection=texts)
+        with unit_of_work_after(call, caller, scan_texts, may_guess=True) as entered:
             yield entered
     else:
         with unit_of_work(call, caller) as work:

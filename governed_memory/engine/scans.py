@@ -57,14 +57,19 @@ def policy_in_force(call: Call) -> Policy:
 
 @contextmanager
 def unit_of_work_after(
-    call: Call, caller: Caller, prepare: Callable[[Policy], Prepared]
+    call: Call, caller: Caller, prepare: Callable[[Policy], Prepared], *, may_guess: bool = False
 ) -> Iterator[tuple[UnitOfWork, Prepared]]:
-    """Run `prepare` before taking the lock, and again if the policy's rules for scanning then differ."""
-    policy = policy_in_force(call)
+    """Run `prepare` before taking the lock, and again if the policy's rules for scanning then differ.
+
+    `may_guess` starts from the policy that was last seen. That saves a look, but would let a write's text
+    reach the embedder before a new rule redacts it.
+    """
+    derived, key = call.core.ledger.derived, ("policy", call.principal.tenant)
+    policy = (derived.get(key, True) if may_guess else None) or policy_in_force(call)
     for _ in range(_ATTEMPTS):
         prepared, used = prepare(policy), policy
         with suppress(_PolicyChanged), unit_of_work(call, caller) as work:
-            policy = work.operation.policy
+            derived.put(key, True, policy := work.operation.policy)
             if policy is not used and (policy.scanners, policy.sensitive) != (used.scanners, used.sensitive):
                 raise _PolicyChanged
             yield work, prepared

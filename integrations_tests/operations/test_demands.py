@@ -227,3 +227,14 @@ def test_after_many_reads_an_action_loads_only_what_changed_and_never_much_under
     other.write("Changed", key="7", source="user")
     assert chat.authorize("current").rule == "action.stale"
     assert loaded == [(300, False), (1, True)]
+
+
+def test_a_fact_is_judged_anew_when_the_history_that_settled_it_is_swept(open_memory, clock):
+    memory = open_memory({"actions": {"pay": {"unchanged_hours": 240}}, "retention": {"history_days": 1}})
+    for _ in range(2):
+        memory.conversation(JANE).write("Alice", key="payee", source="user")
+    chat = memory.conversation(JANE)
+    assert chat.get(key="payee").version == 2 and chat.authorize("pay")
+    clock.now += timedelta(days=2)
+    memory.admin(DANA).sweep()
+    assert chat.authorize("pay").rule == "action.just_changed"

@@ -235,3 +235,11 @@ def test_a_mistake_in_the_section_is_named(rules, message):
 def test_the_section_changes_no_earlier_hash():
     assert Policy().canonical == load_policy(sensitive(card="label")).canonical == b"{}"
     assert load_policy({"mode": "monitor"}).canonical == b'{"mode":"monitor"}'
+
+
+def test_a_policy_that_another_process_stored_counts_for_the_very_next_observation(open_memory):
+    chat, admin = open_memory().conversation(JANE), open_memory().admin(DANA)
+    admin.set_policy({"scanners": {"injection": False}})
+    assert not chat.observe("system", text=INJECTION).flagged
+    admin.set_policy(None)
+    assert chat.observe("system", text=INJECTION).flagged
