@@ -264,6 +264,13 @@ def test_an_altered_event_is_marked_and_never_shown_as_signed(sign_in, chat, loc
     assert "changed outside" in event.text and "As signed" not in event.text
 
 
+def test_a_signed_event_in_anothers_place_is_marked_too(dana, chat, location):
+    with closing(sqlite3.connect(f"{location}/ledger.sqlite3")) as database, database:
+        first = "SELECT body, signature FROM gm_events WHERE seq = 1"
+        database.execute(f"UPDATE gm_events SET (body, signature) = ({first}) WHERE seq = 2")
+    assert "2 altered" in words(dana.get("/audit")) and "As signed" not in dana.get("/audit/2").text
+
+
 def test_a_person_is_exported_first_and_an_unticked_row_is_never_erased(sign_in, chat, admin, memory):
     officer = sign_in("admin", users=["dana"])
     invoice, tea = (chat.write(text, source="user") for text in ("Invoice 7", "Likes tea"))
