@@ -29,7 +29,7 @@ def may_use_space(
         is_own = audience == USER + principal.user or (person is not None and audience == PERSON + person)
         if not (is_own or (writing and PUBLISHER in principal.roles)):
             reason = "Only a publisher may name another user, and only to write."
-            return _deny(Rule.SPACE_MEMBERSHIP, reason, f"Give the Principal roles={listed([PUBLISHER])}.")
+            return _deny(Rule.SPACE_MEMBERSHIP, reason, f'Give the caller the role "{PUBLISHER}".')
     elif audience not in principal.audiences:
         kind, _, name = audience.partition(":")
         remedy = f"Give the caller, or its key, the {kind} {listed([name])[1:-1]}."
