@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
 from datetime import date, datetime
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, overload
 
 from governed_memory.engine import (
     actions,
@@ -220,10 +220,14 @@ class Conversation:
             scope = checked_scope(audience, namespace, filter, trusted_only=trusted_only)
             return graphs.related(call, self._caller, scope, graphs.checked_walk(entity, hops, limit))
 
-    def mask(self, items: Iterable[scans.Shown]) -> builtins.list[scans.Shown]:
-        """Copies of records or texts with secrets and account numbers masked, for a model to see."""
+    @overload
+    def mask(self, items: Iterable[Hit | Record]) -> builtins.list[Record]: ...
+    @overload
+    def mask(self, items: Iterable[str]) -> builtins.list[str]: ...
+    def mask(self, items: Iterable[Any]) -> builtins.list[Any]:
+        """Records, hits' records or texts, with secrets and account numbers masked, for a model to see."""
         with self._call("mask") as call:
-            return scans.mask(call, items)
+            return scans.mask(call, items, items._policy if isinstance(items, Results) else None)
 
     def get(
         self,

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
 from governed_memory.kernel.labels import RatedLabel, Status
+from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 
 Item = TypeVar("Item")
@@ -88,6 +89,9 @@ class Results(list[Item], Generic[Item]):
         would_withhold: The same for monitor mode, where the records are returned all the same.
         decisions: The reasons behind both.
     """
+
+    # That of the search, which spares `mask` a look at the ledger.
+    _policy: Policy | None = None
 
     def __init__(self, items: Iterable[Item] = (), objections: Mapping[Decision, int] | None = None) -> None:
         super().__init__(items)

@@ -107,7 +107,7 @@ class GovernedRetriever(_MemoryRetriever):
         hits = chat.search(query, **options)
         return [
             as_document(masked, hit.record.id, include_labels=self.include_labels, score=hit.score)
-            for hit, masked in zip(hits, chat.mask(hit.record for hit in hits), strict=True)
+            for hit, masked in zip(hits, chat.mask(hits), strict=True)
         ]
 
     async def _aget_relevant_documents(

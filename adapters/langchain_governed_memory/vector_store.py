@@ -166,7 +166,7 @@ class GovernedVectorStore(VectorStore):
         self._hint_if_out_of_reach(chat.principal)
         hits = chat.search(query, k, **options)
         # What a search finds goes to a model. The id stays whole, so that it still names the document.
-        masked = chat.mask(hit.record for hit in hits)
+        masked = chat.mask(hits)
         return [
             (self._document(replace(shown, key=hit.record.key), hit.score), hit.score)
             for hit, shown in zip(hits, masked, strict=True)

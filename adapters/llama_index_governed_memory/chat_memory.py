@@ -252,7 +252,7 @@ class GovernedChatMemory(BaseMemory):
             questions = [hit for hit in best(places, filter={_QUESTION: True}, hops=1) if not hit.critical]
             direct = [hit for hit in hits if not hit.via]
             hits = direct[: self._recall_k - len(questions)] + hits[len(direct) :] + questions
-        return [record.text for record in chat.mask(hit.record for hit in hits)]
+        return [record.text for record in chat.mask(hits)]
 
 
 async def _in_thread(method: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:

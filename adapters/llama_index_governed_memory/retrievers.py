@@ -75,7 +75,7 @@ class GovernedRetriever(_MemoryRetriever):
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         chat = self._conversation()
         hits = chat.search(query_bundle.query_str, **self._options)
-        nodes = [as_node(record) for record in chat.mask(hit.record for hit in hits)]
+        nodes = [as_node(record) for record in chat.mask(hits)]
         note_gated(nodes)
         return [NodeWithScore(node=node, score=hit.score) for node, hit in zip(nodes, hits, strict=True)]
 

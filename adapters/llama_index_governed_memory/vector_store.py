@@ -129,7 +129,7 @@ class GovernedVectorStore(BasePydanticVectorStore):
             hops=kwargs.get("hops", self._hops),
             diversity=1 - threshold if query.mode == VectorStoreQueryMode.MMR else 0,
         )
-        nodes = [as_node(record) for record in chat.mask(hit.record for hit in hits)]
+        nodes = [as_node(record) for record in chat.mask(hits)]
         note_gated(nodes)
         return VectorStoreQueryResult(nodes, [hit.score for hit in hits], [node.node_id for node in nodes])
 

@@ -189,7 +189,7 @@ def remember(client: Client, given: Remember) -> Remembered:
 def recall(client: Client, given: Recall) -> Memories:
     chat = client.reader()
     hits = chat.search(given.query, given.k, hops=given.hops)
-    shown = map(Memory.of, chat.mask(hit.record for hit in hits), (hit.via for hit in hits))
+    shown = map(Memory.of, chat.mask(hits), (hit.via for hit in hits))
     return Memories(memories=list(shown), withheld=as_json(hits.withheld))
 
 

@@ -28,6 +28,7 @@ from governed_memory.kernel.access import as_reader, may_use_space
 from governed_memory.kernel.decisions import PERMITTED, Decision
 from governed_memory.kernel.labels import Standing
 from governed_memory.kernel.names import LISTED, OWN, USER, checked_names, checked_reader, is_list, space_of
+from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.reads import Reader, Relation, as_read, may_read
 from governed_memory.ledger.records import RecordCopy, Viewer
 from governed_memory.results import Record, Results
@@ -161,6 +162,8 @@ class Finder:
     query: Query | None = None
     is_locked = False
     proposes_shadowed = False
+    # The one that the records were handed over under.
+    policy: Policy | None = None
 
     def runs_under_lock(self, call: Call, spaces: Sequence[str], *, is_last_attempt: bool) -> bool:
         # Ranking a few cached records takes less time than a second trip to the ledger.
@@ -291,7 +294,7 @@ def read_proposed(
                 records = list(gated(work, admitted, stored, Objections()))
                 if len(records) < len(proposed) and attempts_left:
                     raise _Stale
-                kept = finder.keep(work.operation, records)
+                kept, finder.policy = finder.keep(work.operation, records), work.operation.policy
                 return hand_over(work, scope, kept, objections), objections.totals
         except _Stale:
             continue

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import replace
 from operator import index
 from typing import Any, NamedTuple, TypeVar
@@ -18,7 +18,7 @@ from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.policy_sections import is_kind
 from governed_memory.kernel.reads import masked_kinds
 from governed_memory.kernel.write_labels import treat_sensitive
-from governed_memory.results import Record
+from governed_memory.results import Hit, Record
 
 Prepared = TypeVar("Prepared")
 _ATTEMPTS = 5
@@ -157,13 +157,14 @@ def redact(call: Call, texts: Sequence[str]) -> list[str]:
 
 
 def mask(call: Call, items: Iterable[Shown], policy: Policy | None = None) -> list[Shown]:
-    """Copies of records or texts for a model to see. Pass `policy` from inside a transaction.
+    """Records or texts for a model to see. Pass `policy` from inside a transaction.
 
     They are scanned now, so a record is masked whichever release or policy it was stored under.
     """
     given: list[Any] = list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [None]
+    given = [item.record if isinstance(item, Hit) else item for item in given]
     if not all(isinstance(item, Record | str) for item in given):
-        raise InvalidInput("mask takes a list of records or texts. For a search's hit, pass hit.record.")
+        raise InvalidInput("mask takes a search's hits, or a list of records or texts.")
     policy = policy or policy_in_force(call)
     kinds = masked_kinds(policy)
     fields = [[("", item)] if isinstance(item, str) else _record_fields(item) for item in given]
@@ -171,6 +172,8 @@ def mask(call: Call, items: Iterable[Shown], policy: Policy | None = None) -> li
     ask_all = any(isinstance(item, str) or kinds & item.label.sensitivity for item in given)
     texts = [name + value for each in fields for name, value in each]
     scanned = scan(call, policy, for_sensitive=texts, built_in_only=not ask_all)
+    if not scanned.sensitive:
+        return given
     editors = (_Editor(_found(each, scanned), kinds, _MASKED) for each in fields)
     masked: list[Any] = [
         editor.text(item) if isinstance(item, str) else _masked(item, editor)
@@ -183,7 +186,7 @@ class _Editor:
     """Puts a marker in the place of each finding of `kinds` in one record's fields."""
 
     def __init__(self, found: Mapping[Field, Sequence[Finding]], kinds: frozenset[str], marker: str) -> None:
-        self._found, self._kinds, self._marker, self.is_idle = found, kinds, marker, not found
+        self._found, self._kinds, self._marker = found, kinds, marker
         self._named = {
             value: clean for name, value in found if name and (clean := self.field((name, value))) != value
         }
@@ -252,8 +255,6 @@ def _record_fields(record: Record) -> list[Field]:
 
 
 def _masked(record: Record, editor: _Editor) -> Record:
-    if editor.is_idle:
-        return replace(record, metadata=deepcopy(record.metadata) if record.metadata else {})
     return replace(
         record,
         text=editor.text(record.text, _prefix(record.key)),

@@ -127,7 +127,9 @@ class Search(Finder):
 
     def run(self, caller: Caller) -> Results[Hit]:
         records, objections = read_proposed(self._call, caller, self._scope, self)
-        return Results(map(self._hit, records), objections)
+        hits = Results(map(self._hit, records), objections)
+        hits._policy = self.policy
+        return hits
 
     def keep(self, operation: Operation, permitted: list[RecordCopy]) -> list[RecordCopy]:
         """Leave out what was reached through a record that has been withheld since."""
