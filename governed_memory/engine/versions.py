@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from governed_memory.engine.inputs import Address
-from governed_memory.engine.sharing import may_change, stored_audience, to_change
+from governed_memory.engine.sharing import latest_under, may_change, stored_audience, to_change
 from governed_memory.engine.webhooks import announce
 from governed_memory.engine.work import Call, Caller, Operation, UnitOfWork, judge, require, unit_of_work
-from governed_memory.errors import Denied
+from governed_memory.errors import Denied, InvalidInput
 from governed_memory.kernel.access import may_use_space
 from governed_memory.kernel.changes import ABSENT, Effect, Key, Removal, Version, can_be_named, may_remove
 from governed_memory.kernel.decisions import Decision, Rule, Verdict
@@ -272,7 +272,15 @@ def _find(work: UnitOfWork, address: Address, kind: ReviewKind) -> StoredRecord 
     if (id := slot_to_change(work, address)) is None:
         return None
     slot = KeyVersions(work.operation, id)
-    return slot.held_by(work.viewer.person) or (slot.anchor if kind is ReviewKind.PURGE else slot.current)
+    found = slot.held_by(work.viewer.person) or (slot.anchor if kind is ReviewKind.PURGE else slot.current)
+    if found is None and not is_list(address.audience or OWN):
+        # "Nothing to remove" would pass for success, while its readers still find it.
+        for each in latest_under(work.operation, address.namespace, address.key or ""):
+            if each.state.standing.status is Status.ACTIVE and may_change(work.operation, work.viewer, each):
+                raise InvalidInput(
+                    "That key has a list of readers. Give its id, or its list as the audience."
+                )
+    return found
 
 
 def slot_to_change(work: UnitOfWork, address: Address) -> str | None:

@@ -172,10 +172,14 @@ def _one_of(name: str, operand: Any) -> _Test:
 def _ordered(compare: Callable[[Any, Any], bool], name: str, operand: Any) -> _Test:
     if isinstance(operand, str):
         bound = _instant(operand)
+        if bound is None and _TIME_SHAPE.fullmatch(operand):
+            raise InvalidInput(f"The filter operator {name} was given a date or time that does not exist.")
 
         def in_order(text: str) -> bool:
-            moment = bound and _instant(text)
-            return compare(moment, bound) if moment else compare(text, operand)
+            if bound and (moment := _instant(text)):
+                return compare(moment, bound)
+            # A year or a month alone still sorts beside a time, but 03/15/2026 does not.
+            return (bound is None or text[:4].isdigit()) and compare(text, operand)
 
         return lambda value: isinstance(value, str) and in_order(value)
     if _is_number(operand):

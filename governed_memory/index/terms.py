@@ -55,6 +55,8 @@ _ASCII_WORD = re.compile(r"[a-z0-9]+")
 # Soft hyphens, joiners and variation selectors change how a word looks, not which word it is.
 _INVISIBLE = re.compile("[\u00ad\u200c\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
+# Without the skin tones.
+_EMOJI = re.compile("[\u2600-\u27bf\U0001f300-\U0001f3fa\U0001f400-\U0001faff]")
 _HAN = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _KANA = "\u3040-\u30ff\u31f0-\u31ff"
 _HANGUL = "\u1100-\u11ff\uac00-\ud7ff"
@@ -74,7 +76,7 @@ def terms(text: str) -> list[str]:
     """Return the stemmed words of `text` that are not stop words, with repeats.
 
     Scripts written without spaces give overlapping pairs of characters. Each Chinese character also counts
-    alone, since many are whole words.
+    alone, since many are whole words, and so does each emoji.
     """
     if text.isascii():
         return _stems(_ASCII_WORD.findall(_spelled_plainly(text.lower())))
@@ -85,7 +87,7 @@ def terms(text: str) -> list[str]:
     for _, run in matches:
         if run:
             found += _run_terms(run, patterns)
-    return found
+    return found + _EMOJI.findall(folded)
 
 
 def date_terms(at: datetime) -> list[str]:

@@ -46,7 +46,10 @@ def checked_names(values: object, argument: str) -> tuple[str, ...]:
 def checked_audience(value: object) -> str:
     audience = OWN if value is None else checked_name(value, "audience")
     if not _AUDIENCE.fullmatch(audience):
-        raise InvalidInput('audience must be "user" (your own space), "team:NAME", "agent:NAME" or "tenant".')
+        raise InvalidInput(
+            'audience must be "user" (your own space), "team:NAME", "agent:NAME" or "tenant". '
+            'Only a list, where one is taken, names a person: ["user:NAME"].'
+        )
     return audience
 
 

@@ -69,6 +69,7 @@ def test_a_heading_starts_a_record_and_a_divider_is_none():
 
 def test_text_between_two_dividers_is_no_front_matter():
     assert [*markdown_paragraphs(StringIO("---\n\nNote: a\n\n---\n\nb"))] == ["Note: a", "b"]
+    assert "Call us" in " ".join(markdown_paragraphs(StringIO("---\nNote: a\n\nCall us.\n\n---\nb")))
 
 
 @pytest.mark.parametrize("section", [1, 2**16])

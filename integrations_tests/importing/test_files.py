@@ -44,6 +44,7 @@ def bring(run_json):
 SAVED = {
     "clean.csv": (CSV, ""),
     "excel.CSV": ("\ufeff" + CSV.replace("\n", "\r\n") + ",,,,\r\n\r\n", ""),
+    "among_ansi_files.csv": ("\ufeff" + CSV, "--encoding cp1252"),
     "semicolons.csv": ("sep=;\n" + CSV.replace(",", ";").replace("é;", "é,"), ""),
     "tabs.tsv": (CSV.replace(",", "\t").replace("é\t", "é,").encode("utf-16"), "--encoding utf-16"),
     "typed.csv": (

@@ -186,3 +186,10 @@ def test_no_stored_value_makes_a_filter_raise(value):
 )
 def test_times_compare_as_times(stored, condition, matches):
     assert compile_filter({"when": condition})({"when": stored}) is matches
+
+
+def test_a_time_is_not_ordered_against_a_day_that_does_not_exist_or_a_date_in_another_form():
+    with pytest.raises(InvalidInput, match="does not exist"):
+        compile_filter({"when": {"$lt": "2026-02-30"}})
+    before = compile_filter({"when": {"$lt": "2026-02-28"}})
+    assert [before({"when": when}) for when in ("03/15/2026", "2026-01")] == [False, True]

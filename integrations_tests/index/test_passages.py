@@ -83,10 +83,30 @@ def test_terms_scattered_over_a_long_record_do_not_beat_a_short_answer(chat):
 def test_context_quotes_the_passage_and_the_whole_if_there_is_room(chat):
     chat.write(REPORT)
     block = chat.context("spare key flowerpot")
-    assert f'"{FACT}"' in block and "excerpt" in block and "Paragraph" not in block
+    assert FACT in block and "excerpt" in block and len(block) < 1_200
+    tight = chat.context("spare key flowerpot", count_tokens=len, max_tokens=len(FACT) + 130)
+    assert f'"{FACT}"' in tight
     assert (texts(block.records), block.omitted) == ([REPORT], 0)
     roomy = chat.context("spare key flowerpot", max_tokens=20_000)
     assert REPORT in roomy and "excerpt" not in roomy
+
+
+@pytest.mark.parametrize(
+    "fact",
+    [
+        "The spare key of the server room is kept by Dr. J. Smith.",
+        "There is a spare key for the server room. It is in the blue teapot.",
+        "The spare key of the big server room is kept in the\nblue teapot.",
+    ],
+)
+def test_a_fact_that_runs_on_past_its_passage_is_quoted_whole(chat, fact):
+    chat.write(f"{FILLER} {fact} {FILLER}")
+    assert " ".join(fact.split()) in chat.context("spare key server room")
+
+
+def test_an_emoji_is_a_keyword(chat):
+    chat.write_many([{"text": "I love 🍕", "key": "a"}, {"text": "Well done 👍🏽", "key": "b"}])
+    assert [hit.record.key for hit in chat.search("👍", min_score=0.5)] == ["b"]
 
 
 def test_a_long_record_does_not_take_the_room_of_the_next(chat):

@@ -293,3 +293,12 @@ def test_over_http(memory, admin):
         chat = Client("http://testserver", key.secret, http=http).conversation("t", user="bo")
         assert chat.write(TEXT, key="doc", audience=READERS[:2]).audience == tuple(READERS[:2])
         assert chat.delete(key="doc", audience=READERS[:2]).allowed and chat.list() == []
+
+
+@pytest.mark.parametrize("audience", [None, "team:hr"])
+def test_a_delete_that_misses_the_list_does_not_pass_for_success(as_, publish, audience):
+    publish()
+    for remove in (as_(LOADER).delete, as_(LOADER).purge):
+        with pytest.raises(InvalidInput, match="list of readers"):
+            remove(key="doc", audience=audience)
+    assert as_(SALES).delete(key="doc").rule == Rule.RECORD_ABSENT

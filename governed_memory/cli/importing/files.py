@@ -195,7 +195,7 @@ def _time(value: object, date_format: str | None) -> datetime | None:
         try:
             moment = datetime.strptime(str(value).strip(), date_format)  # noqa: DTZ007
         except (ValueError, re.error):
-            raise InvalidInput("created_at does not fit --date-format.") from None
+            raise InvalidInput("created_at does not fit --date-format, which looks like %d/%m/%Y.") from None
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     try:
         return read_time(value, "created_at")

@@ -13,8 +13,11 @@ from governed_memory.cli.importing.text import BadFile
 
 _SECTION_CHARS = 2**16
 _MOST_FRONT_MATTER_LINES = 1_000
-# YAML's or TOML's. With no setting first, the dashes are a divider.
-_FRONT_MATTER = re.compile(r"(---|\+\+\+)\n(?:#.*\n)*[\w.-]+ *[:=].*\n(?:.*\n)*?(?:\1|\.\.\.)\n")
+# YAML's or TOML's. With no setting first, or with a line of prose, the dashes are a divider.
+_FRONT_MATTER = re.compile(
+    r"(---|\+\+\+)\n(?:#.*\n)*[\w.-]+ *[:=].*\n"
+    r"(?>(?:[\w .'\"-]+[:=].*|[ \t#\[\]}].*|- .*|)\n)*?(?:\1|\.\.\.)\n"
+)
 # The parser's own rule for these takes quadratic time.
 _CODE_OR_COMMENT = re.compile(r"(`++[^`]*+`++)|<!--(?:(?!<!--).)*?-->", re.DOTALL)
 _INDENTS = ("    ", "\t")

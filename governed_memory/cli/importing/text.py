@@ -16,6 +16,7 @@ from governed_memory.limits import MAX_TEXT_CHARS
 
 # Room for the longest text and the most metadata, with every character escaped.
 LONGEST_ITEM = 16 * MAX_TEXT_CHARS
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class BadFile(Exception):
@@ -70,8 +71,9 @@ def open_lines(path: Path, encoding: str | None, *, content: Path | None = None)
     """Open `path`, or its copy `content`. A failure to read it becomes a `CommandError` that names it."""
     try:
         with (content or path).open("rb") as raw:
-            # UTF-8, unless the first bytes say UTF-16 or UTF-32.
-            encoding = encoding or json.detect_encoding(raw.peek(4)[:4]).upper().removesuffix("-SIG")
+            # UTF-8, unless the first bytes say UTF-16 or UTF-32. A byte order mark outranks --encoding.
+            if not encoding or raw.peek(4).startswith(_BYTE_ORDER_MARKS):
+                encoding = json.detect_encoding(raw.peek(4)[:4]).upper().removesuffix("-SIG")
             codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
             with io.TextIOWrapper(raw, codec, errors="surrogateescape") as file:
                 yield Lines(file, encoding)
