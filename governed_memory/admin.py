@@ -20,6 +20,7 @@ from governed_memory.engine import (
     policies,
     queues,
     reports,
+    restores,
     reviews,
     webhooks,
 )
@@ -298,9 +299,9 @@ class Admin:
             return verification
 
     def reseal(self) -> None:
-        """Accept the tenant's rows as they now are, where `verify` lists some and no backup has them."""
-        with self._changing("reseal") as operation:
-            audit.reseal(operation)
+        """Accept the tenant's rows as they now are, but for what was erased. Prefer a backup."""
+        with self._call("reseal") as call:
+            restores.reseal(call)
 
     def public_key(self) -> str:
         """The Ed25519 key, in hex, that checks all that this memory signs."""

@@ -1,5 +1,6 @@
 """Commands that copy a whole memory: to a backup, back from one, and to PostgreSQL."""
 
+import os
 from datetime import datetime
 
 import click
@@ -8,6 +9,7 @@ from governed_memory import restoring
 from governed_memory.cli.options import Settings, open_memory, require_memory, using
 from governed_memory.cli.output import Screen, counted, in_utc, print_json, warn
 from governed_memory.ledger.backups import LedgerCopy, back_up_unopened
+from governed_memory.ledger.heads import HEAD_FILE_VARIABLE
 
 
 @click.command(short_help="Copy the whole memory to a new folder, while it is in use.")
@@ -68,6 +70,8 @@ def restore(settings: Settings, backup: str | None, logs: tuple[str, ...], is_lo
         screen.row(f"Replayed {path}, last written {in_utc(datetime.fromisoformat(time))}")
     if done.key_file:
         screen.row(f"Its master key is the one in {done.key_file}")
+    if os.environ.get(HEAD_FILE_VARIABLE):
+        screen.say(f"It is behind {HEAD_FILE_VARIABLE}. Delete that file or, for a drill, unset it.")
     screen.say("If that key had been retired, run `rotate-key`. Empty a Chroma server, if you use one.")
 
 

@@ -24,11 +24,10 @@ from governed_memory.engine.work import Call, Caller, Operation, unit_of_work
 from governed_memory.errors import InvalidInput, NotFound, TamperedError
 from governed_memory.kernel import chain
 from governed_memory.kernel.chain import Verification
-from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.labels import Status
 from governed_memory.kernel.names import OWN
 from governed_memory.kernel.reads import Relation
-from governed_memory.ledger.checks import Place, altered_rows, seal
+from governed_memory.ledger.checks import Place, altered_rows
 from governed_memory.ledger.schema import records
 from governed_memory.ledger.transaction import Transaction
 from governed_memory.results import Record
@@ -78,11 +77,6 @@ def _with_rows_checked(ledger: Transaction, result: Verification) -> Verificatio
         records=tuple(sorted({place.value for place in places if place.is_record})),
         rows=tuple(sorted(f"{table} {column}={value}" for table, column, value in places)),
     )
-
-
-def reseal(operation: Operation) -> None:
-    seal(operation.ledger.sql, {operation.principal.tenant: operation.ledger})
-    operation.audit(PERMITTED)
 
 
 def export(call: Call, path: Path, progress: Progress | None, *, overwrite: bool) -> dict[str, Any]:

@@ -14,12 +14,13 @@ from pathlib import Path
 from governed_memory.engine.erasure import destroy, open_reviews
 from governed_memory.engine.erasure_reach import Reach, Selector, matching_records, reach_of
 from governed_memory.engine.versions import lapse
-from governed_memory.engine.work import Core, Operation
+from governed_memory.engine.work import Call, Core, Operation
 from governed_memory.errors import StorageError, TamperedError
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.principal import Principal
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger import schema
+from governed_memory.ledger.checks import seal
 from governed_memory.ledger.erasure_files import Entry, LogCopy
 from governed_memory.ledger.erasure_log import ErasureLog, log_errors, log_folder
 from governed_memory.notices import logger
@@ -94,6 +95,18 @@ def audit_restore(core: Core, tenant: str, replay: Replay) -> None:
         operation.audit(PERMITTED, erasure_log="lost" if replay.gaps else "replayed")
 
 
+def reseal(call: Call) -> None:
+    """Take a tenant's rows on trust, but destroy again those that the erasure log names."""
+    log, tenant = call.core.ledger.erasure_log, call.principal.tenant
+    with log_errors():
+        erased = log.still_live(log.every_owner())[tenant]
+    with call.transaction() as operation:
+        seal(operation.ledger.sql, {tenant: operation.ledger})
+        operation.audit(PERMITTED)
+        if erased:
+            _destroy_again(operation, erased, Counter())
+
+
 def _examine(log: ErasureLog, copies: Sequence[LogCopy]) -> Replay:
     replay, last = Replay(), log.last_entry()
     is_recent = last is None
@@ -120,10 +133,11 @@ def _replay(core: Core, entries: Iterator[Entry], people: Iterable[str], destroy
     """An entry is stored only once it has been carried out, so an interrupted replay can be repeated."""
     log = core.ledger.erasure_log
     while batch := list(islice(entries, _BATCH)):
+        # Also those that the ledger has, since a partial restore may have put back only what they destroyed.
+        for tenant, ids in log.still_live({id for entry in batch for id in entry.owners}).items():
+            with _as_operator(core, tenant) as operation:
+                _destroy_again(operation, ids, destroyed)
         if new := log.unknown(batch):
-            for tenant, ids in log.still_live({id for entry in new for id in entry.owners}).items():
-                with _as_operator(core, tenant) as operation:
-                    _destroy_again(operation, ids, destroyed)
             log.adopt(new)
     log.adopt(people=people)
 

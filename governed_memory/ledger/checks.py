@@ -22,6 +22,7 @@ from governed_memory.ledger.transaction import Transaction
 
 _PAGE = 500
 _UNSAVED_ENTRIES = 50_000
+_ACCEPTED_KEY = "key without a row/"
 _BY_NAME = {grouping.name: grouping for grouping in GROUPINGS}
 # The column that names a row's record or conversation, in tables that do not name a tenant.
 _OWNER = {schema.tags: "record", schema.flows: "target", schema.evidence: "conversation"}
@@ -79,14 +80,22 @@ def altered_rows(ledger: Transaction) -> Iterator[Place]:
             yield from (Place(grouping.table.name, grouping.by, str(key)) for key in unknown)
     if sound_policy(sql).edition < ledger.tenant.digest.get(POLICY):
         yield Place(schema.settings.name, "name", POLICY)
-    for statement in _KEYS_WITHOUT_ROWS:
-        yield from (Place(keys.name, "owner", row.owner) for row in sql.rows(statement))
+    for owner in _keys_without_rows(sql):
+        if not ledger.tenant.digest.get(_ACCEPTED_KEY + owner):
+            yield Place(keys.name, "owner", owner)
+
+
+def _keys_without_rows(sql: Sql) -> list[str]:
+    """Of any tenant, since a key does not say whose it is."""
+    return [row.owner for statement in _KEYS_WITHOUT_ROWS for row in sql.rows(statement)]
 
 
 def seal(sql: Sql, ledgers: dict[str, Transaction]) -> None:
     """Replace these tenants' digests, taking their rows on trust. `sql` is the only tenant's, or none's."""
+    accepted = {_ACCEPTED_KEY + owner: 1 for owner in _keys_without_rows(sql)}
     for ledger in ledgers.values():
         ledger.tenant.digest.clear()
+        ledger.tenant.digest.changes |= accepted
     for grouping in GROUPINGS:
         scopes = [ledger.sql for ledger in ledgers.values()] if grouping is SETTINGS else [sql]
         for page in (page for scope in scopes for page in _stored_keys(scope, grouping)):

@@ -141,6 +141,7 @@ class Database:
             SQLAlchemyError,
             dialect.loaded_dbapi.Error,
         )
+        self._clash: type[Exception] = dialect.loaded_dbapi.IntegrityError
         self._closed = False
         self._needs_scrub = False
 
@@ -351,6 +352,8 @@ class Database:
         if isinstance(error, PoolTimeout):
             return f"Every connection to the ledger was in use {waited}, or raise pool_size=."
         failed = f"The ledger's database failed: {_summary(error).rstrip('.')}."
+        if isinstance(_cause(error), self._clash):
+            return f"{failed} If rows were put back, `governed-memory audit verify` says which."
         if drivers.is_damage(_cause(error)):
             return f"{failed} The file is damaged. Set it aside, and restore the ledger from a backup."
         return f"{failed} {_UNWRITABLE}" if drivers.is_unwritable(_cause(error)) else failed

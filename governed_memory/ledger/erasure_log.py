@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
@@ -134,6 +135,13 @@ class ErasureLog:
         with self._database.read_transaction() as connection:
             known = {id for (id,) in self._sql(connection).rows_among(_KNOWN, [each.id for each in entries])}
         return [entry for entry in entries if entry.id not in known]
+
+    def every_owner(self) -> set[str]:
+        """The ids whose keys were destroyed, by the ledger's log and by this host's copy."""
+        copy = self.own_copy()
+        with self._database.read_transaction() as connection:
+            entries = chain(self._entries_after(connection, 0), copy.entries() if copy else ())
+            return {id for entry in entries for id in entry.owners}
 
     def still_live(self, owners: Collection[str]) -> dict[str, dict[str, set[str]]]:
         """Those that have a row and a key, by tenant and then by table."""

@@ -56,8 +56,9 @@ def keys_from(key: ExplicitKey, in_vault: str | None = None) -> list[MasterKey]:
     if isinstance(key, VaultKey):
         if in_vault is None:
             raise MasterKeyError(
-                "This memory's master key is not wrapped by Vault. Open it with the key that it has, "
-                f"or move it with: governed-memory rotate-key --new-vault-key {key}"
+                "This memory's master key is not wrapped by Vault. Unset "
+                f"{VAULT_KEY_VARIABLE}, and give the key that it has. To move it to Vault, then run: "
+                f"governed-memory rotate-key --new-vault-key {key}"
             )
         return [key._unwrap(in_vault)]
     if not callable(key):

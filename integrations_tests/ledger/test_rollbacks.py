@@ -210,3 +210,23 @@ def test_the_head_is_published_without_a_close_and_another_file_is_left_alone(op
     with pytest.raises(StorageError, match="not a head file"):
         open_memory(head_file=notes)
     assert notes.read_text() == "Mine"
+
+
+def test_resealing_a_partial_restore_does_not_bring_back_the_erased(open_memory, chat, admin, tables):
+    chat.write("Allergic to peanuts")
+    open_memory().conversation(BOB).write("Likes tea")
+    before = tables.save()
+    admin.erase(admin.plan_erasure(subject="jane").id, idempotency_key="once")
+    tables.put_back(before, "gm_records", "gm_keys", "gm_people", "gm_conversations")
+    admin.reseal()
+    reopened = open_memory()
+    assert reopened.conversation(JANE).search("peanuts") == []
+    assert texts(reopened.conversation(BOB).list()) == ["Likes tea"]
+    assert admin.verify().ok
+
+
+def test_resealing_also_accepts_a_key_whose_row_is_lost(chat, admin, sql):
+    sql("DELETE FROM gm_people")
+    assert "gm_keys" in altered(admin)
+    admin.reseal()
+    assert admin.verify().ok
