@@ -90,4 +90,4 @@ def run(root, scale, vectors):
         contenders = {"SqliteStore and SqliteSaver": turns_on(stock), "govern()": turns_on(governed)}
         race(contenders, USERS)
         times = race(contenders, ROUNDS)
-    return [compared("An agent's turn", times, "govern()", "SqliteStore and SqliteSaver")]
+    return [compared("An agent's turn", times, "govern()", "SqliteStore and SqliteSaver", 1 / 1.2)]

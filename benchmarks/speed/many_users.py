@@ -68,6 +68,7 @@ def run(root, scale, vectors):
         compared(work, warm, "chat.search", "Mem0 on Chroma", 50),
         compared(work, warm, "Mem0 shim", "Mem0 on Chroma", 50),
         compared(work, warm, "chat.search", "InMemoryStore", 1),
+        compared(work, warm, "GovernedRetriever", "InMemoryStore", 1),
         compared(work, warm, "GovernedStore", "InMemoryStore", 1),
         compared("The same, with embedding", embedded, "chat.search", "langchain-chroma"),
         Row(

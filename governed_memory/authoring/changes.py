@@ -119,8 +119,11 @@ def _of_actions(old: Policy, new: Policy) -> Iterator[PolicyChange]:
         before, after = old.action_section(name), new.action_section(name)
         if not (before and after):
             rules = ["its own rules" if each else "the default rules" for each in (before, after)]
-            meaning = "The default rules go by a tool's name, and let the user's own values vouch for a call."
-            yield PolicyChange("changes", meaning, _dotted(("actions", name)), *rules)
+            meaning = (
+                f"Calls of {name} that the default rules admit in a tainted conversation, such as those on "
+                "the user's own values" + (", unless its own rules admit them too." if after else ".")
+            )
+            yield PolicyChange("stops" if after else "allows", meaning, _dotted(("actions", name)), *rules)
         yield from _compared(
             ("actions", name), *(_rule(each[1] if each else ActionRule()) for each in (before, after))
         )

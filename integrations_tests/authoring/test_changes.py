@@ -2,6 +2,7 @@
 
 import pytest
 
+from governed_memory import load_policy
 from governed_memory.adapting import parse_policy, policy_changes
 
 REFUND = "[actions.refund]\n"
@@ -76,3 +77,9 @@ def test_no_setting_changes_unmentioned(setting):
 def test_a_section_is_compared_with_the_pattern_that_covered_it():
     loose = '[actions."*"]\nprivileged = false\n'
     assert changes(loose, loose + REFUND) == [("stops", "actions.refund.privileged")]
+
+
+def test_dropping_a_section_allows_what_the_default_rules_admit():
+    own, default = load_policy({"actions": {"refund": {}}}), load_policy({})
+    assert [change.effect for change in policy_changes(own, default)] == ["allows"]
+    assert [change.effect for change in policy_changes(default, own)] == ["stops"]

@@ -86,7 +86,15 @@ def ids(memory, chat, admin):
 
 def call(visitor, ids, method, path, **changes):
     path = path.format(**vars(ids))
-    form = {"id": ids.record, "subject": "jane", "user": "jane", "sure": "yes", "chroma": "old", "toml": ""}
+    form = {
+        "reasons": "1",
+        "id": ids.record,
+        "subject": "jane",
+        "user": "jane",
+        "sure": "yes",
+        "chroma": "old",
+        "toml": "",
+    }
     form |= {"ticked": ids.other_review if path.endswith("reject") else ids.review, "checked": Policy().hash}
     return visitor.get(path) if method == "GET" else visitor.post(path, **form | changes)
 

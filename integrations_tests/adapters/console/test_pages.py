@@ -207,8 +207,11 @@ def test_quarantine_is_previewed_done_and_released(dana, chat, memory, admin):
     assert "A lie" in below.text and ">Release<" not in below.text
     assert ">Release<" in follow(dana, below, "another record").text
     assert root.id in words(dana.post(f"/records/{child.id}/release"))
+    assert 'name="reasons" value="2"' in dana.get(f"/records/{root.id}").text
+    assert "quarantined again" in dana.post(f"/records/{root.id}/release", reasons="1").text
+    assert statuses() == ["quarantined", "quarantined"]
     for _ in ("a double", "click"):
-        released = dana.post(f"/records/{root.id}/release")
+        released = dana.post(f"/records/{root.id}/release", reasons="2")
         assert released.status_code == 200 and ">Release<" not in released.text
     dana.post(f"/records/{root.id}/quarantine", alone="yes")
     assert statuses() == ["quarantined", "active"]

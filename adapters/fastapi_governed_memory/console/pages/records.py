@@ -109,6 +109,10 @@ def quarantine(ctx: PageContext) -> Response:
 
 
 def release(ctx: PageContext) -> Response:
+    own = (each for each in ctx.admin.lineage(ctx.id).quarantines if each.id == ctx.id)
+    if any(len(each.notes) > ctx.number("reasons") for each in own):
+        alert = "It was quarantined again after that page was shown. A release lifts every reason below."
+        return ctx.redirect(f"/records/{ctx.id}", alert=alert)
     try:
         ctx.admin.release(ctx.id)
     except Conflict:
