@@ -2,7 +2,7 @@
 
     python -m benchmarks.stalls
 
-One user has read 20,000 records in one conversation, and has a LangGraph thread of 300 turns.
+One user has read their 20,000 records in one conversation. Another has a LangGraph thread of 300 turns.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from governed_memory import GovernedMemory, Principal
 from langgraph_governed_memory import GovernedCheckpointer
 
 ADA, ADMIN = Principal("ada", tenant="busy"), Principal("root", tenant="busy", roles=["admin"])
+EVE = Principal("eve", tenant="busy")
 RANDOM = np.random.default_rng(0)
 
 
@@ -39,7 +40,7 @@ def fill(memory, records, turns):
     graph = graph.add_edge(START, "reply").compile(checkpointer=GovernedCheckpointer(memory))
     for _ in range(turns):
         graph.invoke(
-            {"messages": [("user", prose(50))]}, {"configurable": {"thread_id": "long", "principal": ADA}}
+            {"messages": [("user", prose(50))]}, {"configurable": {"thread_id": "long", "principal": EVE}}
         )
     return reader
 
@@ -76,13 +77,14 @@ def main():
         other = memory.conversation(Principal("bob", tenant="quiet"))
         other.write_many([f"Note {number}" for number in range(100)])
         works = {
-            "`export_to`": partial(admin.export_to, f"{folder}/ada.json", "ada"),
+            "`export_to`, the long thread": partial(admin.export_to, f"{folder}/eve.json", "eve"),
+            "`export_to`, the 20,000 records": partial(admin.export_to, f"{folder}/ada.json", "ada"),
             "The first `authorize` with `current = true`": partial(reader.authorize, "pay"),
             "The next": partial(reader.authorize, "pay"),
             "`verify`": admin.verify,
             "`backup`": partial(memory.backup, f"{folder}/backup"),
             "`sweep`": admin.sweep,
-            "Planning and erasing that user": lambda: admin.erase(
+            "Planning and erasing the 20,000": lambda: admin.erase(
                 admin.plan_erasure(subject="ada").id, idempotency_key="once"
             ),
         }

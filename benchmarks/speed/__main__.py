@@ -35,7 +35,11 @@ def main():
         for name, part in parts.items():
             for row in part.run(root, options.scale, vectors):
                 print(row, flush=True)
-                if isinstance(row, rows.Row) and name != "growth" and row.peer != "chat.search":
+                if (
+                    isinstance(row, rows.Row)
+                    and name not in ("growth", "links")
+                    and row.peer != "chat.search"
+                ):
                     charted.append(row)
     if options.chart:
         rows.draw(charted, options.chart)

@@ -9,6 +9,7 @@ import pytest
 from governed_memory import GovernedMemory
 from governed_memory.index.hybrid import HybridIndex
 from governed_memory.index.space import Space
+from governed_memory.ledger import schema
 from governed_memory.ledger.database import Database
 from governed_memory.ledger.sql import Sql
 from integrations_tests.erasure.support import erase, outcomes, visible
@@ -22,9 +23,15 @@ def opened(location, **options):
 
 @pytest.mark.slow
 def test_kill_9_at_each_step(location, monkeypatch):
-    # A statement with no rows is no step.
-    monkeypatch.setattr(Sql, "change", Sql.run, raising=False)
-    monkeypatch.setattr(Sql, "run", lambda sql, statement, rows: rows and sql.change(statement, rows))
+    # A statement with no rows is no step. Nor is the digest's, since random ids decide whether there is one.
+    run = Sql.run
+
+    def counted(sql, statement, rows):
+        is_step = rows and statement.table is not schema.digests
+        sql.change(statement, rows) if is_step else run(sql, statement, rows)
+
+    monkeypatch.setattr(Sql, "change", run, raising=False)
+    monkeypatch.setattr(Sql, "run", counted)
     steps = [
         (Sql, "change"),
         (HybridIndex, "scrub"),
