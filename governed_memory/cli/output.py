@@ -177,18 +177,19 @@ class ReportingGroup(click.Group):
             try:
                 return super().invoke(ctx)
             except Denied as denied:
-                _fail(ctx, "Denied", _noted(denied.decision, denied), decision=as_json(denied.decision))
+                _fail(ctx, "Denied", _noted(ctx, denied.decision, denied), decision=as_json(denied.decision))
             except (GovernedMemoryError, CommandError) as error:
-                _fail(ctx, type(error).__name__, _noted(error, error))
+                _fail(ctx, type(error).__name__, _noted(ctx, error, error))
             except KeyboardInterrupt as interrupt:
                 if not hasattr(interrupt, "__notes__"):
                     raise
-                _fail(ctx, "Interrupted", _noted("Interrupted.", interrupt))
+                _fail(ctx, "Interrupted", _noted(ctx, "Interrupted.", interrupt))
 
 
-def _noted(message: object, error: BaseException) -> str:
-    """The message, and then the error's notes, which say how far the work had come."""
-    return " ".join([str(message), *getattr(error, "__notes__", ())])
+def _noted(context: click.Context, message: object, error: BaseException) -> str:
+    """The message, and then how far an import had come. Other commands' notes are a framework's."""
+    notes = getattr(error, "__notes__", ()) if context.invoked_subcommand == "import" else ()
+    return " ".join([str(message), *notes])
 
 
 @contextmanager

@@ -82,9 +82,10 @@ def import_items(
         with closing(_Seen()) as seen:
             _Run(job, seen, before_writing, options.get("on_progress")).take(_with_short_read(items))
     except BaseException as error:
-        if not job.dry_run:
-            # The batch that was under way may have been committed too.
-            went_in = job.result.stored + job.result.held
+        went_in = job.result.stored + job.result.held
+        # After these, the batch that was under way may have been committed too.
+        is_cut_short = isinstance(error, KeyboardInterrupt | StorageError)
+        if not job.dry_run and (went_in or is_cut_short):
             error.add_note(
                 f"The import stopped with at least {went_in:,} stored and {job.result.repeated:,} there "
                 "already. Run it again to finish."
