@@ -1,9 +1,9 @@
 """Authorising an action: load what the gate needs, ask it, and apply the effects that it returns."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import cast
 
 from governed_memory.engine.evidence import keep_notes, load_evidence
@@ -102,19 +102,15 @@ def authorize(
     """Any refusal is returned, not raised."""
     try:
         with begin_call(core, caller, "authorize") as call:
-            return _caught_up(call, partial(_authorize, call, caller, request, among, earlier_tools))
+            try:
+                return _authorize(call, caller, request, among, earlier_tools, is_brief=True)
+            except FarBehind as behind:
+                # The conversation has read much that is new, which must not be loaded under the lock.
+                with call.snapshot() as operation:
+                    facts_read(operation, behind.conversations, with_history=behind.with_history)
+            return _authorize(call, caller, request, among, earlier_tools, is_brief=False)
     except Denied as denied:
         return denied.decision
-
-
-def _caught_up(call: Call, decide: Callable[[bool], Decision]) -> Decision:
-    """Decide under the lock. If the conversation has read much that is new, load that on a snapshot first."""
-    try:
-        return decide(True)
-    except FarBehind as behind:
-        with call.snapshot() as operation:
-            facts_read(operation, behind.conversations, with_history=behind.with_history)
-    return decide(False)
 
 
 def _authorize(
@@ -123,6 +119,7 @@ def _authorize(
     request: Request,
     among: ParallelCalls | None,
     earlier_tools: Sequence[str],
+    *,
     is_brief: bool,
 ) -> Decision:
     call.refusal_details["action"] = request.action

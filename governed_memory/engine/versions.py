@@ -12,7 +12,7 @@ from governed_memory.engine.work import Call, Caller, Operation, UnitOfWork, jud
 from governed_memory.errors import Denied, InvalidInput
 from governed_memory.kernel.access import may_use_space
 from governed_memory.kernel.changes import ABSENT, Effect, Key, Removal, Version, can_be_named, may_remove
-from governed_memory.kernel.decisions import Decision, Rule, Verdict
+from governed_memory.kernel.decisions import Decision, Verdict
 from governed_memory.kernel.labels import ONCE_CURRENT, Status
 from governed_memory.kernel.names import OWN, is_list, space_of
 from governed_memory.kernel.reviews import LAPSED, EarlierReview, ReviewKind, ReviewStatus, may_hold
@@ -197,10 +197,6 @@ def held_again(work: UnitOfWork, hold: Decision, kind: ReviewKind, *request: obj
     if decision.verdict is Verdict.DENY:
         raise Denied(decision)
     return decision
-
-
-def is_open_for(review: StoredReview, decision: Decision) -> bool:
-    return review.status is ReviewStatus.OPEN and decision.causes in (review.body.causes, (Rule.REVIEW_OPEN,))
 
 
 def hold_change(
