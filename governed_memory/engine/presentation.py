@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -48,7 +48,7 @@ def present(
     return Record(
         id=record.id,
         text=content.text,
-        metadata=deepcopy(content.metadata) if content.metadata else {},
+        metadata=_copy_of_json(content.metadata),
         status=status,
         label=operation.rated(standing),
         source=content.source,
@@ -75,6 +75,12 @@ def present(
         decision=decision,
         recall=recall,
     )
+
+
+def _copy_of_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copy_of_json(item) for key, item in value.items()}
+    return [_copy_of_json(item) for item in value] if isinstance(value, list) else value
 
 
 def present_with_author(operation: Operation, record: RecordCopy, names: Names) -> Record:

@@ -1,6 +1,6 @@
 """Reads. The index proposes records, and the read gate judges them in the transaction that is audited."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -41,8 +41,8 @@ class Objections:
     """What the read gate said against records in one read, counted for each space."""
 
     def __init__(self) -> None:
-        self.totals: Counter[Decision] = Counter()
-        self._by_audience: Counter[tuple[str | None, Decision]] = Counter()
+        self.totals: dict[Decision, int] = defaultdict(int)
+        self._by_audience: dict[tuple[str | None, Decision], int] = defaultdict(int)
         self._origins: defaultdict[Decision, set[str]] = defaultdict(set)
 
     def judged(self, standing: Standing, decision: Decision) -> None:
@@ -54,6 +54,8 @@ class Objections:
             self._by_audience[audience, decision] += count
 
     def for_the_chain(self) -> dict[str, Any]:
+        if not self.totals:
+            return {}
         counted: Results[None] = Results((), self.totals)
         return {
             "withheld": {rule.value: count for rule, count in counted.withheld.items()},
@@ -107,12 +109,11 @@ class Scope:
         def gate(standing: Standing, relation: Relation) -> Decision | None:
             if relation.shadowed and self.include_shadowed:
                 relation = relation._replace(shadowed=False)
-            case = (standing, relation)
-            if case not in decided:
-                decided[case] = decision = judge(may_read, reader, standing, relation)
+            if (decision := decided.get((standing, relation))) is None:
+                decided[standing, relation] = decision = judge(may_read, reader, standing, relation)
                 if decision is not None and decision.causes:
                     objections.judged(as_read(standing, relation), decision)
-            return decided[case]
+            return decision
 
         return gate
 
@@ -360,10 +361,10 @@ def hand_over(
         **objections.for_the_chain(),
     )
     work.read(records, decision.event or 0)
-    renewable = (each for each in records if each.state.ttl is not None and each.state.retired_at is None)
-    renewed = [record.id for record in renewable] if scope.renew else []
-    for stored in work.ledger.records.get_many(renewed):
-        work.ledger.records.save(stored, replace(stored.state, renewed_at=operation.now))
+    if scope.renew:
+        renewable = (each for each in records if each.state.ttl is not None and each.state.retired_at is None)
+        for stored in work.ledger.records.get_many(record.id for record in renewable):
+            work.ledger.records.save(stored, replace(stored.state, renewed_at=operation.now))
     operation.notices += [
         ("A read left out a record", said) for said in objections.totals if said.would or not records
     ]

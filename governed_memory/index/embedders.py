@@ -86,7 +86,8 @@ class Embedder:
             vectors = self.documents([text])
         else:
             vectors = unit_vectors([self._call(self._embed_query, text, 1)], 1)
-        return vectors.reshape(-1) * np.float32(self._share_read(text) if self._share_read else 1)
+        vector = vectors.reshape(-1)
+        return vector * np.float32(self._share_read(text)) if self._share_read else vector
 
     def _call(self, embed: Callable[[_Input], object], given: _Input, count: int) -> object:
         def run() -> object:
@@ -162,8 +163,9 @@ def unit_vectors(raw: object, count: int) -> NDArray[np.float32]:
             "The embedder gave NaN or infinity. Check it for division by zero and half-precision overflow."
         )
     # Scaling by the largest entry first keeps the squares from overflowing or vanishing.
-    matrix /= peaks + (peaks == 0)
-    matrix /= np.sqrt((matrix * matrix).sum(axis=1, keepdims=True) + (peaks == 0))
+    is_zero = peaks == 0
+    matrix /= peaks + is_zero
+    matrix /= np.sqrt((matrix * matrix).sum(axis=1, keepdims=True) + is_zero)
     return np.ascontiguousarray(matrix, dtype=np.float32)
 
 

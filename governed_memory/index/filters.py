@@ -29,6 +29,8 @@ _Test = Callable[[Any], bool]
 
 _ABSENT = object()
 _LISTS = (list, tuple)
+# A test runs for every record, and a dict is recognised much sooner by its own class.
+_MAPPINGS = (dict, Mapping)
 _COLLECTIONS = (list, tuple, set, frozenset)
 # Any other key that starts with "$" may be a user's words, and is not quoted in errors.
 _OPERATOR_SHAPE = re.compile(r"\$[A-Za-z_]{1,20}")
@@ -73,7 +75,8 @@ def _require_json(value: object, depth: int, met: Counter[str]) -> None:
 
 
 def _clauses(spec: Mapping[str, Any], *, under_field: bool) -> _Test:
-    return _all_of([_clause(key, operand, under_field=under_field) for key, operand in spec.items()])
+    tests = [_clause(key, operand, under_field=under_field) for key, operand in spec.items()]
+    return _joined(tests, settled_by=False)
 
 
 def _clause(key: str, operand: Any, *, under_field: bool) -> _Test:
@@ -87,7 +90,7 @@ def _clause(key: str, operand: Any, *, under_field: bool) -> _Test:
         if not isinstance(operand, _LISTS) or not all(isinstance(item, Mapping) for item in operand):
             raise InvalidInput(f"The filter operator {key} takes a list of filters, each a mapping.")
         tests = [_clauses(item, under_field=under_field) for item in operand]
-        return _all_of(tests) if key == "$and" else lambda value: any(test(value) for test in tests)
+        return _joined(tests, settled_by=key == "$or")
     if key not in _COMPARISONS:
         named = f" {key}" if _OPERATOR_SHAPE.fullmatch(key) else ""
         raise InvalidInput(
@@ -106,17 +109,25 @@ def _field(key: str, condition: Any) -> _Test:
     path = key.split(".")
 
     def matches(value: Any) -> bool:
-        if isinstance(value, Mapping) and key in value:
+        if isinstance(value, _MAPPINGS) and key in value:
             return test(value[key])
         for step in path:
-            value = value.get(step, _ABSENT) if isinstance(value, Mapping) else _ABSENT
+            value = value.get(step, _ABSENT) if isinstance(value, _MAPPINGS) else _ABSENT
         return test(value)
 
     return matches
 
 
-def _all_of(tests: list[_Test]) -> _Test:
-    return tests[0] if len(tests) == 1 else lambda value: all(test(value) for test in tests)
+def _joined(tests: list[_Test], *, settled_by: bool) -> _Test:
+    """An OR is settled by the first test that is true, and an AND by the first that is false."""
+
+    def matches(value: Any) -> bool:
+        for test in tests:
+            if test(value) == settled_by:
+                return settled_by
+        return not settled_by
+
+    return tests[0] if len(tests) == 1 else matches
 
 
 def _negated(test: _Test) -> _Test:
@@ -159,6 +170,8 @@ def _equals(name: str, operand: Any) -> _Test:
     if isinstance(operand, set | frozenset):
         raise _wrong_operand(name, "a JSON value (for any of several, use $in)", operand)
     wanted = _identity(operand)
+    if isinstance(wanted, str):
+        return partial(operator.eq, wanted)
     return lambda value: _identity(value) == wanted
 
 

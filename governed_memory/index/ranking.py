@@ -33,6 +33,7 @@ _BM25_B = 0.5
 Nominator = Callable[[View, int], Rows | None]
 _NEAREST_AT_LEAST = 50
 _KEYWORD_CANDIDATES = 1_000
+_QUICK_TO_SORT = 200
 
 
 def term_weight(matching: int, total: int) -> float:
@@ -60,7 +61,7 @@ def fuse(
     Unlike a weighted mean, this gives a record identical to the query 1 whatever its length, and leaves a
     paraphrase or translation that shares no word with the query its whole cosine.
     """
-    similarity = np.clip(cosines, 0, 1)
+    similarity = np.minimum(np.maximum(cosines, 0), 1)
     coverage = np.minimum(keyword / total_weight, 1) if total_weight > 0 else 0
     return np.asarray(similarity + (1 - similarity) * _KEYWORD_PULL * coverage, dtype=np.float32)
 
@@ -121,8 +122,9 @@ def rank(views: Sequence[View], query: Query, nominate: Nominator) -> list[Ranke
         nearest = nominate(scorer.view, max(2 * pool, _NEAREST_AT_LEAST))
         rows, scores = scorer.all() if nearest is None else scorer.best_around(nearest, pool)
         best = best_of(scores, pool)
-        positions = scorer.view.columns.position[rows[best]]
-        scored += zip(scores[best].tolist(), positions.tolist(), rows[best].tolist(), repeat(scorer))
+        rows = rows[best]
+        positions = scorer.view.columns.position[rows]
+        scored += zip(scores[best].tolist(), positions.tolist(), rows.tolist(), repeat(scorer))
     # No two records have one position, so the comparison goes no further.
     scored.sort(reverse=True)
     found = [scorer.ranked(row, score) for score, _, row, scorer in scored[:pool] if score >= query.min_score]
@@ -237,6 +239,8 @@ def best_of(scores: NDArray[np.floating], count: int) -> Rows:
     """The indices of the `count` highest scores; of equal ones, the last."""
     if len(scores) <= count:
         return np.arange(len(scores))
+    if len(scores) <= _QUICK_TO_SORT:
+        return scores.argsort(kind="stable")[len(scores) - count :]
     threshold = np.partition(scores, -count)[-count]
     above, level = (scores > threshold).nonzero()[0], (scores == threshold).nonzero()[0]
     return np.concatenate([above, level[len(above) - count :]])

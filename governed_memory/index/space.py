@@ -3,7 +3,7 @@
 import json
 import math
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 import numpy as np
@@ -41,7 +41,8 @@ from governed_memory.ledger.transaction import Embedding, Transaction, searchabl
 QUICK_RECORDS = 1_000
 _COPIED_CHARS = 4_000
 _STANDINGS = TypeAdapter(list[Standing])
-_OWN, _SHADOWED, _EXPIRED, _BY_PEER, _RELATIONS = 1, 2, 4, 8, 16
+_OWN, _SHADOWED, _EXPIRED, _BY_PEER = _BITS = (1, 2, 4, 8)
+_RELATIONS = [Relation(*(bool(case & bit) for bit in _BITS)) for case in range(16)]
 
 
 class Space:
@@ -130,11 +131,9 @@ class Space:
             if query_terms is not None:
                 chosen &= columns.indexed
             if selection.namespace:
-                used = np.bincount(columns.namespace[chosen], minlength=len(self._namespaces.values))
-                matching = np.zeros(len(used), np.bool_)
-                for number in used.nonzero()[0].tolist():
-                    matching[number] = bool(selection.namespace(self._namespaces.values[number]))
-                chosen &= matching.take(columns.namespace)
+                used, known = np.bincount(columns.namespace[chosen]).nonzero()[0], self._namespaces.values
+                unwanted = [number for number in used.tolist() if not selection.namespace(known[number])]
+                _leave_out(chosen, columns.namespace, unwanted)
             if selection.metadata:
                 asked = chosen.nonzero()[0].tolist()
                 chosen[asked] = [selection.metadata(self._entries[row].metadata) for row in asked]
@@ -197,32 +196,32 @@ class Space:
         self._readers, self.has_turns = readers if has_readers else None, bool(columns.dated.any())
         self._first_deadline, self.revision = float(columns.deadline.min(initial=math.inf)), revision
 
-    def _judged(self, columns: Columns, selection: Selection) -> tuple[Mask, Counter[Decision]]:
+    def _judged(self, columns: Columns, selection: Selection) -> tuple[Mask, dict[Decision, int]]:
         viewer = selection.viewer
-        cases, now = columns.standing * _RELATIONS, viewer.now.timestamp()
+        cases, now = columns.standing * len(_RELATIONS), viewer.now.timestamp()
         if self._is_shared:
             cases |= (columns.author != digest(viewer.person or "")) * _BY_PEER
         if self._first_deadline <= now:
             cases |= (columns.deadline <= now) * _EXPIRED
         for conversation in viewer.conversations:
-            if (own := columns.writer == digest(conversation)).any():
-                cases |= own * _OWN
+            cases[columns.writer == digest(conversation)] |= _OWN
             for id, tie in self._ties.get(conversation, {}).items():
                 cases[self._row_of[id]] |= tie
         present = columns.live.copy()
         if self._readers:
             present &= self._readers.any_of(selection.readers, len(present))
         living = cases if len(self) == len(cases) and not self._readers else cases[present]
-        tally = np.bincount(living, minlength=len(self._standings.values) * _RELATIONS)
-        allowed = np.ones(len(tally), np.bool_)
-        objections: Counter[Decision] = Counter()
+        tally, refused = np.bincount(living), []
+        objections: dict[Decision, int] = defaultdict(int)
         for case in tally.nonzero()[0].tolist():
-            relation = Relation(*(bool(case & bit) for bit in (_OWN, _SHADOWED, _EXPIRED, _BY_PEER)))
-            decision = selection.gate(self._standings.values[case // _RELATIONS], relation)
-            allowed[case] = bool(decision)
+            standing, relation = divmod(case, len(_RELATIONS))
+            decision = selection.gate(self._standings.values[standing], _RELATIONS[relation])
+            if not decision:
+                refused.append(case)
             if decision is not None and decision.causes:
                 objections[decision] += int(tally[case])
-        return present if allowed.all() else allowed.take(cases, mode="clip") & present, objections
+        _leave_out(present, cases, refused)
+        return present, objections
 
     def _append(self, record: StoredRecord) -> None:
         row, content, self._used = len(self._entries), record.content, None
@@ -311,6 +310,14 @@ class Space:
         self._standings.renumber(self._columns.standing)
         self._namespaces.renumber(self._columns.namespace)
         self._in_order = True
+
+
+def _leave_out(chosen: Mask, column: Rows, numbers: list[int]) -> None:
+    """Unselect the rows that have one of these numbers in the column."""
+    if numbers:
+        kept = np.ones(column.max() + 1, np.bool_)
+        kept[numbers] = False
+        chosen &= kept.take(column)
 
 
 def _keys(*names: str) -> tuple[str, ...]:

@@ -302,7 +302,7 @@ class View:
     postings: Postings
     matches: Matches
     passages: PassageView | None
-    objections: Counter[Decision]
+    objections: Mapping[Decision, int]
 
     def __len__(self) -> int:
         return len(self.rows)
