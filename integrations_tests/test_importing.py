@@ -17,7 +17,7 @@ def test_importing_loads_no_framework_model_or_chroma():
     loaded = run("import sys, governed_memory; print(*sys.modules)").split()
     heavy = ("lang", "llama", "mem0", "fastapi", "mcp", "torch", "sentence_", "onnx", "chroma", "hugging")
     assert "governed_memory" in loaded
-    assert [name for name in loaded if name.startswith(heavy)] == []
+    assert [name for name in loaded if name.startswith((*heavy, "httpx"))] == []
 
 
 def test_with_the_model_cached_nothing_reaches_for_the_network():

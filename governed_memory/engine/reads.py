@@ -192,7 +192,7 @@ class _Listing(Finder):
 
 def listing(call: Call, caller: Caller, scope: Scope, page: slice, *, newest_first: bool) -> Results[Record]:
     def paged(views: Sequence[View]) -> list[str]:
-        return [view.entry(at).id for view, at in _in_order(views, newest_first=newest_first)[page]]
+        return [view.id(at) for view, at in _in_order(views, newest_first=newest_first)[page]]
 
     return Results(*read_proposed(call, caller, scope, _Listing(paged)))
 
@@ -203,8 +203,8 @@ def namespaces(
     """List namespaces. A namespace is text too, so each counts as a read of its oldest record."""
 
     def founders(views: Sequence[View]) -> list[str]:
-        entries = (view.entry(at) for view, at in _in_order(views, newest_first=True))
-        oldest = {entry.namespace[:depth]: entry.id for entry in entries if entry.namespace}
+        filed = ((view.namespace(at), view.id(at)) for view, at in _in_order(views, newest_first=True))
+        oldest = {namespace[:depth]: id for namespace, id in filed if namespace}
         return [oldest[namespace] for namespace in sorted(oldest)[page]]
 
     records, objections = read_proposed(call, caller, scope, _Listing(founders))

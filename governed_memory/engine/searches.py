@@ -224,7 +224,7 @@ class Search(Finder):
         slots: dict[str, None] = {}
         for view in (space.view(selection) for space in spaces if len(space)):
             for first in np.unique(view.selected(view.columns.namespace), return_index=True)[1].tolist():
-                namespace = view.entry(first).namespace
+                namespace = view.namespace(first)
                 for key in operation.policy.critical_keys:
                     if view.space.id == operation.call.spaces[LISTED]:
                         slots |= dict.fromkeys(each.slot for each in latest_under(operation, namespace, key))

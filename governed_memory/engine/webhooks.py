@@ -8,8 +8,7 @@ from base64 import b64decode, b64encode
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-
-import httpx
+from typing import TYPE_CHECKING
 
 from governed_memory.engine.work import Core, Operation
 from governed_memory.errors import GovernedMemoryError, InvalidInput, TamperedError
@@ -18,6 +17,10 @@ from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.ledger.outbox import Endpoint, Message
 from governed_memory.ledger.reviews import StoredReview
 from governed_memory.notices import logger
+
+# It is imported where it is used, since it would slow every program's start.
+if TYPE_CHECKING:
+    import httpx
 
 LOCAL_CONSOLE = "http://127.0.0.1:8000/console"
 _SECRET_PREFIX = "whsec_"
@@ -48,6 +51,8 @@ class Webhook:
 
 
 def set_webhook(operation: Operation, url: object, console: object) -> Webhook:
+    import httpx
+
     secret = _SECRET_PREFIX + b64encode(secrets.token_bytes(32)).decode()
     endpoint = Endpoint(_checked_url(url, "url"), _checked_url(console, "console").rstrip("/"), secret)
     operation.ledger.outbox.set_endpoint(endpoint)
@@ -67,6 +72,8 @@ def remove_webhook(operation: Operation) -> None:
 
 
 def _checked_url(given: object, argument: str) -> str:
+    import httpx
+
     text = given.strip() if isinstance(given, str) and len(given) <= _MOST_URL else ""
     try:
         url = httpx.URL(text)
@@ -98,12 +105,14 @@ def deliver_due(core: Core) -> None:
     with core.ledger.snapshot("") as ledger:
         tenants = ledger.outbox.tenants_with_any_due(_now(core))
     if tenants:
+        import httpx
+
         # It follows no redirect, so a message goes only where the administrator said.
         with httpx.Client(timeout=_TIMEOUT_SECONDS) as http, ThreadPoolExecutor(_TENANTS_AT_ONCE) as pool:
             list(pool.map(partial(_take_turn, core, http), tenants))
 
 
-def _take_turn(core: Core, http: httpx.Client, tenant: str) -> None:
+def _take_turn(core: Core, http: "httpx.Client", tenant: str) -> None:
     end = time.monotonic() + _TURN_SECONDS
     try:
         while _deliver_next(core, http, tenant) and time.monotonic() < end:
@@ -112,7 +121,7 @@ def _take_turn(core: Core, http: httpx.Client, tenant: str) -> None:
         logger.error("The outbox of the tenant %r cannot be used. %s", tenant, error)
 
 
-def _deliver_next(core: Core, http: httpx.Client, tenant: str) -> bool:
+def _deliver_next(core: Core, http: "httpx.Client", tenant: str) -> bool:
     """Send one message, outside the tenant's lock, and return whether the receiver took it."""
     with core.ledger.transaction(tenant) as ledger:
         if (message := ledger.outbox.next_due(_now(core))) is None:
@@ -129,8 +138,10 @@ def _deliver_next(core: Core, http: httpx.Client, tenant: str) -> bool:
     return False
 
 
-def _send(core: Core, http: httpx.Client, tenant: str, message: Message) -> str | None:
+def _send(core: Core, http: "httpx.Client", tenant: str, message: Message) -> str | None:
     """Return what went wrong, if anything."""
+    import httpx
+
     try:
         with core.ledger.snapshot(tenant) as ledger:
             endpoint, body = ledger.outbox.endpoint(), ledger.outbox.body_of(message)

@@ -69,7 +69,7 @@ class ChromaMirror:
         watermark, expected = copy.watermark, min(count, len(copy.ids))
         try:
             if self._target is not None and (copied := int(view.positions.searchsorted(watermark, "right"))):
-                _require_held(copy, _chroma_id(int(view.positions[copied - 1]), view.entry(copied - 1).id))
+                _require_held(copy, _chroma_id(int(view.positions[copied - 1]), view.id(copied - 1)))
             (ids,) = copy.collection.query(query_embeddings=[query], n_results=count, include=[])["ids"]
             positions = np.array([_position(id) for id in ids], np.int64)
             if len(ids) < expected:

@@ -57,7 +57,7 @@ def linked(views: Sequence[View], query: Query, hits: Sequence[Ranked], barred: 
         ]
         frontier, room = [], query.k
         for score, _, scorer, row, start, used in sorted(steps, key=lambda step: step[:2], reverse=True):
-            id, path = scorer.view.entries[row].id, (*start.via, start.id)
+            id, path = scorer.view.columns.id[row], (*start.via, start.id)
             # One that was found already goes on from here too, if this way to it is the better.
             if id in path or id in barred or score <= reached.get(id, -1) or not (room or id in found):
                 continue
@@ -115,10 +115,13 @@ def _newest(
     views: Sequence[View], key: str, limit: int, *, by_parts: bool
 ) -> Iterator[tuple[str, Sequence[str]]]:
     """The id and names of the records that name an entity: the surest, and of those the newest, first."""
-    found = []
+    found: list[tuple[float, int, str, Sequence[str]]] = []
     for view in views:
         rows, strength = naming(view, key, by_parts=by_parts)
-        for at in best_of(strength, limit).tolist():
-            found.append((strength[at], view.columns.position[rows[at]], view.entries[rows[at]]))
-    for _, _, entry in sorted(found, key=lambda each: each[:2], reverse=True):
-        yield entry.id, entry.names
+        best, columns = best_of(strength, limit), view.columns
+        rows = rows[best]
+        found += zip(
+            strength[best], columns.position[rows], columns.id[rows], columns.names[rows], strict=True
+        )
+    for _, _, id, names in sorted(found, reverse=True):
+        yield id, names

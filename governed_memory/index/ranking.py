@@ -204,13 +204,13 @@ class Scorer:
 
     def ranked(self, row: int, score: float, naming: str | None = None) -> Ranked:
         """A long record comes with its best passage: of those that name the entity `naming`, if any does."""
-        entry, columns, passages = self.view.entries[row], self.view.columns, self.view.passages
-        whole = (score, int(columns.position[row]), entry.id, columns.vector[row])
+        columns, passages = self.view.columns, self.view.passages
+        whole = (score, int(columns.position[row]), columns.id[row], columns.vector[row])
         if passages is None or not (own := (passages.owner == row).nonzero()[0].tolist()):
-            return Ranked(*whole, None, entry.names)
+            return Ranked(*whole, None, columns.names[row])
         best = max(own, key=lambda at: (naming in passages.entries[at].names, self._by_passage[at]))
         span, names = passages.entries[best]
-        return Ranked(*whole, span, tuple(dict.fromkeys(names + entry.names)))
+        return Ranked(*whole, span, tuple(dict.fromkeys(names + columns.names[row])))
 
     def _cosines(self, rows: Rows, other: Vectors) -> Vectors:
         vectors = self.view.columns.vector

@@ -100,7 +100,7 @@ def turn_before(views: Sequence[View], position: int) -> str:
             before, row = view.rows[at - 1 : at + 1]
             columns = view.columns
             if columns.pull[row] == SEQUENCE_PULL and columns.thread[before] == columns.thread[row]:
-                return view.entry(at - 1).id
+                return view.id(at - 1)
     return ""
 
 

@@ -5,6 +5,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from itertools import count, islice
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -16,7 +17,6 @@ from governed_memory.index.terms import date_terms, terms
 from governed_memory.index.turns import read_turn
 from governed_memory.index.view import (
     Columns,
-    Entry,
     Mask,
     Namespace,
     Numbering,
@@ -40,6 +40,7 @@ from governed_memory.ledger.transaction import Embedding, Transaction, searchabl
 
 QUICK_RECORDS = 1_000
 _COPIED_CHARS = 4_000
+_CHANGES_AT_ONCE = 200
 _STANDINGS = TypeAdapter(list[Standing])
 _OWN, _SHADOWED, _EXPIRED, _BY_PEER = _BITS = (1, 2, 4, 8)
 _RELATIONS = [Relation(*(bool(case & bit) for bit in _BITS)) for case in range(16)]
@@ -53,7 +54,8 @@ class Space:
 
     def clear(self) -> None:
         self.revision = 0
-        self._entries: list[Entry] = []
+        # With the dead ones.
+        self._rows = 0
         self._row_of: dict[str, int] = {}
         self._columns = Columns.zeros(0, 0)
         # The rows in use, which take longer to slice out than a small space does to judge.
@@ -92,103 +94,108 @@ class Space:
         with self.lock:
             if revision <= self.revision:
                 return
-            for change in changes(self.id, self.revision):
-                if isinstance(change, str):
-                    self._remove(change)
-                    continue
-                if change.id not in self._row_of:
-                    self._append(change)
-                    self.unsaved += 1
-                self._restate(change.id, change.state)
-                if len(self) >= QUICK_RECORDS:
-                    self.copies.clear()
-                elif len(change.content.text) <= _COPIED_CHARS:
-                    self.copies[change.id] = RecordCopy(change.id, change.space, change.content, change.state)
-            if not self._in_order or len(self._entries) > 2 * len(self) + 32:
+            pending = iter(changes(self.id, self.revision))
+            while batch := list(islice(pending, _CHANGES_AT_ONCE)):
+                self._make_room(sum(not (isinstance(new, str) or new.id in self._row_of) for new in batch))
+                for change in batch:
+                    self._apply(change)
+            if not self._in_order or self._rows > 2 * len(self) + 32:
                 self._compact()
             self.revision = revision
+
+    def _apply(self, change: StoredRecord | str) -> None:
+        if isinstance(change, str):
+            self._remove(change)
+            return
+        if change.id not in self._row_of:
+            self._append(change)
+            self.unsaved += 1
+        self._restate(change.id, change.state)
+        if len(self) >= QUICK_RECORDS:
+            self.copies.clear()
+        elif len(change.content.text) <= _COPIED_CHARS:
+            self.copies[change.id] = RecordCopy(change.id, change.space, change.content, change.state)
 
     def forget(self, ids: Set[str]) -> bool:
         """Drop these records, and every trace of removed ones. Says whether anything went."""
         with self.lock:
             for id in self._row_of.keys() & ids:
                 self._remove(id)
-            if had_dead_rows := len(self._entries) > len(self):
+            if had_dead_rows := self._rows > len(self):
                 self._compact()
             return had_dead_rows
 
     def holds_any(self, ids: Set[str]) -> bool:
         with self.lock:
-            return any(entry.id in ids for entry in self._entries)
+            return not ids.isdisjoint(self._columns.id[: self._rows])
 
     def view(self, selection: Selection, query_terms: Sequence[str] | None = None) -> View:
         """With `query_terms`, only records that can be searched."""
         with self.lock:
             if self._used is None:
-                self._used = self._columns[: len(self._entries)]
-            columns = self._used
+                self._used = self._columns[: self._rows]
+            columns, namespaces = self._used, self._namespaces.values
             chosen, objections = self._judged(columns, selection)
             if query_terms is not None:
                 chosen &= columns.indexed
             if selection.namespace:
-                used, known = np.bincount(columns.namespace[chosen]).nonzero()[0], self._namespaces.values
-                unwanted = [number for number in used.tolist() if not selection.namespace(known[number])]
+                used = np.bincount(columns.namespace[chosen]).nonzero()[0].tolist()
+                unwanted = [number for number in used if not selection.namespace(namespaces[number])]
                 _leave_out(chosen, columns.namespace, unwanted)
             if selection.metadata:
-                asked = chosen.nonzero()[0].tolist()
-                chosen[asked] = [selection.metadata(self._entries[row].metadata) for row in asked]
+                asked = chosen.nonzero()[0]
+                chosen[asked] = list(map(selection.metadata, columns.metadata[asked]))
             rows = chosen.nonzero()[0]
             matches = self._postings.matches(query_terms or (), chosen if len(rows) < len(chosen) else None)
             passages = self._passages.view(query_terms or ()) if len(self._passages) else None
             return View(
-                self, rows, chosen, columns, self._entries, self._postings, matches, passages, objections
+                self, rows, chosen, columns, namespaces, self._postings, matches, passages, objections
             )
 
     def indexed_after(self, position: int, limit: int | None = None) -> tuple[list[tuple[int, str]], Rows]:
         """The position and id of each searchable record after `position`, and its row. Hold the lock."""
-        columns = self._columns[: len(self._entries)]
+        columns = self._columns[: self._rows]
         # Past the revision there may be gaps, if following the ledger failed half-way.
         settled = (columns.position > position) & (columns.position <= self.revision)
         rows = (columns.live & columns.indexed & settled).nonzero()[0][:limit]
-        ids = [self._entries[row].id for row in rows.tolist()]
-        return list(zip(columns.position[rows].tolist(), ids, strict=True)), rows
+        return list(zip(columns.position[rows].tolist(), columns.id[rows], strict=True)), rows
 
     def vectors_at(self, rows: Rows) -> Vectors:
         return self._columns.vector[rows]
 
     def parts(self) -> Iterator[bytes]:
         """All that `restore` needs, with no trace of a removed record. Hold the lock."""
-        if len(self._entries) > len(self):
+        if self._rows > len(self):
             self._compact()
         columns = self._columns[: len(self)]
-        entries = [(entry.id, entry.metadata, entry.names) for entry in self._entries]
+        # No key of a name holds a line break, and a string is read much sooner than a list.
+        objects = (columns.id.tolist(), columns.metadata.tolist(), list(map("\n".join, columns.names)))
         flags = (self._is_shared, self._readers is not None, columns.vector.shape[1])
-        yield json.dumps([entries, self._namespaces.values, self._ties, flags]).encode()
+        yield json.dumps([objects, self._namespaces.values, self._ties, flags]).encode()
         yield _STANDINGS.dump_json(self._standings.values)
-        for column in columns.arrays():
+        for column in columns.numeric():
             yield from parts_of(column)
         for each in (self._postings, self._passages, self._readers or Postings()):
             yield from each.parts()
 
     def restore(self, revision: int, parts: Iterator[bytes]) -> None:
         """Fill a new space. If a part cannot be read, the space is left as it was."""
-        entries, namespaces, ties, (is_shared, has_readers, dimensions) = json.loads(next(parts))
+        (ids, metadata, names), namespaces, ties, flags = json.loads(next(parts))
+        is_shared, has_readers, dimensions = flags
         standings = _STANDINGS.validate_json(next(parts))
         # With room for the next records, which costs nothing until it is used.
-        roomy = Columns.zeros(len(entries) + len(entries) // 4, dimensions)
-        columns, postings, passages, readers = roomy[: len(entries)], Postings(), Passages(), Postings()
-        for column in columns.arrays():
+        roomy = Columns.zeros(len(ids) + len(ids) // 4, dimensions)
+        columns, postings, passages, readers = roomy[: len(ids)], Postings(), Passages(), Postings()
+        columns.id[:], columns.metadata[:] = ids, metadata
+        columns.names[:] = np.fromiter(map(tuple, map(str.splitlines, names)), np.object_)
+        for column in columns.numeric():
             fill(column, parts)
         for each in (postings, passages, readers):
             each.restore(parts)
         self._columns, self._postings, self._passages, self._is_shared = roomy, postings, passages, is_shared
         self._used = None
         self._standings, self._namespaces = Numbering(standings), Numbering(map(tuple, namespaces))
-        self._entries = [
-            Entry(id, self._namespaces.values[namespace], metadata, tuple(names))
-            for (id, metadata, names), namespace in zip(entries, columns.namespace.tolist(), strict=True)
-        ]
-        self._row_of = {entry.id: row for row, entry in enumerate(self._entries)}
+        self._rows, self._row_of = len(ids), dict(zip(ids, count()))
         self._ties.update(ties)
         for conversation, tied in ties.items():
             for id in tied:
@@ -224,13 +231,16 @@ class Space:
         return present, objections
 
     def _append(self, record: StoredRecord) -> None:
-        row, content, self._used = len(self._entries), record.content, None
+        row, content, self._used = self._rows, record.content, None
         embedded = None if record.vector is None else Embedded.load(record.vector)
-        columns = self._with_room(row, 0 if embedded is None else len(embedded.vector))
-        names = () if embedded is None else self._index(row, content, embedded)
+        if embedded and len(embedded.vector) > self._columns.vector.shape[1]:
+            self._columns = self._columns.with_room(len(self._columns), len(embedded.vector))
+        columns = self._columns
+        columns.names[row] = () if embedded is None else self._index(row, content, embedded)
+        columns.id[row], columns.metadata[row] = record.id, content.metadata
         if row and record.position < columns.position[row - 1]:
             self._in_order = False
-        columns.namespace[row] = namespace = self._namespaces.number(content.namespace)
+        columns.namespace[row] = self._namespaces.number(content.namespace)
         columns.position[row], columns.live[row] = record.position, True
         columns.writer[row], columns.thread[row] = digest(content.conversation), _thread(record)
         columns.author[row] = digest(content.author)
@@ -239,8 +249,7 @@ class Space:
             self._readers = self._readers or Postings()
             self._readers.add(row, list(members(content.audience)))
         columns.pull[row] = SEQUENCE_PULL if content.at or content.ref else NOTE_PULL
-        self._entries.append(Entry(record.id, self._namespaces.values[namespace], content.metadata, names))
-        self._row_of[record.id] = row
+        self._row_of[record.id], self._rows = row, row + 1
 
     def _index(self, row: int, content: Content, embedded: Embedded) -> tuple[str, ...]:
         """Make a row searchable, and return the keys of the entities that it names."""
@@ -263,12 +272,10 @@ class Space:
             self._passages.add(row, passage, terms(text[start:end]) + dates, vector)
         return names
 
-    def _with_room(self, row: int, dimensions: int) -> Columns:
-        known = self._columns.vector.shape[1]
-        if row == len(self._columns) or dimensions > known:
-            rows = max(len(self._columns), row + max(16, row // 4))
-            self._columns = self._columns.with_room(rows, max(dimensions, known))
-        return self._columns
+    def _make_room(self, more: int) -> None:
+        if self._rows + more > len(self._columns):
+            rows = self._rows + max(more, 16, self._rows // 4)
+            self._columns = self._columns.with_room(rows, self._columns.vector.shape[1])
 
     def _restate(self, id: str, state: RecordState) -> None:
         row, deadline = self._row_of[id], state.deadline.timestamp() if state.deadline else math.inf
@@ -297,7 +304,7 @@ class Space:
 
     def _compact(self) -> None:
         """Drop dead rows and restore the order of writing, into new arrays: views still hold the old ones."""
-        columns = self._columns[: len(self._entries)]
+        columns = self._columns[: self._rows]
         kept = columns.live.nonzero()[0]
         kept = kept[columns.position[kept].argsort()]
         new_rows = np.full(len(columns), -1, np.intp)
@@ -305,8 +312,7 @@ class Space:
         self._postings, self._passages = self._postings.moved(new_rows), self._passages.moved(new_rows)
         self._readers = self._readers and self._readers.moved(new_rows)
         self._columns, self._used = columns[kept], None
-        self._entries = [self._entries[row] for row in kept.tolist()]
-        self._row_of = {entry.id: row for row, entry in enumerate(self._entries)}
+        self._rows, self._row_of = len(kept), dict(zip(self._columns.id, count()))
         self._standings.renumber(self._columns.standing)
         self._namespaces.renumber(self._columns.namespace)
         self._in_order = True

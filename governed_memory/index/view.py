@@ -22,6 +22,7 @@ from governed_memory.ledger.records import Viewer
 Rows = NDArray[np.intp]
 Vectors = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+Objects = NDArray[np.object_]
 Value = TypeVar("Value", bound=Hashable)
 if TYPE_CHECKING:
     from governed_memory.index.space import Space
@@ -51,8 +52,15 @@ def fill(values: NDArray[Any], parts: Iterator[bytes]) -> None:
 
 @dataclass(frozen=True)
 class Columns:
-    """Each is an array of its own: a pass over one field of a record array reads all the others too."""
+    """Each is an array of its own: a pass over one field of a record array reads all the others too.
 
+    Attributes:
+        names: The keys of the entities that each record names.
+    """
+
+    id: Objects
+    metadata: Objects
+    names: Objects
     position: NDArray[np.int64]
     writer: NDArray[np.int64]
     author: NDArray[np.int64]
@@ -73,6 +81,9 @@ class Columns:
     @classmethod
     def zeros(cls, rows: int, dimensions: int) -> "Columns":
         return cls(
+            id=np.zeros(rows, np.object_),
+            metadata=np.zeros(rows, np.object_),
+            names=np.zeros(rows, np.object_),
             position=np.zeros(rows, np.int64),
             writer=np.zeros(rows, np.int64),
             author=np.zeros(rows, np.int64),
@@ -97,8 +108,8 @@ class Columns:
     def __getitem__(self, rows: slice | Rows) -> "Columns":
         return Columns(*(getattr(self, name)[rows] for name in _NAMES))
 
-    def arrays(self) -> list[NDArray[Any]]:
-        return [getattr(self, name) for name in _NAMES]
+    def numeric(self) -> list[NDArray[Any]]:
+        return [column for name in _NAMES if (column := getattr(self, name)).dtype != np.object_]
 
     def with_room(self, rows: int, dimensions: int) -> "Columns":
         """A copy with zeros added, so that whoever holds this one is not disturbed."""
@@ -274,21 +285,14 @@ class Selection:
         return not is_list(audience) or not self.readers.isdisjoint(members(audience))
 
 
-class Entry(NamedTuple):
-    id: str
-    namespace: Namespace
-    metadata: Mapping[str, Any]
-    # The keys of the entities that it names.
-    names: tuple[str, ...]
-
-
 @dataclass(frozen=True)
 class View:
     """The selected records of a space, oldest first. Later changes to the space leave it usable.
 
     Attributes:
-        rows: The selected rows of `columns` and `entries`, which are the whole space's.
+        rows: The selected rows of `columns`, which are the whole space's.
         chosen: The same, as a mask.
+        namespaces: What the numbers in `columns.namespace` stand for.
         matches: Among the selected rows only.
         passages: Of every long record, selected or not. None if there is none.
         objections: What the gate said against the space's records, with how many each time.
@@ -298,7 +302,7 @@ class View:
     rows: Rows
     chosen: Mask
     columns: Columns
-    entries: Sequence[Entry]
+    namespaces: Sequence[Namespace]
     postings: Postings
     matches: Matches
     passages: PassageView | None
@@ -307,8 +311,11 @@ class View:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def entry(self, at: int) -> Entry:
-        return self.entries[int(self.rows[at])]
+    def id(self, at: int) -> str:
+        return str(self.columns.id[self.rows[at]])
+
+    def namespace(self, at: int) -> Namespace:
+        return self.namespaces[int(self.columns.namespace[self.rows[at]])]
 
     def holding(self, terms: Sequence[str]) -> Matches:
         """The selected rows that hold other terms than the query's."""

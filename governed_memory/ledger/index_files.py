@@ -25,9 +25,11 @@ FOLDER = "index"
 _NUMBER_BYTES = 8
 _ABANDONED_SECONDS = 3_600
 _KEYS = (
-    select(records.c.position, records.c.id, records.c.status, keys.c.wrapped)
+    select(records.c.position, records.c.id, records.c.status, keys.c.wrapped, records.c.revision)
     .join(keys, keys.c.owner == records.c.id)
-    .where(records.c.space == bindparam("space"))
+    .where(records.c.space == bindparam("space"), records.c.revision > bindparam("after"))
+    .order_by(records.c.revision)
+    .limit(500)
 )
 
 
@@ -41,8 +43,15 @@ class IndexFile:
     def __init__(self, folder: Path, sql: Sql, space: str, layout: str) -> None:
         self._path, self._layout = path_of(folder, space), layout
         self._master = sql.current_master()
-        self._rows = sorted(sql.rows(_KEYS, space=space))
-        self.live = {row.id for row in self._rows if row.status in LIVE}
+        self._wrapped: list[tuple[int, bytes]] = []
+        self.live: set[str] = set()
+        after = 0
+        # In pages, since all the rows at once would keep the garbage collector busy.
+        while rows := sql.rows(_KEYS, space=space, after=after):
+            # A row that was altered may hold anything.
+            self._wrapped += [(row.position, row.wrapped) for row in rows if isinstance(row.wrapped, bytes)]
+            self.live |= {row.id for row in rows if row.status in LIVE}
+            after = rows[-1].revision
 
     def write(self, revision: int, parts: Iterable[bytes]) -> None:
         key, folder = self._key(revision), self._path.parent
@@ -72,16 +81,11 @@ class IndexFile:
         )
 
     def _key(self, revision: int) -> DataKey:
-        wrapped = (row.wrapped for row in self._rows if row.position <= revision)
-        material = [f"{self._path.name}/{revision}/{self._layout}/".encode(), *filter(_is_bytes, wrapped)]
+        wrapped = [key for position, key in sorted(self._wrapped) if position <= revision]
+        material = [f"{self._path.name}/{revision}/{self._layout}/".encode(), *wrapped]
         secret = hashlib.blake2b(self._master.secret, person=b"index file").digest()
         return DataKey(hashlib.blake2b(b"".join(material), key=secret, digest_size=32).digest())
 
 
 def path_of(folder: Path, space: str) -> Path:
     return folder / FOLDER / space
-
-
-def _is_bytes(value: object) -> bool:
-    """A row that was altered may hold anything."""
-    return isinstance(value, bytes)

@@ -97,6 +97,17 @@ def test_only_what_changed_since_is_read(open_memory, chat, admin, saved, built)
     assert built == ["Walrus news"]
 
 
+def test_a_space_of_several_pages_is_restored_after_an_old_record_changed(
+    open_memory, memory, chat, admin, location, built
+):
+    oldest, *others = chat.write_many(f"Walrus {n}" for n in range(600))
+    memory.warm(JANE)
+    admin.quarantine(oldest.id, cascade=False)
+    built.clear()
+    assert set(texts(open_memory().conversation(JANE).search("walrus", 999))) == set(texts(others))
+    assert built == []
+
+
 def test_the_file_is_private_and_shows_no_text_or_id(saved):
     file, records = saved
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
