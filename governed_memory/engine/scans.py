@@ -272,7 +272,8 @@ def _prefix(name: str | None) -> str:
 
 def _fields(texts: Iterable[Field], metadata: Mapping[str, Any], skip: Collection[str] = ()) -> list[Field]:
     fields = {field: field[1] for field in texts}
-    _map_metadata(metadata, lambda field: fields.setdefault(field, field[1]), skip)
+    if metadata:
+        _map_metadata(metadata, lambda field: fields.setdefault(field, field[1]), skip)
     return list(fields)
 
 

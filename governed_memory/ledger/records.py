@@ -1,9 +1,10 @@
 """Records: their sealed form, whose field names are part of the format, and finding and changing them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -225,9 +226,15 @@ def fixed_columns(record: StoredRecord, tenant: str) -> dict[str, object]:
     }
 
 
-def opened(row: AnyRow, key: DataKey, *, with_vector: bool = False) -> StoredRecord:
+def opened(
+    row: AnyRow,
+    key: DataKey,
+    *,
+    with_vector: bool = False,
+    parse_state: Callable[[bytes], RecordState] = _STATE.validate_json,
+) -> StoredRecord:
     place = _state_place(row.id, row.tenant, row.space, row.slot, row.status, row.tip)
-    state = _STATE.validate_json(key.open(row.state, place))
+    state = parse_state(key.open(row.state, place))
     content = _CONTENT.validate_json(key.open(row.content, f"record/{row.id}/content"))
     vector = key.open(row.vector, vector_place(row.id)) if with_vector and content.index else None
     return StoredRecord(row.id, row.space, content, state, row.slot, row.position, key, bool(row.tip), vector)
@@ -307,9 +314,10 @@ class Records:
         """What changed since a revision: a live record with its vector, or the id of one that is gone."""
         while self.has_changed(space, after):
             rows = self._sql.rows(_CHANGES, space=space, after=after)
+            # What one conversation wrote is mostly in one state, and shares one object.
+            whole = partial(opened, with_vector=True, parse_state=cache(_STATE.validate_json))
             for row in rows:
-                live = row.status in LIVE
-                yield opened(row, self._sql.key_of(row), with_vector=True) if live else row.id
+                yield whole(row, self._sql.key_of(row)) if row.status in LIVE else row.id
             if len(rows) < _PAGE:
                 return
             after = rows[-1].revision
