@@ -270,19 +270,23 @@ def read_proposed(
             objections.count(audiences[view.space.id], view.objections)
         return finder.propose(views), objections
 
-    def ahead_of_the_lock() -> _Proposal:
+    def is_for_the_lock() -> bool:
+        finder.is_locked = finder.runs_under_lock(call, ids, is_last_attempt=not attempts_left)
+        return finder.is_locked
+
+    def ahead_of_the_lock() -> _Proposal | None:
         with call.snapshot() as operation:
             viewer = operation.viewer(
                 {each.id for each in existing_conversations(operation, caller).values()}
             )
             spaces = catch_up(operation, viewer)
-        return choose(operation, viewer, spaces)
+        # Spaces may turn out small once they are loaded.
+        return None if is_for_the_lock() else choose(operation, viewer, spaces)
 
     attempts_left = _ATTEMPTS
     while True:
         attempts_left -= 1
-        finder.is_locked = finder.runs_under_lock(call, ids, is_last_attempt=not attempts_left)
-        early = None if finder.is_locked else ahead_of_the_lock()
+        early = None if is_for_the_lock() else ahead_of_the_lock()
         try:
             with unit_of_work(call, caller) as work:
                 if early and query:

@@ -174,12 +174,11 @@ def mask(call: Call, items: Iterable[Shown], policy: Policy | None = None) -> li
     scanned = scan(call, policy, for_sensitive=texts, built_in_only=not ask_all)
     if not scanned.sensitive:
         return given
-    editors = (_Editor(_found(each, scanned), kinds, _MASKED) for each in fields)
-    masked: list[Any] = [
-        editor.text(item) if isinstance(item, str) else _masked(item, editor)
-        for item, editor in zip(given, editors, strict=True)
-    ]
-    return masked
+    for at, item in enumerate(given):
+        if found := _found(fields[at], scanned):
+            editor = _Editor(found, kinds, _MASKED)
+            given[at] = editor.text(item) if isinstance(item, str) else _masked(item, editor)
+    return given
 
 
 class _Editor:
