@@ -52,7 +52,7 @@ from governed_memory.kernel.principal import Principal
 from governed_memory.kernel.reviews import ReviewKind, ReviewStatus
 from governed_memory.ledger.maintenance import Stats, stats
 from governed_memory.policies import PolicySource, with_its_text
-from governed_memory.results import Event, Explanation, Lineage, Listing, Quarantine, Record, Review
+from governed_memory.results import Event, Explanation, Lineage, Listing, Quarantine, Record, Review, as_json
 
 Choice = TypeVar("Choice", bound=StrEnum)
 _LAST_EVENT = 2**62
@@ -361,8 +361,8 @@ class Admin:
 
     def erasure_plan(self, plan_id: str) -> ErasurePlan:
         """A plan that was made earlier. Raises `Conflict` once it is carried out, or out of date."""
-        with self._changing("plan_erasure", REVIEWER) as operation:
-            return erasure_plans.planned(operation, _checked_id(plan_id, "plan_id"))
+        with self._call("plan_erasure", REVIEWER) as call:
+            return erasure_plans.planned(call, _checked_id(plan_id, "plan_id"))
 
     def erase(self, plan_id: str, *, idempotency_key: str, reference: str | None = None) -> Receipt:
         """Carry out a plan. A repeat retries what failed or was cut short, else returns the same receipt.
@@ -397,7 +397,7 @@ class Admin:
         Other people's records about them are listed by id, under `others_records`. Those in `release` are
         included whole.
         """
-        document: dict[str, Any] = self._export(subject, release, exports.gathered)
+        document: dict[str, Any] = self._export(subject, release, as_json)
         return document
 
     def export_to(self, file: str | os.PathLike[str], subject: str, *, release: Iterable[str] = ()) -> None:

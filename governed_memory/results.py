@@ -1,6 +1,6 @@
 """What calls return. Each is a copy: changing one changes nothing that is stored."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import datetime
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -270,6 +270,6 @@ def as_json(value: object) -> Any:
         return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(as_json, value))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | Iterator):
         return [as_json(item) for item in value]
     return value.isoformat() if isinstance(value, datetime) else value

@@ -1,7 +1,7 @@
 """Erasures and sweeps: destroy in the ledger, then clean and check every place that held a copy."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from governed_memory.engine.audit_files import signed
 from governed_memory.engine.erasure_plans import (
+    Confirmed,
     ErasureStep,
     Outcome,
     Receipt,
@@ -80,8 +81,9 @@ def destroy(operation: Operation, reach: Reach) -> Cleanup:
     """Destroy the keys and empty the rows of all that is within `reach`."""
     ledger = operation.ledger
     emptied_before = ledger.survey.ids_in_space(reach.space) if reach.space else ()
-    ledger.survey.replace_removed(reach.records.values())
-    ledger.records.erase({*reach.records, *emptied_before})
+    ledger.survey.replace_removed(reach.records)
+    # Roughly as they were written, so that the database visits each page once.
+    ledger.records.erase(dict.fromkeys([*emptied_before, *reach.records]))
     # Afterwards, so that closing a review opens none of the rows, which may have been tampered with.
     for review in open_reviews(operation, reach):
         lapse(operation, review)
@@ -93,24 +95,19 @@ def destroy(operation: Operation, reach: Reach) -> Cleanup:
         ledger.people.erase(reach.person)
     if reach.subject:
         ledger.people.note_erased(reach.subject)
-    vectors = defaultdict(list)
-    for found in reach.records.values():
-        vectors[found.space].append((found.position, found.id))
     whole = [reach.space] if reach.space else []
     has_chroma = operation.call.core.index.uses_outside_chroma and not ledger.erasures.chromas()
     return Cleanup(
-        dict(vectors), whole, sorted(reach.conversations), sorted(reach.reviews), reach.person, has_chroma
+        reach.places, whole, sorted(reach.conversations), sorted(reach.reviews), reach.person, has_chroma
     )
 
 
 def open_reviews(operation: Operation, reach: Reach) -> list[StoredReview]:
     """The open reviews within reach, or about a record that is. An unreadable record needs a full scan."""
-    reviews, ids = operation.ledger.reviews, set(reach.reviews)
-    for state in (found.opened.state for found in reach.records.values() if found.opened):
-        ids.update(filter(None, (state.review, *state.pending.values())))
-    if unreadable := {id for id, found in reach.records.items() if found.opened is None}:
+    reviews, ids = operation.ledger.reviews, reach.reviews | reach.waiting
+    if reach.unreadable:
         queue = reviews.with_status(ReviewStatus.OPEN)
-        ids.update(review.id for review in queue if not unreadable.isdisjoint(review.body.records))
+        ids.update(review.id for review in queue if not reach.unreadable.isdisjoint(review.body.records))
     found = []
     for id in sorted(ids):
         # One that was tampered with can never be approved, and must not stand in the erasure's way.
@@ -190,11 +187,14 @@ _CLEANUP = TypeAdapter(Cleanup)
 
 
 def erase(call: Call, plan_id: str, idempotency_key: str, reference: str | None) -> Receipt:
-    """Destroy in one transaction, clean up outside it, and sign what was found."""
+    """Look on a snapshot, destroy in one transaction, clean up outside it, and sign what was found."""
+    with call.snapshot() as operation:
+        erasure = _find(operation, plan_id, idempotency_key)
+        earlier = None if erasure.status is ErasureStatus.STARTED else confirm_plan(operation, erasure)
     with call.transaction() as operation:
         erasure = _find(operation, plan_id, idempotency_key)
         if erasure.status is not ErasureStatus.STARTED:
-            _start(operation, erasure, idempotency_key, reference)
+            _start(operation, plan_id, confirm_plan(operation, erasure, earlier), idempotency_key, reference)
             erasure = _find(operation, plan_id, idempotency_key)
         else:
             operation.audit(PERMITTED, "receipt", erasure=plan_id)
@@ -245,8 +245,10 @@ def _find(operation: Operation, id: str, idempotency_key: str) -> StoredErasure:
     return erasure
 
 
-def _start(operation: Operation, erasure: StoredErasure, idempotency_key: str, reference: str | None) -> None:
-    plan, reach = confirm_plan(operation, erasure)
+def _start(
+    operation: Operation, id: str, confirmed: Confirmed, idempotency_key: str, reference: str | None
+) -> None:
+    plan, reach, _ = confirmed
     if reach.is_empty and plan.similar_names:
         raise InvalidInput(
             "Nothing is held under that exact name, but the tenant knows one that differs only in case. "
@@ -254,16 +256,16 @@ def _start(operation: Operation, erasure: StoredErasure, idempotency_key: str, r
         )
     if reference and reach.subject and Selector(ref=reference).names(reach.subject):
         raise InvalidInput("The reference has the person's name in it, and a receipt is kept for good.")
-    operation.call.refusal_details["erasure"] = erasure.id
+    operation.call.refusal_details["erasure"] = id
     require(may_erase, operation.principal, is_sensitive=is_sensitive(operation, reach))
     # Those who erase themselves must not be stored again by the events that follow.
     operation.call.actor = operation.actor
-    operation.ledger.erasures.start(erasure.id, idempotency_key)
+    operation.ledger.erasures.start(id, idempotency_key)
     discard_plans(operation, reach)
     cleanup = destroy(operation, reach)
     decision = operation.audit(
         PERMITTED,
-        erasure=erasure.id,
+        erasure=id,
         records=cleanup.records,
         conversations=cleanup.conversations,
         person=cleanup.person,
@@ -271,7 +273,7 @@ def _start(operation: Operation, erasure: StoredErasure, idempotency_key: str, r
     if reach.is_empty:
         warn_of_nothing(operation.call.name)
     receipt = Receipt(
-        plan=erasure.id,
+        plan=id,
         tenant=operation.principal.tenant,
         complete=False,
         nothing_found=reach.is_empty,
@@ -350,7 +352,7 @@ def _sweep_batch(call: Call, ids: list[str], counts: Counter[str], *, is_last: b
         ledger, reach = operation.ledger, Reach()
         for found in ledger.survey.by_id(ids):
             if why := _due(operation, found):
-                reach.records[found.id] = found
+                reach.add(found)
                 counts[why] += 1
         for conversation in list(ledger.conversations.get_many(ids)):
             if _is_idle(operation, conversation):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -20,6 +20,7 @@ from governed_memory.engine.erasure_reach import (
     reach_of,
     refuse_stray_spaces,
     similar_names,
+    surroundings,
     warn_of_nothing,
 )
 from governed_memory.engine.presentation import present
@@ -33,6 +34,7 @@ from governed_memory.ledger.erasures import ErasureStatus, StoredErasure, Survey
 from governed_memory.results import Record, as_json
 
 _MINUTES = 15
+_CHANGED = "What the plan covers has changed since it was made. Make a new one."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,6 +158,12 @@ class StoredPlan:
     several_people: bool = False
 
 
+class Confirmed(NamedTuple):
+    plan: StoredPlan
+    reach: Reach
+    surroundings: list[object]
+
+
 _PLAN = TypeAdapter(StoredPlan)
 
 
@@ -168,9 +176,9 @@ def plan_erasure(
         with call.snapshot() as operation:
             revision = operation.ledger.tenant.revision
             known, alike = _search(operation, selector, meaning, min_score)
-            matches = matching_records(operation, selector, known, revision)
             if not several_people:
-                _refuse_several_people(selector, matches)
+                _refuse_several_people(selector, operation.ledger.survey.by_id(known))
+            matches = matching_records(operation, selector, known, revision)
             names = similar_names(operation, selector.subject)
             quoting = conversations_quoting(operation, selector)
             reach = reach_of(operation, selector, matches, quoting, include_lineage=include_lineage)
@@ -179,9 +187,9 @@ def plan_erasure(
                 include_lineage=include_lineage,
                 expires=operation.now + timedelta(minutes=_MINUTES),
                 revision=revision,
-                matches=[found.id for found in matches],
+                matches=list(known),
                 fingerprint=reach.fingerprint(operation),
-                similar_records=tuple(sorted(alike - reach.records.keys() - reach.related_records.keys())),
+                similar_records=tuple(sorted(alike - reach.records.keys() - reach.related_records)),
                 similar_names=len(names),
                 quoting=tuple(quoting),
                 several_people=several_people,
@@ -197,14 +205,18 @@ def plan_erasure(
     raise Conflict("What the plan covers kept being erased while it was made. Try again.")
 
 
-def planned(operation: Operation, id: str) -> ErasurePlan:
-    if (erasure := operation.ledger.erasures.get(id)) is None:
-        raise NotFound("This tenant has no erasure plan with that id. Check the id and the tenant.")
-    if erasure.status is ErasureStatus.STARTED:
-        raise Conflict("The plan has been carried out, and has a receipt.")
-    stored, reach = confirm_plan(operation, erasure)
-    plan = _presented(operation, id, stored, reach, similar_names(operation, stored.selector.subject))
-    operation.audit(PERMITTED, erasure=id, records=_listed(plan))
+def planned(call: Call, id: str) -> ErasurePlan:
+    with call.snapshot() as operation:
+        if (erasure := operation.ledger.erasures.get(id)) is None:
+            raise NotFound("This tenant has no erasure plan with that id. Check the id and the tenant.")
+        if erasure.status is ErasureStatus.STARTED:
+            raise Conflict("The plan has been carried out, and has a receipt.")
+        stored, reach, _ = confirm_plan(operation, erasure)
+        plan = _presented(operation, id, stored, reach, similar_names(operation, stored.selector.subject))
+    with call.transaction() as operation:
+        if not is_unerased(operation, reach, _listed(plan), reach.revision):
+            raise Conflict(_CHANGED)
+        operation.audit(PERMITTED, erasure=id, records=_listed(plan))
     return plan
 
 
@@ -216,22 +228,23 @@ def _presented(
     operation: Operation, id: str, stored: StoredPlan, reach: Reach, names: tuple[str, ...]
 ) -> ErasurePlan:
     """The plan as its maker sees it."""
-    related = [*reach.related_records.values(), *operation.ledger.survey.by_id(stored.similar_records)]
+    records, authors = _shown(operation, reach.records)
+    related, related_authors = _shown(operation, {*reach.related_records, *stored.similar_records})
     options = {"include_lineage": stored.include_lineage, "several_people": stored.several_people}
     return ErasurePlan(
         id=id,
         expires=stored.expires,
         nothing_found=reach.is_empty,
         person=reach.person is not None,
-        records=_shown(operation, reach.records.values()),
-        unreadable=tuple(sorted(id for id, found in reach.records.items() if found.opened is None)),
+        records=records,
+        unreadable=tuple(sorted(reach.unreadable)),
         conversations=_names(operation, reach.conversations),
         reviews=tuple(sorted(reach.reviews)),
         sensitive=is_sensitive(operation, reach),
-        related_records=_shown(operation, related),
+        related_records=related,
         related_conversations=_names(operation, reach.related_conversations),
         similar_records=stored.similar_records,
-        owners=_owners(operation, [*reach.records.values(), *related]),
+        owners=_owners(operation, authors | related_authors),
         similar_names=names,
         selected_by={name: value for name, value in (as_json(stored.selector) | options).items() if value},
     )
@@ -262,8 +275,10 @@ def _refuse_several_people(selector: Selector, matches: Iterable[Surveyed]) -> N
     """Refuse matches by several writers, unless a subject or ids chose them. A key has its last writer."""
     if selector.subject or selector.ids:
         return
-    in_order = sorted(matches, key=lambda found: found.position)
-    writers = {found.slot: found.opened.content.author for found in in_order if found.opened}
+    written = sorted(
+        (each.position, each.slot, each.opened.content.author) for each in matches if each.opened
+    )
+    writers = {slot: author for _, slot, author in written}
     if (count := len(set(writers.values()))) > 1:
         raise InvalidInput(
             f"That selects records of {count:,} people. Name one as the subject, or plan for several people "
@@ -271,8 +286,7 @@ def _refuse_several_people(selector: Selector, matches: Iterable[Surveyed]) -> N
         )
 
 
-def _owners(operation: Operation, records: Iterable[Surveyed]) -> dict[str, str | None]:
-    authors = {found.id: found.opened.content.author for found in records if found.opened}
+def _owners(operation: Operation, authors: dict[str, str]) -> dict[str, str | None]:
     names: dict[str, str | None] = {}
     for author in set(authors.values()):
         # An altered name must not block the erasure.
@@ -281,20 +295,24 @@ def _owners(operation: Operation, records: Iterable[Surveyed]) -> dict[str, str 
     return {id: names.get(author) for id, author in authors.items()}
 
 
-def confirm_plan(operation: Operation, erasure: StoredErasure) -> tuple[StoredPlan, Reach]:
-    """The plan and what it covers. Raises Conflict unless that is still what it showed."""
+def confirm_plan(operation: Operation, erasure: StoredErasure, earlier: Confirmed | None = None) -> Confirmed:
+    """The plan and what it covers. Raises Conflict unless that is still what it showed.
+
+    Under the lock, pass what a snapshot confirmed. Only if something near it has changed is it found anew.
+    """
     if erasure.plan is None:
         raise Conflict("The plan has expired, or what it covers has changed. Make a new one.")
     stored = _PLAN.validate_json(erasure.plan)
     if stored.expires <= operation.now:
         raise Conflict(f"The plan has expired: one lasts {_MINUTES} minutes. Make a new one.")
-    matches = matching_records(operation, stored.selector, stored.matches, stored.revision)
-    reach = reach_of(
-        operation, stored.selector, matches, stored.quoting, include_lineage=stored.include_lineage
-    )
-    if reach.fingerprint(operation) != stored.fingerprint:
-        raise Conflict("What the plan covers has changed since it was made. Make a new one.")
-    return stored, reach
+    selector = stored.selector
+    if earlier is None or earlier.surroundings != surroundings(operation, selector, earlier.reach):
+        matches = matching_records(operation, selector, stored.matches, stored.revision)
+        reach = reach_of(operation, selector, matches, stored.quoting, include_lineage=stored.include_lineage)
+        earlier = Confirmed(stored, reach, surroundings(operation, selector, reach))
+    if earlier.reach.fingerprint(operation) != stored.fingerprint:
+        raise Conflict(_CHANGED)
+    return earlier
 
 
 def discard_plans(operation: Operation, reach: Reach) -> None:
@@ -309,9 +327,10 @@ def discard_plans(operation: Operation, reach: Reach) -> None:
 
 def is_sensitive(operation: Operation, reach: Reach) -> bool:
     """Whether anything within reach is sensitive. What cannot be read counts as sensitive."""
-    labels = [each.opened.state.standing.label if each.opened else None for each in reach.records.values()]
-    labels += [body.seen.label if body else None for body in _bodies(operation, reach.conversations)]
-    return any(label is None or operation.policy.sensitivity(label) for label in labels)
+    seen = [body.seen.label if body else None for body in _bodies(operation, reach.conversations)]
+    return bool(reach.unreadable) or any(
+        label is None or operation.policy.sensitivity(label) for label in (*reach.labels, *seen)
+    )
 
 
 def _unknown(operation: Operation, ids: Collection[str]) -> set[str]:
@@ -322,9 +341,14 @@ def _unknown(operation: Operation, ids: Collection[str]) -> set[str]:
     }
 
 
-def _shown(operation: Operation, records: Iterable[Surveyed]) -> tuple[Record, ...]:
-    in_order = sorted(records, key=lambda found: found.position)
-    return tuple(present(operation, found.opened) for found in in_order if found.opened)
+def _shown(operation: Operation, ids: Collection[str]) -> tuple[tuple[Record, ...], dict[str, str]]:
+    """The readable ones of these records, oldest first, and the author of each."""
+    records, positions, authors = [], {}, {}
+    for found in operation.ledger.survey.by_id(ids):
+        if found.opened:
+            records.append(present(operation, found.opened))
+            positions[found.id], authors[found.id] = found.position, found.opened.content.author
+    return tuple(sorted(records, key=lambda record: positions[record.id])), authors
 
 
 def _names(operation: Operation, conversations: Set[str]) -> tuple[str, ...]:

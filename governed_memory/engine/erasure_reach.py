@@ -15,7 +15,7 @@ from governed_memory.engine.work import Operation
 from governed_memory.errors import InvalidInput, TamperedError
 from governed_memory.index.filters import compile_filter
 from governed_memory.index.terms import terms
-from governed_memory.kernel.labels import ONCE_CURRENT
+from governed_memory.kernel.labels import ONCE_CURRENT, Label
 from governed_memory.kernel.lineage import FlowKind, descendants
 from governed_memory.kernel.names import OWN, checked_name, optional_name
 from governed_memory.ledger.erasures import Surveyed
@@ -122,10 +122,9 @@ def checked_selector(
 
 def matching_records(
     operation: Operation, selector: Selector, known: Collection[str], since: int
-) -> list[Surveyed]:
-    """The matches now, given that `known` were the matches at the revision `since`."""
-    found = candidates(operation, selector, known, since)
-    return list({each.id: each for each in found if selector.admits(each)}.values())
+) -> Iterator[Surveyed]:
+    """The matches now, given that `known` were the matches at the revision `since`. One may come twice."""
+    return filter(selector.admits, candidates(operation, selector, known, since))
 
 
 def candidates(
@@ -169,7 +168,7 @@ def refuse_stray_spaces(operation: Operation, selector: Selector) -> None:
     if not trimmed or _is_known_person(operation, selector):
         return
     meant = replace(selector, **trimmed)
-    if _is_known_person(operation, meant) or matching_records(operation, meant, (), -1):
+    if _is_known_person(operation, meant) or any(matching_records(operation, meant, (), -1)):
         raise InvalidInput(
             f"Nothing matches with the spaces around {' and '.join(trimmed)}, "
             "but something does without them. Remove the spaces."
@@ -233,16 +232,53 @@ class Reach:
     """All that an erasure would destroy, and what only lineage ties to it.
 
     Conversations go by the ledger's ids. `subject`, `person` and `space` are set only for a whole person.
+
+    Attributes:
+        records: The status of each. The fields from `places` to `waiting` are all else that is kept of them.
+        places: For each space, the position and id of its records.
+        askers: The conversations that wrote them, or asked to change them.
+        waiting: The reviews that they wait for.
+        traced: The records and conversations whose lineage was followed, at `revision`.
+        lookouts: The spaces of those records, with the slots that were seen in each.
+        met: The other conversations that lineage led to, whether or not they hold anything.
     """
 
-    records: dict[str, Surveyed] = field(default_factory=dict)
+    records: dict[str, str] = field(default_factory=dict)
     conversations: set[str] = field(default_factory=set)
     reviews: set[str] = field(default_factory=set)
     subject: str | None = None
     person: str | None = None
     space: str | None = None
-    related_records: dict[str, Surveyed] = field(default_factory=dict)
+    places: dict[str, list[tuple[int, str]]] = field(default_factory=dict)
+    unreadable: set[str] = field(default_factory=set)
+    labels: set[Label] = field(default_factory=set)
+    writers: set[str] = field(default_factory=set)
+    askers: set[str] = field(default_factory=set)
+    waiting: set[str] = field(default_factory=set)
+    related_records: set[str] = field(default_factory=set)
     related_conversations: set[str] = field(default_factory=set)
+    revision: int = 0
+    traced: set[str] = field(default_factory=set)
+    lookouts: dict[str, set[str]] = field(default_factory=dict)
+    met: set[str] = field(default_factory=set)
+
+    def add(self, found: Surveyed) -> None:
+        self.records[found.id] = found.status
+        self.places.setdefault(found.space, []).append((found.position, found.id))
+        self.watch(found)
+        if found.opened is None:
+            self.unreadable.add(found.id)
+            return
+        content, state = found.opened.content, found.opened.state
+        self.labels.add(state.standing.label)
+        self.writers.update(state.writers)
+        self.askers.update(
+            state.writers, state.pending, filter(None, (content.conversation, state.retracted_by))
+        )
+        self.waiting.update(filter(None, (state.review, *state.pending.values())))
+
+    def watch(self, found: Surveyed) -> None:
+        self.lookouts.setdefault(found.space, set()).add(found.slot)
 
     @property
     def is_empty(self) -> bool:
@@ -251,7 +287,7 @@ class Reach:
     def fingerprint(self, operation: Operation) -> str:
         """A hash of what is covered. It omits empty conversations, so that a search spoils no plan."""
         covered = [
-            sorted((id, found.status) for id, found in self.records.items()),
+            sorted(self.records.items()),
             sorted(filter(operation.ledger.state.has_any, self.conversations)),
             sorted(self.reviews),
         ]
@@ -265,6 +301,25 @@ def is_unerased(operation: Operation, reach: Reach, records: Iterable[str], revi
     return not is_gone and ledger.records.erased_since(revision).isdisjoint(records)
 
 
+def surroundings(operation: Operation, selector: Selector, reach: Reach) -> list[object]:
+    """While this stays as it was when `reach` was found, `reach_of` would find the same again.
+
+    It must cover all that `reach_of` reads. It is quick, since it opens no record that is unchanged.
+    """
+    ledger, subject = operation.ledger, selector.subject or ""
+    person = ledger.people.find(subject)
+    slots = set[str]().union(*reach.lookouts.values())
+    changed = ledger.records.changed_in(reach.lookouts, reach.revision)
+    return [
+        list(_indexed(operation, selector)) or any(matching_records(operation, selector, (), reach.revision)),
+        any(id in reach.traced or slot in slots for id, slot in changed),
+        ledger.survey.outflow(reach.traced),
+        person and {person, *ledger.conversations.rows_of(person), *shared_by(operation, subject)},
+        set(ledger.reviews.ids_in(reach.conversations | reach.askers)),
+        {id for id in reach.met if _may_quote(operation, id)},
+    ]
+
+
 def reach_of(
     operation: Operation,
     selector: Selector,
@@ -274,7 +329,7 @@ def reach_of(
     include_lineage: bool,
 ) -> Reach:
     """All that goes with the matches. The `quoting` conversations are related, whatever their lineage."""
-    ledger, reach = operation.ledger, Reach()
+    ledger, reach = operation.ledger, Reach(revision=operation.ledger.tenant.revision)
     near = _take(operation, selector, reach, matches)
     if selector.subject and selector.is_person:
         person, space = ledger.people.find(selector.subject), own_space(operation, selector.subject)
@@ -289,10 +344,17 @@ def reach_of(
         near.update(shared_by(operation, selector.subject))
     _relate(operation, reach, near)
     reach.related_conversations.update(quoting)
-    while include_lineage and (reach.related_records.keys() - selector.keep or reach.related_conversations):
+    while include_lineage and (
+        reach.related_records.difference(selector.keep) or reach.related_conversations
+    ):
         reach.conversations |= reach.related_conversations
-        _relate(operation, reach, _take(operation, selector, reach, list(reach.related_records.values())))
-    reach.related_records |= {found.id: found for found in ledger.survey.by_id(selector.keep)}
+        _relate(
+            operation, reach, _take(operation, selector, reach, ledger.survey.by_id(reach.related_records))
+        )
+    reach.traced.update(selector.keep)
+    for kept in ledger.survey.by_id(selector.keep):
+        reach.related_records.add(kept.id)
+        reach.watch(kept)
     reach.reviews.update(ledger.reviews.ids_in(reach.conversations), _reviews_elsewhere(operation, reach))
     return reach
 
@@ -305,12 +367,8 @@ def warn_of_nothing(call: str) -> None:
 
 def _reviews_elsewhere(operation: Operation, reach: Reach) -> set[str]:
     """Other conversations' reviews of writing or deleting these records. Each holds a hash of one."""
-    reviews, askers = operation.ledger.reviews, set[str | None]()
-    for record in filter(None, (found.opened for found in reach.records.values())):
-        state = record.state
-        askers.update(state.writers, state.pending, (record.content.conversation, state.retracted_by))
-    ids = set()
-    for id in reviews.ids_in(set(filter(None, askers)) - reach.conversations):
+    reviews, ids = operation.ledger.reviews, set()
+    for id in reviews.ids_in(reach.askers - reach.conversations):
         # One that was tampered with must not stand in the erasure's way.
         with suppress(TamperedError):
             if (review := reviews.get(id)) and (review.body.record or review.body.target) in reach.records:
@@ -320,56 +378,64 @@ def _reviews_elsewhere(operation: Operation, reach: Reach) -> set[str]:
 
 def _take(operation: Operation, selector: Selector, reach: Reach, found: Iterable[Surveyed]) -> set[str]:
     """Add records with their versions and their descendants by `parents`. Returns the versions spared."""
-    ledger, spared, kept = operation.ledger, set[str](), set(selector.keep)
-    while new := {each.id: each for each in found if each.id not in reach.records and each.id not in kept}:
-        reach.records |= new
-        # A change that never took effect is no version of its key, and goes alone.
-        once_current = [each for each in new.values() if each.status in ONCE_CURRENT]
-        versions = list(ledger.survey.by_slot({each.slot for each in once_current}))
-        # A row that was tampered with may claim someone else's key.
-        vouched = {each.slot for each in once_current if each.opened}
-        taken = {each.id: each for each in versions if each.slot in vouched and not selector.spares(each)}
-        spared.update(version.id for version in versions if version.id not in taken)
-        found = [*taken.values(), *_children(operation, new)]
-    return spared
+    survey, spared, kept = operation.ledger.survey, set[str](), set(selector.keep)
+    while True:
+        new, slots, vouched = [], set(), set()
+        for each in found:
+            if each.id not in reach.records and each.id not in kept:
+                reach.add(each)
+                new.append(each.id)
+                # A change that never took effect is no version of its key, and goes alone.
+                if each.status in ONCE_CURRENT:
+                    slots.add(each.slot)
+                    # A row that was tampered with may claim someone else's key.
+                    if each.opened:
+                        vouched.add(each.slot)
+        if not new:
+            return spared
+        versions = survey.ids_in_slots(slots) - reach.records.keys()
+        taken = {
+            each.id for each in survey.by_id(versions) if each.slot in vouched and not selector.spares(each)
+        }
+        spared |= versions - taken
+        found = chain(survey.by_id(taken), _children(operation, new))
 
 
-def _children(operation: Operation, parents: Collection[str]) -> list[Surveyed]:
+def _children(operation: Operation, parents: Collection[str]) -> Iterator[Surveyed]:
     """The records derived from these by `parents`. A purged child is replaced by its own children."""
-    ledger, children, seen = operation.ledger, dict[str, Surveyed](), set[str]()
+    ledger, seen = operation.ledger, set[str]()
     while (
         ids := {flow.target for flow in ledger.flows.out_of(parents) if flow.kind is FlowKind.PARENT} - seen
     ):
         seen |= ids
-        children |= {found.id: found for found in ledger.survey.by_id(ids)}
-        parents = ids - children.keys()
-    return list(children.values())
+        parents = purged = set(ids)
+        for found in ledger.survey.by_id(ids):
+            purged.remove(found.id)
+            yield found
 
 
 def _relate(operation: Operation, reach: Reach, near: Collection[str]) -> None:
     """Set what is related: `near`, and what lineage ties to that or to the records."""
     ledger = operation.ledger
     records, conversations = descendants({*reach.records, *near}, ledger.flows.out_of)
-    related = ledger.survey.by_id({*records, *near} - reach.records.keys())
-    reach.related_records = {found.id: found for found in related}
+    reach.traced.update(reach.records, near, records, conversations)
     # The conversation that wrote a record most likely has its words in a checkpoint.
-    writers = {
-        writer
-        for found in (*reach.records.values(), *reach.related_records.values())
-        if found.opened
-        for writer in found.opened.state.writers
-    }
-    reach.related_conversations = {
-        id
-        for id in writers.union(conversations) - reach.conversations
-        if ledger.state.has_any(id) or ledger.reviews.ids_in([id]) or _has_evidence(operation, id)
-    }
+    reach.related_records, met = set(), reach.writers.union(conversations)
+    for found in ledger.survey.by_id({*records, *near} - reach.records.keys()):
+        reach.related_records.add(found.id)
+        reach.watch(found)
+        met.update(found.opened.state.writers if found.opened else ())
+    met -= reach.conversations
+    reach.met |= met
+    reach.related_conversations = {id for id in met if _may_quote(operation, id)}
 
 
-def _has_evidence(operation: Operation, conversation: str) -> bool:
+def _may_quote(operation: Operation, conversation: str) -> bool:
+    """Whether it holds any state, review or evidence."""
+    ledger = operation.ledger
+    if ledger.state.has_any(conversation) or ledger.reviews.ids_in([conversation]):
+        return True
     try:
-        return any(
-            each.body.evidence_bytes for each in operation.ledger.conversations.get_many([conversation])
-        )
+        return any(each.body.evidence_bytes for each in ledger.conversations.get_many([conversation]))
     except TamperedError:
         return True

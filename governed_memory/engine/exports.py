@@ -4,6 +4,7 @@ import json
 import os
 import zlib
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,7 +28,6 @@ from governed_memory.errors import Conflict, InvalidInput, NotFound, StorageErro
 from governed_memory.kernel.decisions import PERMITTED
 from governed_memory.kernel.lineage import FlowKind
 from governed_memory.ledger.conversations import StoredConversation
-from governed_memory.ledger.erasures import Surveyed
 from governed_memory.ledger.folder import private_file
 from governed_memory.ledger.state import Address
 from governed_memory.limits import MAX_STATE_BYTES
@@ -48,13 +48,6 @@ def export(call: Call, subject: str, release: Collection[str], take: Callable[[A
                 operation.audit(PERMITTED, person=reach.person, records=sorted(records))
                 return taken
     raise Conflict("This person's data kept being erased while it was exported. Try again.")
-
-
-def gathered(value: object) -> Any:
-    """The document as JSON's types."""
-    if isinstance(value, dict):
-        return {key: gathered(item) for key, item in value.items()}
-    return list(map(gathered, value)) if isinstance(value, Iterator) else as_json(value)
 
 
 @contextmanager
@@ -97,7 +90,7 @@ def _pieces(value: object, margin: str) -> Iterator[str]:
 
 def _document(
     operation: Operation, subject: str, release: Collection[str]
-) -> tuple[Reach, set[str], dict[str, object]]:
+) -> tuple[Reach, list[str], dict[str, object]]:
     """Also the person's reach, and the ids of the records that are shown whole."""
     ledger, selector = operation.ledger, Selector(subject=subject)
     reach = reach_of(
@@ -121,47 +114,43 @@ def _document(
         "similar_names": len(similar_names(operation, subject)),
         "pseudonym": reach.person,
         "exported_at": operation.now,
-        "records": (present(operation, each.record) for each in records),
+        "records": (present(operation, each.record) for each in ledger.survey.by_id(records)),
         "others_records": others,
         "conversations": (_conversation(operation, each) for each in conversations),
         "reviews": (_review(as_json(present_review(operation, review))) for review in reviews),
         "entries": _entries(ledger.state.about(reach.person) if reach.person else ()),
         "events": (present_event(link).body for link in links if mark in link.body),
     }
-    return reach, {each.id for each in records}, document
+    return reach, records, document
 
 
 def _split_by_owner(
     operation: Operation, reach: Reach, subject: str, released: set[str]
-) -> tuple[list[Surveyed], list[str]]:
-    """The records that the subject wrote or that were released to them, and the ids of the rest."""
-    shared = operation.ledger.survey.by_id(shared_by(operation, subject))
-    found = reach.records | {each.id: each for each in shared}
-    if unknown := len(released - found.keys()):
+) -> tuple[list[str], list[str]]:
+    """The records that the subject wrote or that were released to them, and the rest, each oldest first."""
+    own = reach.places.get(reach.space or "", [])
+    records, others = [*own], list[tuple[int, str]]()
+    elsewhere = {*reach.records, *shared_by(operation, subject)}.difference(id for _, id in own)
+    for each in operation.ledger.survey.by_id(elsewhere):
+        is_theirs = each.record.content.author == reach.person or each.id in released
+        (records if is_theirs else others).append((each.position, each.id))
+    if unknown := len(released.difference(id for _, id in records)):
         raise NotFound(f"{unknown} of the ids to release are not in this person's export. Check them.")
-    records, others = [], []
-    for each in sorted(found.values(), key=lambda each: each.position):
-        if each.space == reach.space or each.record.content.author == reach.person or each.id in released:
-            records.append(each)
-        else:
-            others.append(each.id)
-    return records, others
+    return [id for _, id in sorted(records)], [id for _, id in sorted(others)]
 
 
 def _conversation(operation: Operation, conversation: StoredConversation) -> dict[str, object]:
     ledger, body = operation.ledger, conversation.body
-    flows = list(ledger.flows.into(conversation.id))
+    sources = defaultdict(list)
+    for flow in ledger.flows.into(conversation.id):
+        sources[flow.kind].append(flow.source)
     return {
         "id": body.name,
         "purpose": body.purpose,
         "created_at": body.created_at,
         "label": operation.policy.rate(body.seen.label),
-        "read": [flow.source for flow in flows if flow.kind is FlowKind.READ],
-        "observed": [
-            ledger.flows.observation(conversation, flow.source)
-            for flow in flows
-            if flow.kind is FlowKind.OBSERVE
-        ],
+        "read": sources[FlowKind.READ],
+        "observed": [ledger.flows.observation(conversation, id) for id in sources[FlowKind.OBSERVE]],
         "seen": ledger.evidence.texts(conversation),
         "state": _entries(ledger.state.all(conversation)),
     }

@@ -162,9 +162,14 @@ def _destroy_again(operation: Operation, ids: Mapping[str, set[str]], destroyed:
         destroy(operation, reach)
         audit(reach.records, reach.conversations, person)
         conversations -= reach.conversations
-    records = {found.id: found for found in ledger.survey.by_id(ids[schema.records.name])}
+    records, whole = {found.id: found for found in ledger.survey.by_id(ids[schema.records.name])}, Reach()
+    altered = Reach(conversations=conversations, reviews=reviews)
+    for found in records.values():
+        whole.add(found)
+        if found.opened is None:
+            altered.add(found)
     # Purged rows stay in their space, where a later erasure of its owner finds what was derived from them.
-    waiting = open_reviews(operation, Reach(records)) + [
+    waiting = open_reviews(operation, whole) + [
         review
         for id in conversations
         for review in ledger.reviews.of_conversation(id)
@@ -173,8 +178,7 @@ def _destroy_again(operation: Operation, ids: Mapping[str, set[str]], destroyed:
     ledger.records.purge([found.opened for found in records.values() if found.opened])
     for review in waiting:
         lapse(operation, review)
-    altered = {id: found for id, found in records.items() if found.opened is None}
-    destroy(operation, Reach(altered, conversations, reviews))
+    destroy(operation, altered)
     audit(records, conversations)
 
 

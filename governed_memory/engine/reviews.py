@@ -239,7 +239,7 @@ def _reach(operation: Operation, id: str, *, cascade: bool) -> _Reach:
     met: set[Flow] = set()
 
     def flows_from(sources: Collection[str]) -> list[Flow]:
-        flows = ledger.flows.out_of(sources)
+        flows = list(ledger.flows.out_of(sources))
         met.update(flows)
         return flows if cascade else [flow for flow in flows if flow.kind in (FlowKind.READ, FlowKind.SHARE)]
 

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import islice
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Table, bindparam, exists, func, select
@@ -62,17 +61,13 @@ class Place(NamedTuple):
 def altered_rows(ledger: Transaction) -> Iterator[Place]:
     """Where rows were changed, removed or put back. Pass a snapshot that has no cache behind it."""
     sql, found = ledger.sql, Counter[Grouping]()
-    names = ((name.partition("/"), entry) for name, entry in ledger.tenant.digest.items())
-    entries = ((_BY_NAME[kind], key, entry) for (kind, _, key), entry in names if kind in _BY_NAME)
-    while page := list(islice(entries, _PAGE * 10)):
-        for grouping in {grouping for grouping, _, _ in page}:
-            expected = {key: entry for each, key, entry in page if each is grouping}
-            for key, rows in _groups(sql, grouping, list(expected)).items():
-                if ledger.rows.fingerprint(grouping, (row._asdict() for row in rows)) == expected[key]:
-                    found[grouping] += 1
-                    yield from _with_wrong_keys(sql, grouping, rows)
-                else:
-                    yield Place(grouping.table.name, grouping.by, key)
+    for grouping, expected in _pages_of_entries(ledger):
+        for key, rows in _groups(sql, grouping, list(expected)).items():
+            if ledger.rows.fingerprint(grouping, (row._asdict() for row in rows)) == expected[key]:
+                found[grouping] += 1
+                yield from _with_wrong_keys(sql, grouping, rows)
+            else:
+                yield Place(grouping.table.name, grouping.by, key)
     for grouping in GROUPINGS:
         if grouping is SETTINGS or sql.rows(_count(grouping), tenant=sql.tenant)[0].groups != found[grouping]:
             stored = (key for page in _stored_keys(sql, grouping) for _, key in page)
@@ -83,6 +78,17 @@ def altered_rows(ledger: Transaction) -> Iterator[Place]:
     for owner in _keys_without_rows(sql):
         if not ledger.tenant.digest.get(_ACCEPTED_KEY + owner):
             yield Place(keys.name, "owner", owner)
+
+
+def _pages_of_entries(ledger: Transaction) -> Iterator[tuple[Grouping, dict[str, int]]]:
+    pages = defaultdict[Grouping, dict[str, int]](dict)
+    for name, entry in ledger.tenant.digest.items():
+        kind, _, key = name.partition("/")
+        if grouping := _BY_NAME.get(kind):
+            pages[grouping][key] = entry
+            if len(pages[grouping]) == _PAGE:
+                yield grouping, pages.pop(grouping)
+    yield from pages.items()
 
 
 def _keys_without_rows(sql: Sql) -> list[str]:

@@ -212,8 +212,8 @@ class Flows:
         (row,) = self._sql.rows(_NOTE, source=id)
         return _OBSERVATION.validate_json(conversation.key.open(row.note, f"observation/{id}"))
 
-    def out_of(self, sources: Collection[str]) -> list[Flow]:
-        return [_flow(row) for row in self._sql.rows_among(_FROM, sources)]
+    def out_of(self, sources: Collection[str]) -> Iterator[Flow]:
+        return map(_flow, self._sql.rows_among(_FROM, sources))
 
     def into(self, target: str, after: int = 0) -> Iterator[Flow]:
         """Those that began after that event."""

@@ -1,7 +1,7 @@
 """Erasures' rows, and looking through a tenant's records without stopping at one that does not open."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -13,13 +13,13 @@ from governed_memory.kernel.labels import Status
 from governed_memory.ledger.crypto import DESTROYED
 from governed_memory.ledger.groups import ERASURES, SETTINGS, Rows
 from governed_memory.ledger.records import StoredRecord, opened
-from governed_memory.ledger.schema import erasures, keys, records, settings, tags
+from governed_memory.ledger.schema import erasures, flows, keys, records, settings, tags
 from governed_memory.ledger.sql import AnyRow, Sql, new_id, with_key
 
 _OF_TENANT = with_key(erasures).where(erasures.c.tenant == bindparam("tenant"))
 _WITH_STATUS = _OF_TENANT.where(erasures.c.status == bindparam("status")).order_by(erasures.c.seq)
 _KEYED = select(erasures.c.id).where(erasures.c.lookup == bindparam("lookup"))
-_PAGE = 1_000
+_PAGE = 500
 _REMOVED = "removed"
 _AMONG = bindparam("among", expanding=True)  # type: ignore[var-annotated]
 _MINE = records.c.tenant == bindparam("tenant")
@@ -30,8 +30,9 @@ _UNPURGED = (
     .outerjoin(keys, keys.c.owner == records.c.id)
     .where(_MINE, or_(records.c.status != Status.PURGED.value, _HAS_KEY))
 )
-_BY_ID = _UNPURGED.where(records.c.id.in_(_AMONG))
-_BY_SLOT = _UNPURGED.where(records.c.slot.in_(_AMONG))
+_BY_ID = _UNPURGED.where(records.c.id.in_(_AMONG)).order_by(records.c.position)
+_IN_SLOTS = _UNPURGED.with_only_columns(records.c.id).where(records.c.slot.in_(_AMONG))
+_OUTFLOW = select(func.sum(flows.c.last_seq + 1).label("total")).where(flows.c.source.in_(_AMONG))
 _CHANGED = (
     _UNPURGED.where(records.c.id > bindparam("after"), records.c.revision > bindparam("since"))
     .order_by(records.c.id)
@@ -150,14 +151,21 @@ class Surveyed(NamedTuple):
 
 
 class Survey:
+    """Records come one at a time. Keep few: Python's collector stops every thread to go through them."""
+
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     def by_id(self, ids: Collection[str]) -> Iterator[Surveyed]:
+        """Ids that are in the order of their positions stay so."""
         return self._opened(self._sql.rows_among(_BY_ID, ids, tenant=self._sql.tenant))
 
-    def by_slot(self, slots: Collection[str]) -> Iterator[Surveyed]:
-        return self._opened(self._sql.rows_among(_BY_SLOT, slots, tenant=self._sql.tenant))
+    def ids_in_slots(self, slots: Collection[str]) -> set[str]:
+        return {row.id for row in self._sql.rows_among(_IN_SLOTS, slots, tenant=self._sql.tenant)}
+
+    def outflow(self, sources: Collection[str]) -> int:
+        """A number that grows whenever anything flows out of these records or conversations."""
+        return sum(row.total or 0 for row in self._sql.rows_among(_OUTFLOW, sources))
 
     def changed_since(self, revision: int = -1) -> Iterator[Surveyed]:
         after = ""
@@ -178,12 +186,13 @@ class Survey:
         rows = self._sql.rows_among(_ROWLESS, ids)
         return [Surveyed(row.owner, _REMOVED, "", 0, _REMOVED, None) for row in rows]
 
-    def replace_removed(self, found: Iterable[Surveyed]) -> None:
+    def replace_removed(self, statuses: Mapping[str, str]) -> None:
         """Give removed records empty rows to erase, since caches learn of an erasure from its row."""
         blank = {"tenant": self._sql.tenant, "slot": "", "tip": False, "position": 0, "revision": 0}
-        removed = [each for each in found if each.status == _REMOVED]
-        rows = [blank | {"id": each.id, "space": each.space, "status": each.status} for each in removed]
-        self._sql.upsert(records, rows)
+        removed = [id for id, status in statuses.items() if status == _REMOVED]
+        self._sql.upsert(
+            records, [blank | {"id": id, "space": _REMOVED, "status": _REMOVED} for id in removed]
+        )
 
     def remains_of(self, ids: Collection[str]) -> set[str]:
         """Those that still have a key or, if they are records, any content or tag."""

@@ -130,10 +130,13 @@ class Rows:
         ):
             raise changed_outside(grouping.table.name, f"the {grouping.by} {key}")
 
-    def accept(self, grouping: Grouping, row: AnyRow) -> None:
-        """Take the only row of a group on trust, because it is about to be emptied."""
-        entry = grouping.entry(getattr(row, grouping.by))
-        self.digest.changes[entry] = self.fingerprint(grouping, [row._asdict()])
+    def overwrite(self, grouping: Grouping, changes: Sequence[tuple[AnyRow, Columns]]) -> None:
+        """Like `update`, whatever the rows held, since they are being emptied. Each is its group's only one."""
+        table = grouping.table
+        self._sql.run(_update(table), [{**_address(table, row), **values} for row, values in changes])
+        for row, values in changes:
+            entry = grouping.entry(getattr(row, grouping.by))
+            self.digest.changes[entry] = self.fingerprint(grouping, [{**row._asdict(), **values}])
 
     def insert(self, table: Table, rows: Sequence[Columns]) -> None:
         whole = [_blank(table) | dict(row) for row in rows]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cache, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -41,6 +42,10 @@ _PURGED = select(records.c.id).where(
 _MOVED = select(records.c.id, records.c.slot).where(
     records.c.space == bindparam("space"), records.c.revision > bindparam("after")
 )
+_PLACES = select(records.c.id, records.c.tenant, records.c.space, records.c.position).where(
+    records.c.id.in_(_AMONG)
+)
+_EMPTIED_AT_ONCE = 128
 _EMPTY = {
     "status": Status.PURGED.value,
     "slot": "",
@@ -364,12 +369,11 @@ class Records:
 
     def _empty(self, ids: Collection[str], **columns: object) -> None:
         self.flush()
-        doomed = list(self._sql.rows_among(RECORDS.query, ids))
-        for row in doomed:
-            self._rows.accept(RECORDS, row)
-        self._update(
-            [(row, {"revision": self._tenant.next_revision(), **_EMPTY, **columns}) for row in doomed]
-        )
+        doomed = self._sql.rows_among(_PLACES, ids)
+        while rows := list(islice(doomed, _EMPTIED_AT_ONCE)):
+            changes = [(row, {"revision": self._tenant.next_revision(), **_EMPTY, **columns}) for row in rows]
+            self._rows.overwrite(RECORDS, changes)
+            self._note(changes)
         self._rows.delete(tags, list(self._sql.rows_among(_TAGS_OF, ids)))
         self._sql.destroy_keys(ids)
         for record in [self._known.pop(id) for id in ids if id in self._known]:
@@ -408,19 +412,18 @@ class Records:
         self._rows.insert(records, added)
         for record in self._added.values():
             note_change(self._tenant.digest, record.space, record.position)
-        self._update(
-            [
-                (rows[id], changing_columns(record, tenant, self._tenant.next_revision()))
-                for id, record in self._changed.items()
-            ]
-        )
+        changes = [
+            (rows[id], changing_columns(record, tenant, self._tenant.next_revision()))
+            for id, record in self._changed.items()
+        ]
+        self._rows.update(records, changes)
+        self._note(changes)
         self._rows.insert(
             tags, [{"tag": tag, "record": id, "kind": kind} for (tag, id), kind in self._tags.items()]
         )
         self._added, self._changed, self._tags = {}, {}, {}
 
-    def _update(self, changes: list[tuple[AnyRow, dict[str, Any]]]) -> None:
-        self._rows.update(records, changes)
+    def _note(self, changes: list[tuple[AnyRow, dict[str, Any]]]) -> None:
         for row, columns in changes:
             self._as_read.pop(row.id, None)
             note_change(self._tenant.digest, columns.get("space", row.space), columns["revision"])

@@ -16,7 +16,7 @@ from llama_index.core.llms import ChatMessage
 from llama_index.core.workflow import Context
 
 from governed_memory import Conflict, Denied, InvalidInput
-from governed_memory.engine import exports
+from governed_memory.results import as_json
 from integrations_tests.erasure.support import erase, on_sqlite
 from integrations_tests.scripted import ScriptedModel, calls
 from integrations_tests.scripted_llama_index import ScriptedLLM, call
@@ -231,15 +231,15 @@ def test_an_export_holds_no_lock_and_leaves_out_what_is_erased_meanwhile(
     open_memory, chat, admin, monkeypatch
 ):
     chat.write("Secret")
-    other, gathered = open_memory().admin(DANA), exports.gathered
+    other = open_memory().admin(DANA)
 
     def erase_first(document):
         monkeypatch.undo()
         if not other.receipts():
             other.erase(other.plan_erasure(subject="jane").id, idempotency_key="meanwhile")
-        return gathered(document)
+        return as_json(document)
 
-    monkeypatch.setattr(exports, "gathered", erase_first)
+    monkeypatch.setattr("governed_memory.admin.as_json", erase_first)
     document = admin.export("jane")
     assert document["nothing_found"] and "Secret" not in json.dumps(document)
 
