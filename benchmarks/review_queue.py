@@ -7,6 +7,7 @@ import argparse
 import logging
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 
 from governed_memory import GovernedMemory, Principal
@@ -15,9 +16,8 @@ PER_USER = 20
 
 
 def cpu_seconds(call: Callable[[], object]) -> float:
-    start = time.process_time()
-    call()
-    return time.process_time() - start
+    """The least of three."""
+    return min(timeit.repeat(call, "gc.enable()", time.process_time, repeat=3, number=1))
 
 
 def measure(size: int) -> dict[str, float]:
@@ -33,7 +33,10 @@ def measure(size: int) -> dict[str, float]:
         return {
             "all": whole,
             # Each audit event is one turn with the lock.
-            "one turn with the lock": whole / len(admin.events(call="reviews")),
+            "one turn with the lock": 3 * whole / len(admin.events(call="reviews")),
+            "all, with Python's collector off": min(
+                timeit.repeat(admin.reviews, timer=time.process_time, repeat=3, number=1)
+            ),
             "the last page of 50": cpu_seconds(lambda: admin.reviews(limit=50, offset=size - 50)),
             "one user's": cpu_seconds(lambda: admin.reviews(user="user-1")),
             "by words": cpu_seconds(lambda: admin.reviews(containing="7 high", limit=50)),

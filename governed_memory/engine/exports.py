@@ -35,6 +35,7 @@ from governed_memory.results import as_json
 
 Taken = TypeVar("Taken")
 _FORMAT = 1
+_NESTED = (dict, list, Iterator)
 
 
 def export(call: Call, subject: str, release: Collection[str], take: Callable[[Any], Taken]) -> Taken:
@@ -70,8 +71,9 @@ def write_json(file: BinaryIO, document: object) -> None:
 
 
 def _pieces(value: object, margin: str) -> Iterator[str]:
-    if not isinstance(value, dict | Iterator):
-        yield json.dumps(as_json(value), indent=2).replace("\n", margin)
+    # Given `indent`, json.dumps leaves cycles behind at each call, which keep the collector busy.
+    if not isinstance(value, _NESTED) and not isinstance(value := as_json(value), _NESTED):
+        yield json.dumps(value)
         return
     opening, closing = "{}" if isinstance(value, dict) else "[]"
     named = (

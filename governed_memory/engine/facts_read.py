@@ -4,11 +4,10 @@ A process keeps what it has worked out for a conversation, without any text. The
 what was read or changed since, so its cost does not grow with the conversation.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 
 from governed_memory.engine.versions import KeyVersions
 from governed_memory.engine.work import Operation
@@ -18,6 +17,7 @@ from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.ledger.records import StoredRecord
 
 _MOST_UNDER_LOCK = 200
+_PAGE = 64
 
 
 @dataclass
@@ -44,8 +44,8 @@ class _Known:
     read: frozenset[str] = frozenset()
     destroyed: frozenset[str] = frozenset()
     slots: dict[str, str] = field(default_factory=dict)
-    members: dict[str, list[str]] = field(default_factory=dict)
-    facts: dict[str, list[Fact]] = field(default_factory=dict)
+    members: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    facts: dict[str, Fact] = field(default_factory=dict)
 
 
 def read_before(operation: Operation, conversations: Iterable[str], seq: int) -> dict[str, int]:
@@ -72,21 +72,25 @@ def facts_read(
     known: _Known | None = cache.get((conversations, with_history), unapproved)
     if known is None or known.revision > ledger.tenant.revision:
         known = _Known()
-    reads = list(islice(_reads(operation, known.until, reached), _MOST_UNDER_LOCK + 1 if is_brief else None))
-    wanted = ({flow.source for flow in reads} | unapproved) - known.read
+    reads, until = set(), {**known.until}
+    for flow in _reads(operation, known.until, reached):
+        reads.add(flow.source)
+        until[flow.target] = flow.first
+        if is_brief and len(reads) > _MOST_UNDER_LOCK:
+            raise FarBehind(conversations, with_history)
+    wanted = (reads | unapproved) - known.read
     for id, slot in ledger.records.changed_in(known.spaces, known.revision) if known.read else ():
         wanted.update(known.members.get(known.slots.get(id, slot), ()))
-    if is_brief and max(len(reads), len(wanted)) > _MOST_UNDER_LOCK:
+    if is_brief and len(wanted) > _MOST_UNDER_LOCK:
         raise FarBehind(conversations, with_history)
     if wanted:
         known = _with_loaded(operation, known, wanted, conversations, with_history=with_history)
-    until = known.until | {flow.target: flow.first for flow in reads}
     cache.put(
         (conversations, with_history),
         unapproved,
         replace(known, revision=ledger.tenant.revision, until=until),
     )
-    return [*chain.from_iterable(known.facts.values()), *facts_of_destroyed(known.destroyed, unapproved)]
+    return [*known.facts.values(), *facts_of_destroyed(known.destroyed, unapproved)]
 
 
 def _reads(operation: Operation, after: dict[str, int], until: dict[str, int]) -> Iterator[Flow]:
@@ -100,28 +104,34 @@ def _with_loaded(
 ) -> _Known:
     """`known`, with these records and the others that were read of their keys worked out anew."""
     records = operation.ledger.records
-    ids = {*ids, *(id for each in records.get_many(ids) for id in known.members.get(each.slot, ()))}
-    found, slots, members, facts = records.get_many(ids), {**known.slots}, {**known.members}, {**known.facts}
+    found = records.slots_of(ids)
+    earlier = {id for slot in set(found.values()) for id in known.members.get(slot, ())} - ids
+    ids, found = earlier | ids, found | records.slots_of(earlier)
+    spaces, slots, members, facts = {*known.spaces}, {**known.slots}, {**known.members}, {**known.facts}
     for slot in {slots[id] for id in ids & known.read}:
-        del members[slot], facts[slot]
-    records.load_tips(record.slot for record in found)
-    by_slot = defaultdict(list)
-    for record in found:
-        by_slot[record.slot].append(record)
-    for slot, read in by_slot.items():
-        key = KeyVersions(operation, slot)
-        last = key.anchor
-        history = records.versions(slot) if with_history and last and last.state.version > 1 else []
-        slots |= {record.id: slot for record in (*read, *records.tips(slot), *history)}
-        members[slot] = [record.id for record in read]
-        now = _version(last) if last else None
-        as_read = KeyRead([*map(_version, read)], now, key.is_disputed, [*map(_version, history)])
-        facts[slot] = facts_of_key(as_read, conversations)
+        for id in members.pop(slot):
+            del facts[id]
+    by_slot = (
+        (slot, tuple(read)) for slot, read in groupby(sorted(found, key=found.__getitem__), found.__getitem__)
+    )
+    while page := dict(islice(by_slot, _PAGE)):
+        records.load_tips(page)
+        spaces.update(record.space for record in records.get_many(chain(*page.values())))
+        members |= page
+        for slot in page:
+            read, key = records.get_many(page[slot]), KeyVersions(operation, slot)
+            last = key.anchor
+            history = records.versions(slot) if with_history and last and last.state.version > 1 else []
+            slots |= {record.id: slot for record in (*read, *records.tips(slot), *history)}
+            now = _version(last) if last else None
+            as_read = KeyRead([*map(_version, read)], now, key.is_disputed, [*map(_version, history)])
+            facts.update(zip(page[slot], facts_of_key(as_read, conversations), strict=True))
+        records.forget()
     return replace(
         known,
-        spaces=known.spaces | {record.space for record in found},
+        spaces=frozenset(spaces),
         read=known.read | ids,
-        destroyed=known.destroyed | (ids - {record.id for record in found}),
+        destroyed=known.destroyed | (ids - found.keys()),
         slots=slots,
         members=members,
         facts=facts,

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -37,7 +36,12 @@ def contains(texts: Iterable[str | None], words: str) -> bool:
 
 
 def present(
-    operation: Operation, record: RecordCopy, decision: Decision | None = None, recall: Decision | None = None
+    operation: Operation,
+    record: RecordCopy,
+    decision: Decision | None = None,
+    recall: Decision | None = None,
+    *,
+    author: str | None = None,
 ) -> Record:
     content, state, standing = record.content, record.state, record.state.standing
     status = standing.status
@@ -74,6 +78,7 @@ def present(
         review_id=state.review,
         decision=decision,
         recall=recall,
+        author=author,
     )
 
 
@@ -84,7 +89,7 @@ def _copy_of_json(value: Any) -> Any:
 
 
 def present_with_author(operation: Operation, record: RecordCopy, names: Names) -> Record:
-    return replace(present(operation, record), author=names[record.content.author])
+    return present(operation, record, author=names[record.content.author])
 
 
 def present_review(

@@ -7,7 +7,7 @@ from datetime import date, datetime
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, select, tuple_
 
 from governed_memory.kernel.labels import Taint
 from governed_memory.kernel.lineage import Flow, FlowKind
@@ -26,8 +26,10 @@ _EVIDENCE = select(evidence).where(evidence.c.conversation.in_(bindparam("among"
 _FROM = select(flows).where(flows.c.source.in_(bindparam("among", expanding=True)))
 _INTO = (
     select(flows)
-    .where(flows.c.target == bindparam("target"), flows.c.first_seq > bindparam("after"))
+    .where(flows.c.target == bindparam("target"))
+    .where(tuple_(flows.c.first_seq, flows.c.source) > tuple_(bindparam("seq"), bindparam("source")))
     .order_by(flows.c.first_seq, flows.c.source)
+    .limit(_PAGE)
 )
 _BETWEEN = _FROM.where(flows.c.target == bindparam("target"))
 _NOTE = select(flows.c.note).where(flows.c.source == bindparam("source"))
@@ -217,7 +219,13 @@ class Flows:
 
     def into(self, target: str, after: int = 0) -> Iterator[Flow]:
         """Those that began after that event."""
-        return map(_flow, self._sql.rows(_INTO, target=target, after=after))
+        seq, source = after + 1, ""
+        while True:
+            rows = self._sql.rows(_INTO, target=target, seq=seq, source=source)
+            yield from map(_flow, rows)
+            if len(rows) < _PAGE:
+                return
+            seq, source = rows[-1].first_seq, rows[-1].source
 
     def shared_into(self, conversation: str) -> Iterator[Flow]:
         """Only the flows from other conversations."""

@@ -175,7 +175,7 @@ class Survey:
 
     def ids_in_space(self, space: str) -> list[str]:
         """The ids of the space's records, purged ones too."""
-        return [row.id for row in self._sql.rows(_IN_SPACE, tenant=self._sql.tenant, space=space)]
+        return self._sql.column(_IN_SPACE, tenant=self._sql.tenant, space=space)
 
     def statuses(self, ids: Collection[str]) -> dict[str, str]:
         """The status of each that has a row, purged or not."""

@@ -131,7 +131,7 @@ class Rows:
             raise changed_outside(grouping.table.name, f"the {grouping.by} {key}")
 
     def overwrite(self, grouping: Grouping, changes: Sequence[tuple[AnyRow, Columns]]) -> None:
-        """Like `update`, whatever the rows held, since they are being emptied. Each is its group's only one."""
+        """Like `update`, for rows that are being emptied, whatever they held. Each is a whole group."""
         table = grouping.table
         self._sql.run(_update(table), [{**_address(table, row), **values} for row, values in changes])
         for row, values in changes:

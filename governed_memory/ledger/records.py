@@ -26,6 +26,7 @@ _PAGE = 2_000
 _AMONG = bindparam("among", expanding=True)  # type: ignore[var-annotated]
 _WHOLE = with_key(records, "vector").where(records.c.status != Status.PURGED.value)
 _GET = _WHOLE.where(records.c.id.in_(_AMONG), records.c.tenant == bindparam("tenant"))
+_SLOTS = _GET.with_only_columns(records.c.id, records.c.slot)
 _TIPS = _WHOLE.where(records.c.slot.in_(_AMONG), records.c.tip == true())
 _VERSIONS = _WHOLE.where(records.c.slot == bindparam("slot")).order_by(records.c.position)
 _CHANGES = (
@@ -289,6 +290,15 @@ class Records:
 
     def get(self, id: str) -> StoredRecord | None:
         return next(iter(self.get_many([id])), None)
+
+    def slots_of(self, ids: Collection[str]) -> dict[str, str]:
+        """The slot of each that `get_many` would find. Nothing is opened."""
+        return dict(self._sql.rows_among(_SLOTS, ids, tenant=self._sql.tenant))
+
+    def forget(self) -> None:
+        """Let go of the records opened so far, between pages of many. None may be saved afterwards."""
+        self.flush()
+        self._known, self._slots, self._as_read = {}, {}, {}
 
     def was_written(self, id: str) -> bool:
         """Whether the tenant ever had this record, whatever has become of its row."""

@@ -120,6 +120,11 @@ class Sql:
         answers = self._session.send(*((query.sql, {**query.constants, **given}) for query, given in ready))
         return [list(map(query.row, rows)) for (query, _), rows in zip(ready, answers, strict=True)]
 
+    def column(self, statement: ClauseElement, **parameters: object) -> list[Any]:
+        """The values of a statement's only column. Unlike rows, many give the collector no work."""
+        query = prepared(statement, self._backend, tuple(parameters))
+        return [value for (value,) in self._session.send((query.sql, {**query.constants, **parameters}))[0]]
+
     def first(self, statement: ClauseElement, **parameters: object) -> AnyRow | None:
         return next(iter(self.rows(statement, **parameters)), None)
 

@@ -238,3 +238,16 @@ def test_a_fact_is_judged_anew_when_the_history_that_settled_it_is_swept(open_me
     clock.now += timedelta(days=2)
     memory.admin(DANA).sweep()
     assert chat.authorize("pay").rule == "action.just_changed"
+
+
+def test_a_stale_fact_is_found_on_any_page_of_what_was_read(memory, chat, other, monkeypatch):
+    monkeypatch.setattr("governed_memory.ledger.conversations._PAGE", 2)
+    monkeypatch.setattr(facts_read, "_PAGE", 2)
+    keys = "abcde"
+    other.write_many([{"text": "Old", "key": key} for key in keys], source="user")
+    chat.list()
+    for key in keys:
+        other.write("New", key=key, source="user")
+        memory._core.ledger.derived.clear()
+        assert chat.authorize("current").rule == "action.stale"
+        assert chat.get(key=key) and chat.authorize("current")
