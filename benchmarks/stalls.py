@@ -76,6 +76,7 @@ def main():
         reader, admin = fill(memory, options.records, options.turns), memory.admin(ADMIN)
         other = memory.conversation(Principal("bob", tenant="quiet"))
         other.write_many([f"Note {number}" for number in range(100)])
+        other.search("Note")  # The first one loads the space.
         works = {
             "`export_to`, the long thread": partial(admin.export_to, f"{folder}/eve.json", "eve"),
             "`export_to`, the 20,000 records": partial(admin.export_to, f"{folder}/ada.json", "ada"),

@@ -73,6 +73,7 @@ def _matching(operation: Operation, wanted: Wanted) -> Iterator[str]:
             ledger.records.get_many(id for review in reviews for id in review.body.records)
             reviews = [each for each in reviews if contains(_texts(operation, each), wanted.containing)]
         yield from (review.id for review in reviews)
+        ledger.records.forget()
 
 
 def _texts(operation: Operation, review: StoredReview) -> Iterator[str | None]:
