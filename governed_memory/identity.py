@@ -105,7 +105,8 @@ def identify(
         is_nested=len({site.run for site in sites if site.run}) > 1,
     )
     # A run that is nested in another knows nothing yet of what that one has used.
-    others = {site.run for site in sites if site.run and site.run != run}
+    if not (others := {site.run for site in sites if site.run and site.run != run}):
+        return caller
     outer_runs = (replace(caller, instances=other._instances, outer=()) for other in others)
     return replace(caller, outer=(*caller.outer, *outer_runs))
 

@@ -33,27 +33,25 @@ MAX_FILTER_VALUES = 100_000
 
 def check_size(content: object, argument: str) -> None:
     """Refuse content past the limits. A part counts each time that it occurs, as when written out."""
-    chars = values = 0
-    parents: set[int] = set()
+    _count([content], argument, [0, 0], set())
 
-    def count(items: Collection[object]) -> None:
-        nonlocal chars, values
-        values += len(items)
-        if values > MAX_CONTENT_VALUES:
-            raise InvalidInput(f"{argument} is over the limit of {MAX_CONTENT_VALUES:,} values; trim it.")
-        if len(parents) > MAX_CONTENT_NESTING:
-            raise InvalidInput(f"{argument} is nested past the limit of {MAX_CONTENT_NESTING} levels.")
-        for item in items:
-            if isinstance(item, str | bytes | bytearray):
-                chars += len(item)
-            elif id(item) not in parents and (parts := _parts(item)):
-                parents.add(id(item))
-                count(parts)
-                parents.remove(id(item))
-        if chars > MAX_CONTENT_CHARS:
-            raise InvalidInput(f"{argument} is over the limit of {MAX_CONTENT_CHARS:,} characters; trim it.")
 
-    count([content])
+def _count(items: Collection[object], argument: str, totals: list[int], parents: set[int]) -> None:
+    """Add to `totals`, which are of values and of characters."""
+    totals[0] += len(items)
+    if totals[0] > MAX_CONTENT_VALUES:
+        raise InvalidInput(f"{argument} is over the limit of {MAX_CONTENT_VALUES:,} values; trim it.")
+    if len(parents) > MAX_CONTENT_NESTING:
+        raise InvalidInput(f"{argument} is nested past the limit of {MAX_CONTENT_NESTING} levels.")
+    for item in items:
+        if isinstance(item, str | bytes | bytearray):
+            totals[1] += len(item)
+        elif id(item) not in parents and (parts := _parts(item)):
+            parents.add(id(item))
+            _count(parts, argument, totals, parents)
+            parents.remove(id(item))
+    if totals[1] > MAX_CONTENT_CHARS:
+        raise InvalidInput(f"{argument} is over the limit of {MAX_CONTENT_CHARS:,} characters; trim it.")
 
 
 def _parts(value: object) -> Collection[object]:

@@ -286,6 +286,8 @@ class GovernedMemory:
         return move(self._core.ledger, url)
 
     def close(self) -> None:
+        for backlog in list(self._core.backlogs.get().values()):
+            backlog.flush()
         self._core.telemetry.close()
         self._core.index.close()
         self._core.ledger.close()

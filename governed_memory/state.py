@@ -1,10 +1,11 @@
 """`chat.state`: a conversation's own encrypted storage, for checkpoints and chat history."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Self
 
+from governed_memory.engine.backlog import Backlog
 from governed_memory.engine.inputs import Names
 from governed_memory.engine.versions import lapse
 from governed_memory.engine.work import (
@@ -23,7 +24,7 @@ from governed_memory.ledger.conversations import StoredConversation
 from governed_memory.ledger.state import StateEntries
 from governed_memory.ledger.transaction import Transaction
 from governed_memory.limits import MAX_STATE_BYTES
-from governed_memory.workers import async_twin
+from governed_memory.workers import async_twin, background, in_thread
 
 
 class StateTransaction:
@@ -117,6 +118,9 @@ class StateTransaction:
         self._writable.conversations.save(self._owner, replace(self._owner.body, kept=True))
 
 
+Write = Callable[[StateTransaction], object]
+
+
 class State:
     """Bytes by key. It is not indexed, labelled or versioned, and only its own conversation reaches it."""
 
@@ -124,13 +128,63 @@ class State:
         self._core = core
         self._caller = caller
 
-    @contextmanager
-    def transaction(self, *, read_only: bool = False) -> Iterator[StateTransaction]:
+    def transaction(self, *, read_only: bool = False) -> AbstractContextManager[StateTransaction]:
         """Make several reads and writes at once. Make no other call to the memory inside it.
 
         It holds the tenant's lock, so keep it short. With `read_only` it seldom needs that lock. It is
         audited only if it starts the conversation, joins it to another, or is refused.
         """
+        self._flush()
+        return self._transaction(read_only=read_only)
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """For adapters, around a run: let what it gives to `submit` wait 50 ms, to share a transaction.
+
+        All of it is stored before the block ends, and before this process uses the state in any other way.
+        If a write fails, the run's later ones are not stored: they raise its error, as the block's end does.
+        """
+        backlogs = self._core.backlogs.get()
+        mine = Backlog(self._run, self._transaction, background(self._caller.principal.tenant))
+        with ExitStack() as ending:
+            if backlogs.setdefault(self._address, mine) is mine:
+                ending.callback(backlogs.pop, self._address)
+                ending.callback(mine.close)
+            else:
+                ending.callback(self._flush)
+            yield
+
+    def submit(self, write: Write, *, may_wait: bool = True) -> None:
+        """Call `write` in a transaction: now or, inside this run's `batch`, in a moment."""
+        if not (may_wait and self._add(write)):
+            with self.transaction() as state:
+                write(state)
+
+    async def asubmit(self, write: Write, *, may_wait: bool = True) -> None:
+        if not (may_wait and self._add(write)):
+            await in_thread(self.submit, write, may_wait=False)
+
+    def _add(self, write: Write) -> bool:
+        backlog = self._core.backlogs.get().get(self._address)
+        return backlog is not None and backlog.owner == self._run and backlog.add(write)
+
+    @property
+    def _address(self) -> tuple[str, str]:
+        return self._caller.principal.tenant, self._caller.conversation
+
+    @property
+    def _run(self) -> object:
+        """Equal for callers whose writes pass the same gates, and share the same labels."""
+        return self._caller.principal, self._caller.within, id(self._caller.instances)
+
+    def _flush(self) -> None:
+        if backlog := self._core.backlogs.get().get(self._address):
+            backlog.flush()
+            if backlog.owner == self._run:
+                backlog.require_no_failure()
+
+    @contextmanager
+    def _transaction(self, *, read_only: bool = False) -> Iterator[StateTransaction]:
         caller = self._caller
         with begin_call(self._core, caller, "state") as call:
             if read_only and not caller.within:
@@ -165,6 +219,7 @@ class State:
 
     def clear(self) -> None:
         """Drop all of it and destroy its key. The conversation starts again, having seen nothing."""
+        self._flush()
         caller = self._caller
         with begin_call(self._core, caller, "clear") as call, call.transaction() as operation:
             ledger = operation.ledger

@@ -47,7 +47,12 @@ def async_twin(method: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
     return call
 
 
-@lru_cache(maxsize=16)
-def _workers(process: Process, tenant: str) -> ThreadPoolExecutor:
-    """One pool for each tenant and process. A pool that drops out of the cache finishes its work."""
+def background(tenant: str) -> ThreadPoolExecutor:
+    """Threads for the work that no call is waiting for."""
+    return _workers(this_process(), tenant, in_background=True)
+
+
+@lru_cache(maxsize=32)
+def _workers(process: Process, tenant: str, *, in_background: bool = False) -> ThreadPoolExecutor:
+    """One pool for each set of arguments. A pool that drops out of the cache finishes its work."""
     return ThreadPoolExecutor(_THREADS_PER_TENANT, "governed-memory")

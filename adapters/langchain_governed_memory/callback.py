@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from cachetools import TTLCache
 from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
@@ -26,6 +25,7 @@ from langchain_governed_memory.chat_history import require_governed_history
 from langchain_governed_memory.retrievers import _GuardedRetriever, text_of
 from langchain_governed_memory.runs import (
     Guarding,
+    chosen_with,
     connect,
     marker_of,
     passed_calls,
@@ -38,7 +38,6 @@ logger = logging.getLogger("governed_memory")
 ADAPTER = "guard"
 _LANGMEM_TOOLS = ("search_memory", "manage_memory")
 _AFTER_A_PAUSE = (Rule.REVIEW_APPROVED, Rule.REVIEW_REJECTED, Rule.ACTION_RESUMED)
-_TASK = "langgraph_checkpoint_ns"
 _NEW = object()
 
 
@@ -99,37 +98,16 @@ class GuardCallback(Guarding):
 
     # Without this LangChain logs the denial, and runs the tool.
     raise_error = True
-    ignore_retry = ignore_custom_event = True
+    # In an async run each event costs this handler a thread, so `RunMarker` follows the chains.
+    ignore_chain = ignore_retry = ignore_custom_event = True
 
     def __init__(self, memory: GovernedMemory, *, principal: PrincipalSource | None = None) -> None:
         connect(memory)
         self._memory = memory
         self._principal = principal
-        # Forgetting a task is safe: its calls are then judged by the label as it is, which is no cleaner.
-        self._chosen: TTLCache[object, list[ToolCall]] = TTLCache(maxsize=10_000, ttl=60)
-        self._lock = threading.Lock()
-        self._started: dict[UUID, ToolCall] = {}
+        self._started: dict[UUID | None, ToolCall] = {}
         # Under `govern`, the middleware through which every `ToolNode` runs its calls.
         self._middleware: object = None
-
-    def on_chain_start(
-        self,
-        serialized: dict[str, Any],
-        inputs: object,
-        *,
-        run_id: UUID,
-        parent_run_id: UUID | None = None,
-        tags: list[str] | None = None,
-        metadata: dict[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        """Note the tool calls in a node's input: they were chosen before anything in its step ran."""
-        if self._started:
-            self._note_enclosing_tool(run_id, parent_run_id)
-        is_node = any(tag.startswith("graph:step:") for tag in tags or ())
-        if is_node and metadata and (calls := messages.pending_calls(inputs)):
-            with self._lock:
-                self._chosen[metadata.get(_TASK)] = calls
 
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
         """Observe the tool messages that reach the model and that no guard has seen, whoever made them."""
@@ -145,11 +123,6 @@ class GuardCallback(Guarding):
             with suppress(IdentityError):
                 self._observe_input()
 
-    def on_retriever_start(
-        self, *args: Any, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any
-    ) -> None:
-        self._note_enclosing_tool(run_id, parent_run_id)
-
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **kwargs: Any) -> None:
         """Observe what a stock retriever found, as the result of a tool that is named after its class."""
         running = [each for each in passed_calls() if isinstance(each.runnable, BaseRetriever)]
@@ -158,9 +131,9 @@ class GuardCallback(Guarding):
         config = own.config if own else ensure_config()
         if is_gated or (own and own.used_memory) or not documents or not self._is_first(config, run_id):
             return
-        guard, tool = self._guard(), marker_of(config).notes.get(("tool", run_id))
+        guard, tool = self._guard(), self._started.get(marker_of(config).tools.get(run_id))
         # A tool's source stands for all that it read, unless it claims to have read only this memory.
-        if tool is None or guard.chat.policy.tool_source(tool) == "@reads":
+        if tool is None or guard.chat.policy.tool_source(tool.name) == "@reads":
             name = type(own.runnable).__name__ if own else "retriever"
             guard.on_unguarded_result(name, list(map(text_of, documents)))
 
@@ -190,7 +163,7 @@ class GuardCallback(Guarding):
         )
         admitted = ticket.get()
         if not (admitted and admitted.is_for(self._memory, config, call)):
-            self._authorize(config, call, self._chosen_with(config, call))
+            self._authorize(config, call, chosen_with(config, call))
         elif not admitted.spend():
             admitted.authorize()
         self._started[run_id] = call
@@ -283,19 +256,6 @@ class GuardCallback(Guarding):
         notes = marker_of(ensure_config()).notes
         history: _History = notes.setdefault(("history", self._memory, guard.chat.id), _History())
         return history
-
-    def _note_enclosing_tool(self, run_id: UUID, parent_run_id: UUID | None) -> None:
-        """Pass the name of the tool that a chain or a retriever runs in down to that run."""
-        notes = marker_of(ensure_config()).notes
-        started = self._started.get(parent_run_id) if parent_run_id else None
-        if tool := started.name if started else notes.get(("tool", parent_run_id)):
-            notes["tool", run_id] = tool
-
-    def _chosen_with(self, config: RunnableConfig, call: ToolCall) -> list[ToolCall]:
-        """All the calls in the running node's input, if `call` is one of them."""
-        with self._lock:
-            chosen = self._chosen.get(config.get("metadata", {}).get(_TASK), [])
-        return chosen if call in chosen else []
 
     def _is_first(self, config: RunnableConfig, run_id: UUID) -> bool:
         """Claim a call for this handler. A nested agent may bring a second, and only one may decide it."""

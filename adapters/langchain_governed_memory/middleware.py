@@ -22,7 +22,7 @@ from langchain_governed_memory.messages import (
     result_in,
     with_note,
 )
-from langchain_governed_memory.runs import graph_of, handlers_of, lent_guard, marker_of, task_of
+from langchain_governed_memory.runs import chosen_with, graph_of, handlers_of, lent_guard, marker_of, task_of
 
 ToolResult = ToolMessage | Command[Any]
 
@@ -89,9 +89,8 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         outer = ticket.get()
         if outer and outer.is_for(self._memory, config, call) and not outer.is_spent:
             return outer
-        noted = (guard._chosen_with(config, call) for guard in handlers_of(config, GuardCallback))
         known = {tool.name: tool for tool in request.runtime.tools}
-        together = (each for each in next(filter(None, noted), []) if each.name in known)
+        together = (each for each in chosen_with(config, call) if each.name in known)
         chosen = [_described(each, known[each.name]) for each in together] or [call]
         returning = [name for name, tool in known.items() if not marks_a_hand_off(tool.metadata)]
         authorize = partial(

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar, cast
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
@@ -18,11 +19,11 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.types import Command
 
 from governed_memory import GovernedMemory, Principal
-from governed_memory.adapting import CallSite, PrincipalSource, Run, checked_memory
+from governed_memory.adapting import CallSite, PrincipalSource, Run, ToolCall, checked_memory
 from langchain_governed_memory import _compat, deep_agents, server
 from langchain_governed_memory._compat import RUNTIME_KEY as RUNTIME_KEY
 from langchain_governed_memory._compat import ambient_config
-from langchain_governed_memory.messages import input_messages
+from langchain_governed_memory.messages import input_messages, pending_calls
 from langchain_governed_memory.parts import parts_of
 
 Handler = TypeVar("Handler", bound=BaseCallbackHandler)
@@ -30,6 +31,7 @@ Handler = TypeVar("Handler", bound=BaseCallbackHandler)
 # Where a checkpointer, which is called before any handler exists, leaves the run that it saw begin.
 # With this prefix LangGraph keeps the key out of metadata, traces and streams.
 RUN_KEY = "__pregel_governed_run"
+_TASK = "langgraph_checkpoint_ns"
 
 
 class _Inert(BaseCallbackHandler):
@@ -49,9 +51,11 @@ class RunMarker(_Inert):
         callers: The ids of the tools and nodes that have called a memory.
         used_memory: Whether anything in the run has called a memory or its guard.
         unlabelled: The files that deepagents has put in a prompt, by its middleware's name and their repr.
+        chosen: The tool calls in each node's input. They were chosen before anything in its step ran.
+        tools: For a tool's run, and for the chains and retrievers inside it, the id of that run.
     """
 
-    ignore_chain = False
+    ignore_chain = ignore_agent = ignore_retriever = False
 
     def __init__(self) -> None:
         self.run = Run()
@@ -63,9 +67,21 @@ class RunMarker(_Inert):
         self.callers: set[object] = set()
         self.used_memory = False
         self.unlabelled: dict[tuple[str, str], object] = {}
+        self.chosen: dict[object, list[ToolCall]] = {}
+        self.tools: dict[UUID | None, UUID] = {}
         self._answers: list[object] = []
 
+    def on_tool_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
+        self.tools[run_id] = run_id
+
+    def on_retriever_start(self, *args: Any, **kwargs: Any) -> None:
+        self._follow_tool(**kwargs)
+
     def on_chain_start(self, serialized: dict[str, Any], inputs: object, **kwargs: Any) -> None:
+        self._follow_tool(**kwargs)
+        is_node = any(tag.startswith("graph:step:") for tag in kwargs.get("tags") or ())
+        if is_node and (calls := pending_calls(inputs)):
+            self.chosen[kwargs["metadata"].get(_TASK)] = calls
         if not self._has_started:
             self._has_started = True
             # If a run has a parent, its input may be a model's words.
@@ -78,6 +94,10 @@ class RunMarker(_Inert):
     def was_resumed_with(self, answer: object) -> bool:
         """False for an earlier run's answer, which LangGraph loads from the checkpoint and delivers again."""
         return any(answer is given for given in self._answers)
+
+    def _follow_tool(self, run_id: UUID, parent_run_id: UUID | None = None, **_: Any) -> None:
+        if tool := self.tools.get(parent_run_id):
+            self.tools[run_id] = tool
 
 
 class Guarding(BaseCallbackHandler):
@@ -225,6 +245,12 @@ def handler_of(config: RunnableConfig | None, kind: type[Handler]) -> Handler | 
 
 def marker_of(config: RunnableConfig | None) -> RunMarker:
     return handler_of(config, RunMarker) or _marker_for_new_run()
+
+
+def chosen_with(config: RunnableConfig, call: ToolCall) -> list[ToolCall]:
+    """All the calls in the running node's input, if `call` is one of them."""
+    chosen = marker_of(config).chosen.get(config.get("metadata", {}).get(_TASK), [])
+    return chosen if call in chosen else []
 
 
 def configs_around(config: RunnableConfig) -> list[RunnableConfig]:

@@ -8,21 +8,20 @@ import asyncio
 import copy
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, closing
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, closing
 from functools import cache, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import ormsgpack
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
 from governed_memory import InvalidInput
+from governed_memory.adapting import in_thread
 from langchain_governed_memory._compat import Around, private, require, store_and_saver, wrap_method
 
 if TYPE_CHECKING:
@@ -42,39 +41,10 @@ AnyGraph = Pregel[Any, Any, Any, Any]
 Saver = BaseCheckpointSaver[Any]
 Row = dict[str, Any]
 
+DURABILITY_KEY: str = require("langgraph._internal._constants", "CONFIG_KEY_DURABILITY")
 _EXT_TRANSCRIPT_REF = require("langgraph.checkpoint.serde.jsonplus", "EXT_TRANSCRIPT_REF")
-_EXT_PYDANTIC = require("langgraph.checkpoint.serde.jsonplus", "EXT_PYDANTIC_V2")
-_MESSAGES = {
-    kind: (kind.__module__, kind.__name__) for kind in (AIMessage, HumanMessage, SystemMessage, ToolMessage)
-}
-# With these, `packb` raises on anything but exact built-in types.
-_PLAIN_ONLY = (
-    ormsgpack.OPT_PASSTHROUGH_DATACLASS
-    | ormsgpack.OPT_PASSTHROUGH_DATETIME
-    | ormsgpack.OPT_PASSTHROUGH_ENUM
-    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
-    | ormsgpack.OPT_PASSTHROUGH_UUID
-)
 _LANGMEM_METHODS = ("invoke", "get", "search", "put", "delete")
 _PAGE = 500
-
-
-def dumps_typed(serde: SerializerProtocol, value: object) -> tuple[str, bytes]:
-    """Return `serde.dumps_typed(value)`, several times sooner for a list of LangChain's own messages."""
-    if type(serde) is JsonPlusSerializer and not serde.pickle_fallback and type(value) is list:
-        value = list(map(_encoded_message, value))
-    return serde.dumps_typed(value)
-
-
-def _encoded_message(item: Any) -> object:
-    """Encode a message of plain data, whose `model_dump` would only copy it. Anything else is left as is."""
-    if (names := _MESSAGES.get(type(item))) is None or item.__pydantic_extra__:
-        return item
-    try:
-        content = ormsgpack.packb((*names, item.__dict__, "model_validate_json"), option=_PLAIN_ONLY)
-    except ormsgpack.MsgpackEncodeError:
-        return item
-    return ormsgpack.Ext(_EXT_PYDANTIC, content)
 
 
 def adapt_each_graphs_saver(adapt: Callable[[AnyGraph, Saver | None], Saver | None]) -> None:
@@ -85,6 +55,43 @@ def adapt_each_graphs_saver(adapt: Callable[[AnyGraph, Saver | None], Saver | No
         return stock(graph, _adapt_inside_wrapper(saver, partial(adapt, graph)))
 
     Pregel._apply_checkpointer_allowlist = apply  # type: ignore[method-assign,assignment]
+
+
+def around_each_run(
+    around: Callable[[object, RunnableConfig], AbstractContextManager[object] | None],
+) -> None:
+    """Run each graph and subgraph inside `around(saver, config)`, which ends after the saver's last call."""
+    sync, awaited = (require("langgraph.pregel._loop", f"{kind}PregelLoop") for kind in ("Sync", "Async"))
+    enter, aenter = sync.__enter__, awaited.__aenter__
+
+    def begin(loop: Any) -> ExitStack | None:
+        if (context := around(loop.checkpointer, loop.checkpoint_config)) is None:
+            return None
+        (stack := ExitStack()).enter_context(context)
+        return stack
+
+    # LangGraph does not unwind the stack of a loop that fails to start.
+    def start(loop: Any) -> Any:
+        if stack := begin(loop):
+            loop.stack.callback(stack.close)
+        try:
+            return enter(loop)
+        except BaseException:
+            if stack:
+                stack.close()
+            raise
+
+    async def astart(loop: Any) -> Any:
+        if stack := begin(loop):
+            loop.stack.push_async_callback(in_thread, stack.close)
+        try:
+            return await aenter(loop)
+        except BaseException:
+            if stack:
+                await in_thread(stack.close)
+            raise
+
+    sync.__enter__, awaited.__aenter__ = start, astart
 
 
 @cache

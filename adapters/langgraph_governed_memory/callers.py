@@ -4,7 +4,7 @@ LangGraph builds configs from those that the saver returns: for delta history, f
 `snapshot.config`. So the returned configs carry the caller, and the saver itself remembers nobody.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,6 +17,7 @@ from governed_memory.adapting import CallSite, PrincipalSource, Run
 from governed_memory.types import StateTransaction
 from langchain_governed_memory._compat import RUNTIME_KEY
 from langchain_governed_memory.runs import RUN_KEY, site_of
+from langgraph_governed_memory._compat import DURABILITY_KEY
 from langgraph_governed_memory.rows import CheckpointKey, read_row
 
 ADAPTER = "langgraph"
@@ -52,6 +53,38 @@ class Thread:
 
     def config(self, at: CheckpointKey) -> RunnableConfig:
         return {"configurable": {**self.identity, "checkpoint_ns": at.ns, "checkpoint_id": at.id}}
+
+
+class Change:
+    """What a call adds to a thread at one checkpoint. It may wait for the run's next ones."""
+
+    def __init__(
+        self,
+        thread: Thread,
+        config: RunnableConfig,
+        at: CheckpointKey,
+        store: Callable[[StateTransaction], None],
+        *,
+        is_urgent: bool,
+    ) -> None:
+        self._thread, self._config, self._at, self._store = thread, config, at, store
+        self._may_wait = not is_urgent and config["configurable"].get(DURABILITY_KEY) != "sync"
+
+    def submit(self) -> RunnableConfig:
+        with _in_span_of_run(self._config):
+            self._thread.chat.state.submit(self._write, may_wait=self._may_wait)
+        return self._thread.config(self._at)
+
+    async def asubmit(self) -> RunnableConfig:
+        with _in_span_of_run(self._config):
+            await self._thread.chat.state.asubmit(self._write, may_wait=self._may_wait)
+        return self._thread.config(self._at)
+
+    def _write(self, state: StateTransaction) -> None:
+        ns, id = ns_and_id(self._config)
+        if id and state.generation and not self._thread.in_run and read_row(state, ns, id) is None:
+            raise Conflict("The checkpoint that this builds on was deleted with its thread. Start a new run.")
+        self._store(state)
 
 
 class Callers:
@@ -142,7 +175,7 @@ def remember_span(config: RunnableConfig) -> None:
         configurable[_SPAN_KEY] = span
 
 
-def in_span_of_run(config: RunnableConfig) -> AbstractContextManager[object]:
+def _in_span_of_run(config: RunnableConfig) -> AbstractContextManager[object]:
     """Make the run's span current. LangGraph saves a parallel task's writes from a callback outside it."""
     span = config.get("configurable", {}).get(_SPAN_KEY)
     if span is None:
@@ -166,9 +199,3 @@ def checked_ids(ids: Collection[str], argument: str) -> Collection[str]:
     if isinstance(ids, str):
         raise InvalidInput(f"{argument} must be a list of ids, not one string.")
     return ids
-
-
-def require_not_deleted(state: StateTransaction, thread: Thread, ns: str, id: str | None) -> None:
-    """Refuse a write, made outside a run, that builds on a checkpoint of a deleted thread."""
-    if id and state.generation and not thread.in_run and read_row(state, ns, id) is None:
-        raise Conflict("The checkpoint that this builds on was deleted with its thread. Start a new run.")

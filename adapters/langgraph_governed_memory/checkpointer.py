@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from inspect import get_annotations
 from itertools import islice
 from typing import Annotated, Any, Literal, Self, cast, get_args, get_origin, get_type_hints
@@ -37,19 +37,20 @@ from langgraph_governed_memory._compat import (
     TranscriptEntry,
     TranscriptRef,
     adapt_each_graphs_saver,
+    around_each_run,
 )
 from langgraph_governed_memory.callers import (
     Callers,
+    Change,
     Thread,
     checked_id,
     checked_ids,
-    in_span_of_run,
     ns_and_id,
     remember_span,
-    require_not_deleted,
 )
 from langgraph_governed_memory.edits import NewCheckpoint, NewWrites, read_transcript
 from langgraph_governed_memory.rows import CheckpointKey, History, Serialized, StoredCheckpoint, Write, unpack
+from langgraph_governed_memory.values import load
 
 Allowlist = frozenset[tuple[str, ...]]
 _known: WeakKeyDictionary[object, Allowlist] = WeakKeyDictionary()
@@ -75,7 +76,7 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         self.memory = memory
         self._callers = Callers(memory, principal)
         connect(memory)
-        _let_graphs_list_their_types()
+        _install_hooks()
 
     def for_graph(self, graph: AnyGraph) -> Self:
         """Return a copy that may rebuild the graph's state types. Each graph calls this by itself."""
@@ -138,26 +139,26 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        thread, (ns, parent) = self._callers.thread(config), ns_and_id(config)
-        at = CheckpointKey(ns, checked_id(checkpoint["id"], "A checkpoint's id"))
-        # LangGraph's helper drops NUL, which only its own databases cannot store.
-        metadata = get_checkpoint_metadata(config, metadata) | metadata
-        new = NewCheckpoint(self.serde, at, parent, checkpoint, metadata, new_versions)
-        with thread.chat.state.transaction() as state:
-            require_not_deleted(state, thread, ns, parent)
-            new.store(state)
-        return thread.config(at)
+        return self._new_checkpoint(config, checkpoint, metadata, new_versions).submit()
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await self._new_checkpoint(config, checkpoint, metadata, new_versions).asubmit()
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        thread, (ns, id) = self._callers.thread(config), ns_and_id(config)
-        if id is None:
-            raise InvalidInput("Writes belong to a checkpoint, so the config needs a checkpoint_id.")
-        new = NewWrites(self.serde, writes, checked_id(task_id, "task_id"), task_path)
-        with in_span_of_run(config), thread.chat.state.transaction() as state:
-            require_not_deleted(state, thread, ns, id)
-            new.store(state, CheckpointKey(ns, id))
+        self._new_writes(config, writes, task_id, task_path).submit()
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await self._new_writes(config, writes, task_id, task_path).asubmit()
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -212,8 +213,6 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
 
     # Each calls the sync method of that name on this class.
     aget_tuple = async_twin(BaseCheckpointSaver.get_tuple)
-    aput = async_twin(BaseCheckpointSaver.put)
-    aput_writes = async_twin(BaseCheckpointSaver.put_writes)
     aget_delta_channel_history = async_twin(BaseCheckpointSaver.get_delta_channel_history)
     aget_transcript = async_twin(BaseCheckpointSaver.get_transcript)
     adelete_thread = async_twin(BaseCheckpointSaver.delete_thread)
@@ -233,9 +232,34 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
         while each := await in_thread(lambda: next(found, None)):
             yield each
 
+    def _new_checkpoint(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> Change:
+        thread, (ns, parent) = self._callers.thread(config), ns_and_id(config)
+        at = CheckpointKey(ns, checked_id(checkpoint["id"], "A checkpoint's id"))
+        # LangGraph's helper drops NUL, which only its own databases cannot store.
+        metadata = get_checkpoint_metadata(config, metadata) | metadata
+        new = NewCheckpoint(self.serde, at, parent, checkpoint, metadata, new_versions)
+        return Change(thread, config, at, new.store, is_urgent=new.is_urgent)
+
+    def _new_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    ) -> Change:
+        thread, (ns, id) = self._callers.thread(config), ns_and_id(config)
+        if id is None:
+            raise InvalidInput("Writes belong to a checkpoint, so the config needs a checkpoint_id.")
+        new, at = (
+            NewWrites(self.serde, writes, checked_id(task_id, "task_id"), task_path),
+            CheckpointKey(ns, id),
+        )
+        return Change(thread, config, at, partial(new.store, at=at), is_urgent=new.is_urgent)
+
     def _load(self, value: Serialized) -> Any:
-        encoding, content = value
-        return self.serde.loads_typed((encoding, content))
+        return load(self.serde, value)
 
     def _pending(self, writes: Sequence[Write]) -> builtins.list[PendingWrite]:
         return [(write.task_id, write.channel, self._load(write.value)) for write in writes]
@@ -263,13 +287,17 @@ class GovernedCheckpointer(BaseCheckpointSaver[str]):
 
 
 @cache
-def _let_graphs_list_their_types() -> None:
-    """Have each graph allow its own state types on a `GovernedCheckpointer`.
-
-    LangGraph does that only under LANGGRAPH_STRICT_MSGPACK. Without it they would come back as dicts.
-    """
+def _install_hooks() -> None:
+    # LangGraph allows a graph's own state types only under LANGGRAPH_STRICT_MSGPACK. They would be dicts.
     adapt_each_graphs_saver(
         lambda graph, saver: saver.for_graph(graph) if isinstance(saver, GovernedCheckpointer) else saver
+    )
+    around_each_run(
+        lambda saver, config: (
+            saver._callers.thread(config).chat.state.batch()
+            if isinstance(saver, GovernedCheckpointer)
+            else None
+        )
     )
 
 

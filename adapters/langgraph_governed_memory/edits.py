@@ -16,7 +16,7 @@ from langgraph.constants import START
 
 from governed_memory import Conflict, Conversation, GovernedMemory, InvalidInput
 from governed_memory.types import StateTransaction
-from langgraph_governed_memory._compat import TranscriptRef, TranscriptWrite, dumps_typed
+from langgraph_governed_memory._compat import TranscriptRef, TranscriptWrite
 from langgraph_governed_memory.pages import LongValue, Shelf, is_long
 from langgraph_governed_memory.rows import (
     PAGE_BYTES,
@@ -43,6 +43,7 @@ from langgraph_governed_memory.rows import (
     unpack,
     value_key,
 )
+from langgraph_governed_memory.values import dump
 
 _INLINE_CHARS = 64
 # LangGraph's own channels, which are emptied after each step and never rebuilt.
@@ -229,11 +230,13 @@ class NewCheckpoint:
                 record.apart.append(channel)
                 if channel in new_versions:
                     key = value_key(at.ns, channel, record.versions[channel])
-                    if is_long(serialized := dumps_typed(serde, value)):
+                    if is_long(serialized := dump(serde, value)):
                         self._long[channel] = key, LongValue(serialized, {} if pages is None else pages)
                     else:
                         self._value_rows[key] = pack(serialized)
         self._row = pack(record)
+        # LangGraph answers a transcript's conflict with a fork, so it must hear of one at once.
+        self.is_urgent = bool(self._appends)
 
     def store(self, state: StateTransaction) -> None:
         ns, id = self._at
@@ -263,6 +266,8 @@ class NewWrites:
         ordinary = [write for write in made if write.position >= 0]
         self._replacing = {key_of(task_id, write.position): pack([write]) for write in special.values()}
         self._lasting = {key_of(task_id, len(made), *special): pack(ordinary)} if ordinary else {}
+        # Whoever is told of an interrupt may resume it at once, from another process.
+        self.is_urgent = bool(special)
 
     def store(self, state: StateTransaction, at: CheckpointKey) -> None:
         for rows, overwrite in ((self._lasting, False), (self._replacing, True)):

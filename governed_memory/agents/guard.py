@@ -73,11 +73,9 @@ class ToolGuard:
         """
         if self._is_nested:
             return
-        with self.chat.state.transaction() as state:
-            is_known = state.get(_HAD_A_TURN, namespace=_HISTORY) is not None
-            if not is_known and not has_replies:
-                state.put(_HAD_A_TURN, b"", namespace=_HISTORY)
-        if has_replies and not is_known:
+        if not has_replies:
+            self._remember([_HAD_A_TURN])
+        elif self.chat.state.get(_HAD_A_TURN, namespace=_HISTORY) is None:
             self.chat.observe(UNGUARDED)
 
     def on_history(
@@ -93,23 +91,24 @@ class ToolGuard:
             guarded: Pairs that `after_call` has had, and that need no scan when they come back later.
             source: What the results count as, in place of their tools' sources.
         """
-        unseen, seen = _by_digest(results), _by_digest(guarded)
-        if not unseen and not seen:
-            return
-        pages = _in_pages(list(unseen))
-        with self.chat.state.transaction() as state:
-            for digest in state.get_many(pages, namespace=_HISTORY):
-                for each in pages.pop(digest):
-                    del unseen[each]
-            known = state.get_many(unseen, namespace=_HISTORY)
-            state.put_many(dict.fromkeys(seen, b""), namespace=_HISTORY)
-        new = {digest: pair for digest, pair in unseen.items() if digest not in known}
+        new = _by_digest(results)
+        pages = _in_pages(list(new))
+        if new:
+            with self.chat.state.transaction(read_only=True) as state:
+                for digest in state.get_many(pages, namespace=_HISTORY):
+                    for each in pages.pop(digest):
+                        del new[each]
+                for digest in state.get_many(new, namespace=_HISTORY):
+                    del new[digest]
         for tool, data in new.values():
             self.chat.observe(source, tool=tool, result=data, vouch=False)
-        if new or pages:
-            # Only now, so that a failure in between leaves them to be scanned again.
-            with self.chat.state.transaction() as state:
-                state.put_many(dict.fromkeys([*new, *pages], b""), namespace=_HISTORY)
+        # Only now, so that a failure in between leaves them to be scanned again.
+        self._remember([*_by_digest(guarded), *new, *pages])
+
+    def _remember(self, marks: list[str]) -> None:
+        """A mark that a crash loses only makes a later turn more careful."""
+        if entries := dict.fromkeys(marks, b""):
+            self.chat.state.submit(lambda state: state.put_many(entries, namespace=_HISTORY, overwrite=False))
 
     def before_call(
         self,

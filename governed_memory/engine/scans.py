@@ -61,20 +61,30 @@ def unit_of_work_after(
 ) -> Iterator[tuple[UnitOfWork, Prepared]]:
     """Run `prepare` before taking the lock, and again if the policy's rules for scanning then differ.
 
-    `may_guess` starts from the policy that was last seen. That saves a look, but would let a write's text
-    reach the embedder before a new rule redacts it.
+    `may_guess` starts from the policy that was last seen, which saves a look. It is for a `prepare` that
+    sends no text away, since a new rule may redact some.
     """
     derived, key = call.core.ledger.derived, ("policy", call.principal.tenant)
     policy = (derived.get(key, True) if may_guess else None) or policy_in_force(call)
     for _ in range(_ATTEMPTS):
-        prepared, used = prepare(policy), policy
+        used = policy
+        try:
+            prepared = prepare(used)
+        except Denied:
+            if _scans_alike(policy := policy_in_force(call), used):
+                raise
+            continue
         with suppress(_PolicyChanged), unit_of_work(call, caller) as work:
             derived.put(key, True, policy := work.operation.policy)
-            if policy is not used and (policy.scanners, policy.sensitive) != (used.scanners, used.sensitive):
+            if not _scans_alike(policy, used):
                 raise _PolicyChanged
             yield work, prepared
             return
     raise Conflict("The tenant's policy kept changing while the text was scanned. Try again.")
+
+
+def _scans_alike(one: Policy, other: Policy) -> bool:
+    return one is other or (one.scanners, one.sensitive) == (other.scanners, other.sensitive)
 
 
 def scan(

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from governed_memory.detection.protocol import Scanner
+from governed_memory.engine.backlog import Backlog
 from governed_memory.errors import Denied, NotFound
 from governed_memory.index.hybrid import HybridIndex
 from governed_memory.index.vectorizer import Vectorizer
@@ -28,6 +29,7 @@ from governed_memory.kernel.policy import Policy
 from governed_memory.kernel.principal import Principal
 from governed_memory.kernel.reviews import ReviewStatus
 from governed_memory.ledger.conversations import ConversationBody, StoredConversation
+from governed_memory.ledger.forks import PerProcess
 from governed_memory.ledger.ledger import Ledger
 from governed_memory.ledger.records import RecordCopy, StoredRecord, Viewer
 from governed_memory.ledger.reviews import StoredReview
@@ -55,6 +57,10 @@ class Core:
     notices: Notices = field(default_factory=Notices)
     scanners: tuple[Scanner, ...] = ()
     listeners: dict[Callable[[], None], None] = field(default_factory=dict)
+    # Of the runs under way, by tenant and conversation.
+    backlogs: PerProcess[dict[tuple[str, str], Backlog[Any]]] = field(
+        default_factory=lambda: PerProcess(dict)
+    )
 
     def now(self, tenant: str) -> datetime:
         """The time for a tenant, outside any operation."""
@@ -228,10 +234,15 @@ def stored_policy(canonical: str) -> Policy:
 
 
 class Instance(NamedTuple):
-    """The stored conversation that an id stood for. If the id later finds none or another, it was erased."""
+    """The stored conversation that an id stood for. If the id later finds none or another, it was erased.
+
+    Attributes:
+        calls: The tenant's count of calls when it was seen. Another thread's snapshot may be older.
+    """
 
     first: str
     person: str
+    calls: int
 
 
 @dataclass(frozen=True)
@@ -359,14 +370,14 @@ def unit_of_work(call: Call, caller: Caller, *, needs_event: bool = True) -> Ite
             raise AssertionError("No audit event, no result.")
         work.leave()
     # Only now, since a conversation whose creation was undone would look erased.
-    _note_instances(caller, work.group)
+    _note_instances(operation, caller, work.group)
 
 
 def existing_conversations(operation: Operation, caller: Caller) -> dict[str, StoredConversation]:
     """Those of the caller's conversations that are in the ledger. Raises Denied for someone else's."""
     found = {name: entered for name in caller.names if (entered := owned_conversation(operation, name))}
     _require_not_erased(operation, caller, found)
-    _note_instances(caller, found)
+    _note_instances(operation, caller, found)
     for conversation in found.values():
         _require_not_cleared(caller, conversation)
     return found
@@ -430,14 +441,13 @@ def _require_not_cleared(caller: Caller, conversation: StoredConversation) -> No
         require(may_carry_on, began_in=began_in, generation=generation)
 
 
-def _note_instances(caller: Caller, group: Mapping[str, StoredConversation]) -> None:
+def _note_instances(operation: Operation, caller: Caller, group: Mapping[str, StoredConversation]) -> None:
     for name in caller.names:
         if conversation := group.get(name):
-            caller.instances.setdefault(
-                conversation.lookup, Instance(conversation.first, conversation.person)
-            )
+            instance = Instance(conversation.first, conversation.person, operation.ledger.tenant.calls)
+            caller.instances.setdefault(conversation.lookup, instance)
     for outer in caller.outer:
-        _note_instances(outer, group)
+        _note_instances(operation, outer, group)
 
 
 def _require_not_erased(
@@ -446,9 +456,9 @@ def _require_not_erased(
     for name in caller.names if caller.instances else ():
         now = found.get(name)
         instance = caller.instances.get(now.lookup if now else operation.ledger.conversations.lookup(name))
-        if instance and not (
-            decision := judge(may_outlive, is_erased=now is None or now.first != instance.first)
-        ):
+        if instance is None or operation.ledger.tenant.calls < instance.calls:
+            continue
+        if not (decision := judge(may_outlive, is_erased=now is None or now.first != instance.first)):
             operation.call.actor = instance.person
             raise Denied(decision)
     for outer in caller.outer:

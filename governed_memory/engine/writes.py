@@ -61,7 +61,9 @@ def write(call: Call, caller: Caller, drafts: Sequence[Draft]) -> list[Record]:
         return []
     for audience in {draft.audience for draft in drafts}:
         require(may_use_space, caller.principal, audience, writing=True)
-    with unit_of_work_after(call, caller, lambda policy: _prepared(call, policy, drafts)) as (work, ready):
+    stays_here = call.core.vectorizer.is_local or not any(map(_needs_a_vector, drafts))
+    prepare = partial(_prepared, call, drafts=drafts)
+    with unit_of_work_after(call, caller, prepare, may_guess=stays_here) as (work, ready):
         call.core.vectorizer.claim(work.ledger, {len(d.vector.vector) for d in ready if d.vector})
         labelled = _labeller(work.operation.policy, caller.principal.purpose)
         evidence = cache(partial(load_evidence, work))
@@ -91,12 +93,16 @@ def _labeller(policy: Policy, purpose: str | None) -> _Labeller:
 
 def _prepared(call: Call, policy: Policy, drafts: Sequence[Draft]) -> list[Draft]:
     ready = treated(call, policy, drafts)
-    unembedded = [draft for draft in ready if draft.index and draft.vector is None]
+    unembedded = list(filter(_needs_a_vector, ready))
     texts = [draft.searchable_text for draft in unembedded]
     vectors = call.core.vectorizer.documents(texts, partial(_stored_vectors, call, unembedded))
     for draft, vector in zip(unembedded, vectors, strict=True):
         draft.vector = vector
     return ready
+
+
+def _needs_a_vector(draft: Draft) -> bool:
+    return bool(draft.index) and draft.vector is None
 
 
 def _stored_vectors(call: Call, drafts: Sequence[Draft]) -> dict[str, Embedded]:

@@ -47,7 +47,10 @@ class Embedder:
         embed_query: Callable[[str], object] | None = None,
         timeout: float | None = None,
         share_read: Callable[[str], float] | None = None,
+        *,
+        is_local: bool = False,
     ) -> None:
+        self.is_local = is_local
         self.name = name
         self.timeout = timeout
         self._embed_documents = embed_documents
@@ -126,7 +129,7 @@ def resolve_embedder(spec: object | None, timeout: float | None = None) -> Embed
 def _resolve(spec: object | None) -> Embedder:
     if spec is None:
         default = models.OnnxMiniLM()
-        return Embedder(models.DEFAULT_MODEL, default.encode, share_read=default.share_read)
+        return Embedder(models.DEFAULT_MODEL, default.encode, share_read=default.share_read, is_local=True)
     if isinstance(spec, Embedder):
         return spec
     if isinstance(spec, type):
@@ -170,7 +173,9 @@ def unit_vectors(raw: object, count: int) -> NDArray[np.float32]:
 
 
 def _wrap_model(model: SentenceModel, name: str | None = None) -> Embedder:
-    return Embedder(name or model.name, model.documents, model.query, share_read=model.share_read)
+    return Embedder(
+        name or model.name, model.documents, model.query, share_read=model.share_read, is_local=True
+    )
 
 
 def _wrap_object(spec: Any) -> Embedder:

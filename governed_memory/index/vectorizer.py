@@ -70,6 +70,11 @@ class Vectorizer:
         self._binding = _Binding(embedder)
         self._thread = threading.local()
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the model is known to run in this process."""
+        return self._binding.embedder.is_local
+
     def documents(self, texts: Sequence[str], stored: Callable[[], Mapping[str, Embedded]]) -> list[Embedded]:
         """`stored` gives the vectors of texts that the ledger has already. It must `check` where it reads."""
         embedder = self._begin(will_embed=False)

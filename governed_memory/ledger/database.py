@@ -171,14 +171,12 @@ class Database:
             with self._holding(is_exclusive=is_exclusive, starts_queue=writing) as local:
                 connection = local.engine.raw_connection()
                 try:
-                    session = Session(connection.dbapi_connection, self.backend)
-                    drivers.begin(connection.dbapi_connection, session, self.wait, writing=writing)
-                    yield session
-                    if self.is_sqlite or not writing:
-                        session.send()
-                    # A rollback would make psycopg forget its prepared statements.
-                    session.write("COMMIT" if writing else "END")
-                    self._commit(session.send) if writing else session.send()
+                    yield (session := drivers.begin(connection, self.wait, writing=writing))
+                    if writing:
+                        if self.is_sqlite:
+                            session.send()
+                        session.write("COMMIT")
+                        self._commit(session.send)
                 finally:
                     if local.process == this_process():
                         drivers.release(connection)

@@ -27,6 +27,12 @@ _NODES = select(digests.c.path, digests.c.body).where(
     _MINE, digests.c.path.in_(bindparam("among", expanding=True))
 )
 _CLEAR = delete(digests).where(_MINE)
+NODES_SINCE = (
+    select(digests.c.path, digests.c.body)
+    .where(_MINE, digests.c.calls > bindparam("calls"))
+    .order_by(digests.c.calls.desc())
+    .limit(32)
+)
 
 
 class Versions:
@@ -99,11 +105,16 @@ class Digest:
         """Every entry that was saved."""
         return self._under("", self._top(), frozenset())
 
-    def save(self) -> None:
+    def expect(self, nodes: Iterable[tuple[str, bytes]]) -> None:
+        """Keep nodes that other processes wrote. Each is opened and checked only if a look-up reaches it."""
+        for path, sealed in nodes:
+            self._nodes.put((self._sql.tenant, path), _tag(sealed), sealed)
+
+    def save(self, calls: int | None = None) -> None:
         if self.changes:
             rows: list[dict[str, object]] = []
             self.root = self._sealed("", self._changed("", self._top(), self.changes, rows))
-            self._sql.upsert(digests, rows, "body")
+            self._sql.upsert(digests, [row | {"calls": calls} for row in rows], "body", "calls")
             self.changes = {}
 
     def clear(self) -> None:
@@ -154,8 +165,8 @@ class Digest:
         return self._cached("", tag) or self._load("", tag, {"": self.root})
 
     def _cached(self, path: str, tag: str) -> Node | None:
-        node: Node | None = self._nodes.get((self._sql.tenant, path), tag)
-        return node
+        node: Node | bytes | None = self._nodes.get((self._sql.tenant, path), tag)
+        return self._load(path, tag, {path: node}) if isinstance(node, bytes) else node
 
     def _fetch(self, paths: list[str]) -> dict[str, bytes]:
         return dict(self._sql.rows_among(_NODES, paths, tenant=self._sql.tenant))

@@ -6,6 +6,7 @@ import re
 import selectors
 import sqlite3
 import time
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,7 +17,7 @@ from sqlalchemy.pool import ConnectionPoolEntry, PoolProxiedConnection, StaticPo
 from governed_memory.errors import StorageError
 from governed_memory.extras import needs_extra
 from governed_memory.ledger.forks import FileConnection
-from governed_memory.ledger.session import Session
+from governed_memory.ledger.session import Session, one_by_one
 
 IN_MEMORY = ":memory:"
 _LOCK_NOT_AVAILABLE = "55P03"
@@ -95,11 +96,15 @@ def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
         raise StorageError(_NOT_A_URL) from None
 
     @event.listens_for(engine, "connect")
-    def prepare_only_if_direct(connection: Any, _: object) -> None:
+    def add_pipeline(connection: Any, entry: ConnectionPoolEntry) -> None:
+        from governed_memory.ledger.pipeline import Pipeline
+
+        # If psycopg prepared any statement, a rollback would make it drop the pipeline's too.
+        connection.prepare_threshold = None
         # A pooler such as PgBouncer makes up a process id, and its next server would lack the statement.
-        if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
-            connection.prepare_threshold = None
+        is_direct = connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,)
         connection.commit()
+        entry.info["pipeline"] = Pipeline(connection, may_prepare=is_direct)
 
     @event.listens_for(engine, "checkin")
     def note_time(_: object, entry: ConnectionPoolEntry) -> None:
@@ -109,9 +114,7 @@ def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
     def replace_if_dead(connection: Any, entry: ConnectionPoolEntry, _: object) -> None:
         """Like `pool_pre_ping`, without its round trip for a connection that is in steady use."""
         now = time.monotonic()
-        with selectors.SelectSelector() if os.name == "nt" else selectors.PollSelector() as selector:
-            selector.register(connection, selectors.EVENT_READ)
-            has_word = selector.select(0)
+        has_word = is_ready(connection.fileno(), selectors.EVENT_READ, seconds=0)
         if has_word or now - entry.info.get("idle since", now) > _TRUSTED_IDLE_SECONDS:
             try:
                 engine.dialect.do_ping(connection)
@@ -121,19 +124,26 @@ def postgres_engine(url: URL, wait: float, pool_size: int) -> Engine:
     return engine
 
 
+def is_ready(socket: int, events: int, seconds: float | None = None) -> bool:
+    with selectors.SelectSelector() if os.name == "nt" else selectors.PollSelector() as selector:
+        selector.register(socket, events)
+        return bool(selector.select(seconds))
+
+
 def settings(wait: float) -> str:
     """PostgreSQL's settings for one transaction. Those of a connection would not survive a pooler."""
     return f"SELECT set_config('lock_timeout', '{milliseconds(wait)}', true), {_DURABLE_COMMITS}"
 
 
-def begin(connection: Any, session: Session, wait: float, *, writing: bool) -> None:
-    if isinstance(connection, sqlite3.Connection):
+def begin(pooled: PoolProxiedConnection, wait: float, *, writing: bool) -> Session:
+    if "pipeline" not in pooled.info:
+        session = Session(partial(one_by_one, pooled.dbapi_connection), "sqlite")
         session.write("BEGIN IMMEDIATE" if writing else "BEGIN")
-        return
-    # Otherwise psycopg sends a BEGIN of its own, and waits for the answer.
-    connection.autocommit = True
+        return session
+    session = Session(pooled.info["pipeline"], "postgresql")
     session.write(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if writing else 'REPEATABLE READ'}")
     session.write(settings(wait))
+    return session
 
 
 def release(pooled: PoolProxiedConnection) -> None:
@@ -142,7 +152,6 @@ def release(pooled: PoolProxiedConnection) -> None:
     if not isinstance(connection, sqlite3.Connection):
         try:
             connection.rollback()
-            connection.autocommit = False
         except connection.Error:
             # The server undoes the transaction of a connection that is closed.
             pooled.invalidate()

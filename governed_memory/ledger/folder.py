@@ -87,6 +87,7 @@ class Folder:
             self.path = Path(name).expanduser().absolute()
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.ledger = self.path.resolve() / LEDGER_FILE
+            self._log = self.ledger.with_name(WAL_FILE)
             self._require_ledger_if_used()
             self.require_not_moved()
         except OSError as error:
@@ -134,7 +135,7 @@ class Folder:
     def require_commit_kept(self) -> None:
         """After a commit, while its connection is open."""
         self.require_same_ledger()
-        if not self.ledger.with_name(WAL_FILE).exists():
+        if not self._log.exists():
             raise self._removed(WAL_FILE)
 
     def mark_moved(self, database: str) -> None:

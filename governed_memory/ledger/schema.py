@@ -48,6 +48,9 @@ digests = Table(
     Column("tenant", Text, primary_key=True),
     Column("path", Text, primary_key=True),
     Column("body", LargeBinary, nullable=False),
+    # On PostgreSQL, the tenant's count of calls when it was written. It only says what to fetch ahead.
+    Column("calls", BigInteger),
+    Index("gm_digests_calls", "tenant", "calls", sqlite_where=text("calls IS NOT NULL")),
 )
 
 events = Table(

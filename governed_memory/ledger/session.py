@@ -1,13 +1,25 @@
 """One database transaction, in which writes wait to travel with the next read or with the commit."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from governed_memory.errors import StorageError
 
 Parameters = Mapping[str, object]
 Query = tuple[str, Parameters]
+Write = tuple[str, Sequence[Parameters]]
+# Runs the writes and then the queries, and returns each query's rows.
+Runner = Callable[[Sequence[Write], Sequence[Query]], list[list[Any]]]
+
+
+def one_by_one(connection: Any, writes: Sequence[Write], queries: Sequence[Query]) -> list[list[Any]]:
+    cursor = connection.cursor()
+    for sql, rows in writes:
+        if len(rows) == 1:
+            cursor.execute(sql, rows[0])
+        else:
+            cursor.executemany(sql, rows)
+    return [cursor.execute(*query).fetchall() for query in queries]
 
 
 class Session:
@@ -17,11 +29,11 @@ class Session:
         failure: What went wrong with a statement. The transaction can then only be rolled back.
     """
 
-    def __init__(self, connection: Any, backend: str, *, defers: bool = True) -> None:
-        self._connection = connection
+    def __init__(self, run: Runner, backend: str, *, defers: bool = True) -> None:
+        self._run = run
         self.backend = backend
         self._defers = defers
-        self._waiting: list[tuple[str, Sequence[Parameters]]] = []
+        self._waiting: list[Write] = []
         # Where in `_waiting` the part that can be undone begins, or None once a savepoint marks it.
         self._mark: int | None = 0
         self._is_marking = False
@@ -42,17 +54,8 @@ class Session:
         elif self._mark:
             self._mark = 0
         writes, self._waiting = self._waiting, []
-        is_batch = self.backend != "sqlite" and len(writes) + len(queries) > 1
         try:
-            with self._connection.pipeline() if is_batch else nullcontext():
-                cursor = self._connection.cursor()
-                for sql, rows in writes:
-                    if len(rows) == 1:
-                        cursor.execute(sql, rows[0])
-                    else:
-                        cursor.executemany(sql, rows)
-                answers = [self._connection.execute(*query) for query in queries]
-            return [answer.fetchall() for answer in answers]
+            return self._run(writes, queries) if writes or queries else []
         except BaseException as error:
             self.failure = error
             raise

@@ -8,7 +8,7 @@ import secrets
 import time
 from collections import namedtuple
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, cast
 
 from sqlalchemy import ClauseElement, Connection, Dialect, Select, Table, bindparam, insert, select, update
@@ -21,7 +21,7 @@ from governed_memory.errors import TamperedError
 from governed_memory.ledger import master_keys
 from governed_memory.ledger.crypto import DESTROYED, DataKey, Keyring, MasterKey
 from governed_memory.ledger.schema import keys, settings
-from governed_memory.ledger.session import Parameters, Session
+from governed_memory.ledger.session import Parameters, Session, one_by_one
 
 # A named tuple of the statement's columns.
 AnyRow = Any
@@ -90,6 +90,7 @@ class Sql:
     def __init__(self, session: Session, keyring: Keyring, tenant: str) -> None:
         self._session = session
         self._backend = session.backend
+        self.is_remote = session.backend != "sqlite"
         self.keyring = keyring
         self.tenant = tenant
         self._master = keyring.master
@@ -102,8 +103,8 @@ class Sql:
     @classmethod
     def on(cls, connection: Connection, keyring: Keyring, tenant: str = "") -> "Sql":
         """In a transaction of SQLAlchemy's, where each write is sent at once."""
-        session = Session(connection.connection.dbapi_connection, connection.dialect.name, defers=False)
-        return cls(session, keyring, tenant)
+        run = partial(one_by_one, connection.connection.dbapi_connection)
+        return cls(Session(run, connection.dialect.name, defers=False), keyring, tenant)
 
     def next(self) -> "Sql":
         """For the next call in the same transaction."""

@@ -34,13 +34,16 @@ class StateEntries:
         self._sql = sql
         self._people = people
         self._written = 0
+        # What this call has stored, by look-up, so that reading it back takes no query.
+        self._stored: dict[str, bytes] = {}
 
     def get_many(
         self, owner: StoredConversation, namespace: Namespace, keys: Iterable[str]
     ) -> dict[str, bytes]:
         wanted = {self._lookup(owner, namespace, key): key for key in keys}
+        found = {wanted.pop(lookup): self._stored[lookup] for lookup in wanted.keys() & self._stored.keys()}
         rows = self._sql.rows_among(_GET, wanted, of=owner.id, within=self._namespace(owner, namespace))
-        return {wanted[row.lookup]: _value(self._key(owner, row.person), row) for row in rows}
+        return found | {wanted[row.lookup]: _value(self._key(owner, row.person), row) for row in rows}
 
     def items(self, owner: StoredConversation, namespace: Namespace) -> dict[str, bytes]:
         rows = self._sql.rows(_ITEMS, of=owner.id, within=self._namespace(owner, namespace))
@@ -70,6 +73,8 @@ class StateEntries:
         for (namespace, key), value in entries:
             lookup = self._lookup(owner, namespace, key)
             self._written += 1
+            if overwrite:
+                self._stored[lookup] = value
             rows.append(
                 {
                     "conversation": owner.id,
@@ -85,6 +90,7 @@ class StateEntries:
         self._sql.upsert(state, rows, *(["name", "value", "person"] if overwrite else []))
 
     def delete(self, owner: StoredConversation, namespace: Namespace, keys: Collection[str]) -> None:
+        self._stored = {}
         place = {"of": owner.id, "within": self._namespace(owner, namespace)}
         self._sql.run(_DELETE, [{**place, "only": self._lookup(owner, namespace, key)} for key in keys])
 

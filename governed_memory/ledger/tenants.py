@@ -13,7 +13,7 @@ from sqlalchemy import ClauseElement, bindparam, delete, insert, select, update
 from governed_memory.errors import TamperedError
 from governed_memory.kernel import chain
 from governed_memory.kernel.chain import Anchor, Head, Link
-from governed_memory.ledger.digest import Digest, Versions
+from governed_memory.ledger.digest import NODES_SINCE, Digest, Versions
 from governed_memory.ledger.heads import Position
 from governed_memory.ledger.master_keys import SIGNING
 from governed_memory.ledger.schema import EMBEDDER_SETTING, anchors, events, keys, settings, tenants
@@ -70,10 +70,13 @@ class Tenant:
             (_LOCK if lock else _READ, {"name": self.name}),
             (_ALSO, {"tenant": self.name, "seq": seen.seq if seen else 0}),
         ]
-        found, (also,) = sql.together(*queries)
+        if seen and sql.is_remote:
+            queries.append((NODES_SINCE, {"tenant": self.name, "calls": seen.calls}))
+        found, (also,), *ahead = sql.together(*queries)
         if lock and not found:
             sql.upsert(tenants, [{"name": self.name, **self._columns()}])
-            found, (also,) = sql.together(*queries)
+            found, (also,), *ahead = sql.together(*queries)
+        self.digest.expect(ahead[0] if ahead else ())
         sql.signing_key, self.embedder = also.signing_key, also.embedder
         for row in found:
             self.head, self.revision, self.policy = Head(row.seq, row.hash), row.revision, row.policy
@@ -184,7 +187,7 @@ class Tenant:
         if self.calls == self._saved_calls:
             return
         self.require_authentic()
-        self.digest.save()
+        self.digest.save(self.calls if self._sql.is_remote else None)
         rows = [
             {"tenant": self._sql.tenant, "seq": seq, "body": body.decode(), "signature": signature}
             for seq, body, signature in self._appended

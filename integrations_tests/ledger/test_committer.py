@@ -12,6 +12,7 @@ import psycopg
 import pytest
 
 from governed_memory import Conflict, GovernedMemory, InvalidInput, NotFound, StorageError
+from governed_memory.ledger.conversations import Conversations
 from governed_memory.ledger.tenants import Tenant
 from integrations_tests.support import DANA, JANE, KEY, hashed_words, texts
 
@@ -237,3 +238,17 @@ def test_reading_a_conversations_own_state_waits_for_no_writer_and_cannot_write(
         assert other.conversation(JANE, id=chat.id).state.get("k") == b"1"
     with chat.state.transaction(read_only=True) as state, pytest.raises(InvalidInput, match="read-only"):
         state.put("k", b"3")
+
+
+def test_a_snapshot_from_before_a_conversation_began_does_not_take_it_for_erased(memory, monkeypatch):
+    chat, real, threads = memory.conversation(JANE), Conversations.find, [ThreadPoolExecutor(1)]
+
+    def find(conversations, name):
+        if threads:
+            with threads.pop() as other:
+                other.submit(chat.observe, "email").result()
+        return real(conversations, name)
+
+    monkeypatch.setattr(Conversations, "find", find)
+    assert chat.search("anything") == []
+    assert chat.label.origins == {"email"}

@@ -209,6 +209,21 @@ def test_a_policy_that_changes_during_the_scan_is_the_one_applied(opening, embed
     assert texts(chat.list()) == ["[card redacted]", CARD]
 
 
+@pytest.mark.parametrize("index", [True, False])
+def test_a_write_follows_a_policy_that_changed_since_the_last_call(opening, embedded, index):
+    chat, admin = opening().conversation(JANE), opening().admin(DANA)
+    chat.write("The first call")
+    admin.set_policy(sensitive(card="redact"))
+    assert chat.write(CARD, index=index).text == "[card redacted]"
+    assert CARD not in embedded
+    admin.set_policy(sensitive(card="deny"))
+    with pytest.raises(Denied):
+        chat.write(CARD, index=index)
+    chat.write("Now the rule that denies is the last one seen")
+    admin.set_policy({})
+    assert chat.write(CARD, index=index).text == CARD
+
+
 def test_a_stored_policy_keeps_its_own_kinds(chat, admin):
     admin.set_policy(sensitive(patterns={"badge": r"EMP-\d+"}, badge="redact"))
     assert chat.write("She is EMP-12").text == "She is [badge redacted]"

@@ -18,8 +18,8 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from governed_memory import TamperedError
 from integrations_tests.support import JANE
 from langgraph_governed_memory import GovernedCheckpointer
-from langgraph_governed_memory._compat import dumps_typed
 from langgraph_governed_memory.rows import unpack
+from langgraph_governed_memory.values import dump, load
 
 
 class Log(TypedDict):
@@ -169,12 +169,18 @@ def test_a_deleted_run_leaves_nothing_in_a_page_that_it_continued(memory, saver)
             for artifact in (date(2024, 3, 1), UUID(int=1), {1: 2}, {1}, HTTPStatus.OK, OrderedDict(a=1))
         ),
         HumanMessage("hi", extra_field=1),
+        HumanMessage("hi").model_copy(update={"content": None}),
+        HumanMessage("hi").model_copy(update={"type": "ai"}),
+        AIMessage("hi").model_copy(update={"tool_calls": [{"name": "a", "args": {}, "id": "c"}]}),
+        AIMessage("hi").model_copy(update={"tool_calls": [None]}),
         RemoveMessage("1"),
     ],
 )
 def test_messages_are_encoded_to_the_stock_serializers_bytes(message):
     serde = JsonPlusSerializer()
-    assert dumps_typed(serde, [message, "text"]) == serde.dumps_typed([message, "text"])
+    value = [HumanMessage("first"), message, "text", {"type": "human", "content": "not a message"}]
+    ours, stock = load(serde, dump(serde, value)), serde.loads_typed(serde.dumps_typed(value))
+    assert (ours, repr(ours)) == (stock, repr(stock))
 
 
 def test_a_missing_page_is_an_error_and_not_a_shorter_history(memory, saver):

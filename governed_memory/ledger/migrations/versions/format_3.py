@@ -29,6 +29,10 @@ def upgrade() -> None:
         Column("tenant", Text, primary_key=True),
         Column("path", Text, primary_key=True),
         Column("body", LargeBinary, nullable=False),
+        Column("calls", BigInteger),
+    )
+    op.create_index(
+        "gm_digests_calls", "gm_digests", ["tenant", "calls"], sqlite_where=text("calls IS NOT NULL")
     )
     op.create_table(
         "gm_evidence",
