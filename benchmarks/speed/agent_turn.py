@@ -1,7 +1,7 @@
 """One agent turn (a recall, a save and an answer), governed and on the stock SQLite store and saver.
 
 The model is scripted and vectors are looked up, so what is timed is the framework and its storage. Each user
-has 100 memories, and each turn is a new thread.
+has 100 memories, and each turn is a new thread. Two more contenders show where the governed turn's time goes.
 """
 
 import sqlite3
@@ -14,6 +14,7 @@ from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.sqlite import SqliteStore
 from langmem import create_manage_memory_tool, create_search_memory_tool
@@ -25,6 +26,9 @@ from governed_memory import GovernedMemory, Principal
 from langgraph_governed_memory import govern
 
 USERS, MEMORIES_EACH, ROUNDS = 20, 100, 100
+# The thread's start, the user's words, two tool calls, their results, a search, a look-up and a write.
+AUDITED_CALLS = 9
+STOCK, UNGUARDED, FLOOR = "SqliteStore and SqliteSaver", "our store and saver, no guard", "the floor"
 NAMESPACE = ("memories", "{user_id}")
 
 
@@ -60,6 +64,18 @@ def turns_on(agent):
     return turn
 
 
+def with_empty_calls(turn, memory):
+    """An ungoverned turn, and then as many audited calls as a governed one makes, each doing nothing."""
+
+    def floor(number):
+        turn(number)
+        chat = memory.conversation(Principal(f"user{number % USERS}"))
+        for _ in range(AUDITED_CALLS):
+            chat.observe("user")
+
+    return floor
+
+
 def build(root, scale, vectors):
     """Its stores are small, and made for each run."""
 
@@ -87,7 +103,17 @@ def run(root, scale, vectors):
                 for number in range(MEMORIES_EACH):
                     for each in (store, governed.store):
                         each.put(("memories", user), str(number), {"content": f"Likes tea number {number}"})
-        contenders = {"SqliteStore and SqliteSaver": turns_on(stock), "govern()": turns_on(governed)}
+        unguarded = create_agent(
+            RecallsThenSaves(), tools, store=governed.store, checkpointer=governed.checkpointer
+        )
+        unsaved = create_agent(RecallsThenSaves(), tools, store=store, checkpointer=InMemorySaver())
+        contenders = {
+            STOCK: turns_on(stock),
+            "govern()": turns_on(governed),
+            UNGUARDED: turns_on(unguarded),
+            FLOOR: with_empty_calls(turns_on(unsaved), memory),
+        }
         race(contenders, USERS)
         times = race(contenders, ROUNDS)
-    return [compared("An agent's turn", times, "govern()", "SqliteStore and SqliteSaver", 1 / 1.2)]
+    parts = [compared("The same, in part", times, name, STOCK) for name in (UNGUARDED, FLOOR)]
+    return [compared("An agent's turn", times, "govern()", STOCK, 1 / 1.2), *parts]
