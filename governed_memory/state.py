@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from inspect import iscoroutinefunction
 from typing import Self
 
 from governed_memory.engine.backlog import Backlog
@@ -121,6 +122,16 @@ class StateTransaction:
 Write = Callable[[StateTransaction], object]
 
 
+class Batch(ExitStack):
+    """From `State.batch`, for `with` or `async with`."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await in_thread(self.close)
+
+
 class State:
     """Bytes by key. It is not indexed, labelled or versioned, and only its own conversation reaches it."""
 
@@ -135,37 +146,38 @@ class State:
         audited only if it starts the conversation, joins it to another, or is refused.
         """
         self._flush()
-        return self._transaction(read_only=read_only)
+        return self._as_stored(read_only=read_only)
 
-    @contextmanager
-    def batch(self) -> Iterator[None]:
+    def batch(self) -> "Batch":
         """For adapters, around a run: let what it gives to `submit` wait 50 ms, to share a transaction.
 
         All of it is stored before the block ends, and before this process uses the state in any other way.
         If a write fails, the run's later ones are not stored: they raise its error, as the block's end does.
         """
         backlogs = self._core.backlogs.get()
-        mine = Backlog(self._run, self._transaction, background(self._caller.principal.tenant))
-        with ExitStack() as ending:
-            if backlogs.setdefault(self._address, mine) is mine:
-                ending.callback(backlogs.pop, self._address)
-                ending.callback(mine.close)
-            else:
-                ending.callback(self._flush)
-            yield
+        mine = Backlog(self._run, self._as_stored, background(self._caller.principal.tenant))
+        ending = Batch()
+        if backlogs.setdefault(self._address, mine) is mine:
+            ending.callback(backlogs.pop, self._address)
+            ending.callback(mine.close)
+        else:
+            ending.callback(self._flush)
+        return ending
 
     def submit(self, write: Write, *, may_wait: bool = True) -> None:
         """Call `write` in a transaction: now or, inside this run's `batch`, in a moment."""
-        if not (may_wait and self._add(write)):
+        if not self._add(write, may_wait=may_wait):
             with self.transaction() as state:
                 write(state)
 
     async def asubmit(self, write: Write, *, may_wait: bool = True) -> None:
-        if not (may_wait and self._add(write)):
+        if not self._add(write, may_wait=may_wait):
             await in_thread(self.submit, write, may_wait=False)
 
-    def _add(self, write: Write) -> bool:
-        backlog = self._core.backlogs.get().get(self._address)
+    def _add(self, write: Write, *, may_wait: bool) -> bool:
+        if not callable(write) or iscoroutinefunction(write):
+            raise InvalidInput("write must be a plain function of the transaction, not an async one.")
+        backlog = self._core.backlogs.get().get(self._address) if may_wait else None
         return backlog is not None and backlog.owner == self._run and backlog.add(write)
 
     @property
@@ -184,7 +196,8 @@ class State:
                 backlog.require_no_failure()
 
     @contextmanager
-    def _transaction(self, *, read_only: bool = False) -> Iterator[StateTransaction]:
+    def _as_stored(self, *, read_only: bool = False) -> Iterator[StateTransaction]:
+        """A transaction without the writes that are still waiting."""
         caller = self._caller
         with begin_call(self._core, caller, "state") as call:
             if read_only and not caller.within:

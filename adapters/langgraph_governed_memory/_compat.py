@@ -8,7 +8,7 @@ import asyncio
 import copy
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, closing
+from contextlib import AbstractAsyncContextManager, closing
 from functools import cache, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,6 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
 from governed_memory import InvalidInput
-from governed_memory.adapting import in_thread
 from langchain_governed_memory._compat import Around, private, require, store_and_saver, wrap_method
 
 if TYPE_CHECKING:
@@ -57,39 +56,29 @@ def adapt_each_graphs_saver(adapt: Callable[[AnyGraph, Saver | None], Saver | No
     Pregel._apply_checkpointer_allowlist = apply  # type: ignore[method-assign,assignment]
 
 
-def around_each_run(
-    around: Callable[[object, RunnableConfig], AbstractContextManager[object] | None],
-) -> None:
-    """Run each graph and subgraph inside `around(saver, config)`, which ends after the saver's last call."""
+def around_each_run(begin: Callable[[object, RunnableConfig], Any]) -> None:
+    """Run each graph and subgraph inside `begin(saver, config)`, which ends after the saver's last call."""
     sync, awaited = (require("langgraph.pregel._loop", f"{kind}PregelLoop") for kind in ("Sync", "Async"))
     enter, aenter = sync.__enter__, awaited.__aenter__
 
-    def begin(loop: Any) -> ExitStack | None:
-        if (context := around(loop.checkpointer, loop.checkpoint_config)) is None:
-            return None
-        (stack := ExitStack()).enter_context(context)
-        return stack
-
-    # LangGraph does not unwind the stack of a loop that fails to start.
+    # LangGraph does not unwind the stack of a loop that fails to start, hence the second exit.
     def start(loop: Any) -> Any:
-        if stack := begin(loop):
-            loop.stack.callback(stack.close)
+        context = begin(loop.checkpointer, loop.checkpoint_config)
+        loop.stack.enter_context(context)
         try:
             return enter(loop)
         except BaseException:
-            if stack:
-                stack.close()
-            raise
+            with context:
+                raise
 
     async def astart(loop: Any) -> Any:
-        if stack := begin(loop):
-            loop.stack.push_async_callback(in_thread, stack.close)
+        context = begin(loop.checkpointer, loop.checkpoint_config)
+        await loop.stack.enter_async_context(context)
         try:
             return await aenter(loop)
         except BaseException:
-            if stack:
-                await in_thread(stack.close)
-            raise
+            async with context:
+                raise
 
     sync.__enter__, awaited.__aenter__ = start, astart
 

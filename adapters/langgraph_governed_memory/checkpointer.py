@@ -3,6 +3,7 @@
 import builtins
 import secrets
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import cache, partial
@@ -296,7 +297,7 @@ def _install_hooks() -> None:
         lambda saver, config: (
             saver._callers.thread(config).chat.state.batch()
             if isinstance(saver, GovernedCheckpointer)
-            else None
+            else nullcontext()
         )
     )
 

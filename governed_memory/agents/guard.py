@@ -94,7 +94,8 @@ class ToolGuard:
         new = _by_digest(results)
         pages = _in_pages(list(new))
         if new:
-            with self.chat.state.transaction(read_only=True) as state:
+            # The model need not wait for the run's checkpoints: a mark that is missed only costs a scan.
+            with self.chat.state._as_stored(read_only=True) as state:
                 for digest in state.get_many(pages, namespace=_HISTORY):
                     for each in pages.pop(digest):
                         del new[each]

@@ -29,7 +29,9 @@ class Backlog(Generic[T]):
         self._transaction, self._threads = transaction, threads
         # The span and the run that the writes belong to, whichever thread stores them.
         self._context = copy_context()
-        self._adding, self._storing = threading.Lock(), threading.Lock()
+        self._adding = threading.Lock()
+        # A write that calls the memory must reach the ledger's refusal, and not wait here for itself.
+        self._storing = threading.RLock()
         self._writes: list[Callable[[T], object]] = []
         self._failure: BaseException | None = None
         self._closed = threading.Event()
@@ -49,7 +51,7 @@ class Backlog(Generic[T]):
         """Return once all that was added is stored, or has failed."""
         with self._storing:
             if self._writes and not self._failure:
-                self._context.run(self._store, self._take)
+                self._context.copy().run(self._store, self._take)
 
     def close(self) -> None:
         with self._adding:

@@ -272,6 +272,7 @@ class Records:
         self._tenant = tenant
         # One object for each row, so that later steps of a transaction see the earlier ones.
         self._known: dict[str, StoredRecord] = {}
+        self._absent: set[str] = set()
         self._slots: dict[str, list[StoredRecord]] = {}
         self._added: dict[str, StoredRecord] = {}
         self._changed: dict[str, StoredRecord] = {}
@@ -283,9 +284,10 @@ class Records:
     def get_many(self, ids: Iterable[str]) -> list[StoredRecord]:
         """Those of the tenant's records that exist, in the order asked for."""
         wanted = dict.fromkeys(ids)
-        unknown = [id for id in wanted if id not in self._known]
+        unknown = [id for id in wanted if id not in self._known and id not in self._absent]
         for row in self._sql.rows_among(_GET, unknown, tenant=self._sql.tenant):
             self._open(row)
+        self._absent.update(id for id in unknown if id not in self._known)
         return [self._known[id] for id in wanted if id in self._known]
 
     def get(self, id: str) -> StoredRecord | None:

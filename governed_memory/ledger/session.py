@@ -47,7 +47,10 @@ class Session:
     def send(self, *queries: Query) -> list[list[Any]]:
         """Run the waiting writes, then the queries, and return each query's rows."""
         if self.failure:
-            raise StorageError("An earlier statement failed, so this call changed nothing.") from self.failure
+            raise StorageError(
+                f"An earlier statement in the transaction failed with {type(self.failure).__name__}, so this "
+                "call changed nothing. Try again."
+            ) from self.failure
         if self._is_marking and self._mark is not None and self._mark < len(self._waiting):
             self._waiting.insert(self._mark, ("SAVEPOINT call", [{}]))
             self._mark = None

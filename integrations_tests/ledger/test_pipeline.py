@@ -1,5 +1,7 @@
 """Round trips to PostgreSQL: what travels together, and what a failure leaves of the connection."""
 
+import uuid
+
 import psycopg
 import pytest
 
@@ -17,6 +19,13 @@ def run(request, new_postgres_url):
     with psycopg.connect(new_postgres_url(), autocommit=True) as connection:
         connection.execute("CREATE TABLE t (name text PRIMARY KEY, body bytea, size bigint, flag boolean)")
         yield Pipeline(connection, may_prepare=request.param)
+
+
+@pytest.fixture
+def trips(monkeypatch):
+    made, real = [], Pipeline.__call__
+    monkeypatch.setattr(Pipeline, "__call__", lambda *given: made.append(given[2]) or real(*given))
+    return made
 
 
 def test_values_come_back_as_they_went(run):
@@ -59,9 +68,16 @@ def test_an_interrupted_call_stores_nothing_and_the_next_gets_its_own_answers(ne
         assert state.items() == {}
 
 
-def test_what_other_processes_changed_in_the_digest_comes_with_the_lock(new_postgres_url, monkeypatch):
-    url, trips, real = new_postgres_url(), [], Pipeline.__call__
-    monkeypatch.setattr(Pipeline, "__call__", lambda *given: trips.append(given[2]) or real(*given))
+def test_ids_that_name_nothing_are_looked_up_together(new_postgres_url, trips):
+    with GovernedMemory(new_postgres_url(), key=KEY) as memory:
+        chat = memory.conversation(JANE, id="t")
+        trips.clear()
+        assert chat.get_many([str(uuid.uuid4()) for _ in range(50)]) == [None] * 50
+        assert len(trips) == 3
+
+
+def test_what_other_processes_changed_in_the_digest_comes_with_the_lock(new_postgres_url, trips):
+    url = new_postgres_url()
     with GovernedMemory(url, key=KEY, embedder=hashed_words) as one, GovernedMemory(url, key=KEY) as other:
         chat = one.conversation(JANE)
         chat.write_many({"text": f"note {number}"} for number in range(200))

@@ -36,7 +36,7 @@ def counting(memory, last=lambda: None):
 
 @pytest.fixture(autouse=True)
 def no_timer(monkeypatch):
-    monkeypatch.setattr(backlog, "WAIT_SECONDS", 600)
+    monkeypatch.setattr(backlog, "WAIT_SECONDS", 120)
 
 
 @pytest.fixture
@@ -170,6 +170,24 @@ def test_only_the_run_that_began_a_batch_joins_it(memory, open_memory):
             memory.current_conversation(BOB, thread="t").state.submit(put("bob's"))
     state.submit(put("after"))
     assert list(other.items()) == ["at once", "after"]
+
+
+async def test_a_coroutine_batches_without_blocking_and_an_async_write_is_refused(memory, blocked_loops):
+    async def never_awaited(state):
+        state.put("lost", b"")
+
+    state = memory.conversation(JANE, id="t").state
+    async with state.batch():
+        await state.asubmit(put("a"))
+        with pytest.raises(InvalidInput, match="plain function"):
+            await state.asubmit(never_awaited)
+    assert list(state.items()) == ["a"]
+
+
+def test_a_write_that_calls_the_memory_is_refused_and_does_not_hang(memory):
+    state = memory.conversation(JANE, id="t").state
+    with pytest.raises(StorageError, match="its own thread"), state.batch():
+        state.submit(lambda _: state.put("a", b""))
 
 
 def test_nothing_is_stored_on_top_of_a_write_that_failed(memory):
