@@ -39,6 +39,7 @@ def main():
                     isinstance(row, rows.Row)
                     and name not in ("growth", "links")
                     and row.peer != "chat.search"
+                    and row.work != "The same, in part"
                 ):
                     charted.append(row)
     if options.chart:

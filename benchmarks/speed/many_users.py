@@ -1,5 +1,7 @@
 """Searching one user's 100 records among many users'."""
 
+from langchain_core.documents import Document
+from langchain_core.retrievers import BaseRetriever
 from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 
@@ -51,6 +53,7 @@ def run(root, scale, vectors):
             ),
             "Mem0 shim": _mem0_search(Memory(memory=other)),
             "GovernedStore": in_store,
+            "the floor": _empty_retriever(chats, vectors),
         }
         contenders = {name: _asking(search, users) for name, search in (peers | governed).items()}
         rounds = min(ROUNDS, users)
@@ -70,6 +73,7 @@ def run(root, scale, vectors):
         compared(work, warm, "chat.search", "InMemoryStore", 1),
         compared(work, warm, "GovernedRetriever", "InMemoryStore", 1),
         compared(work, warm, "GovernedStore", "InMemoryStore", 1),
+        compared("The same, in part", warm, "the floor", "InMemoryStore"),
         compared("The same, with embedding", embedded, "chat.search", "langchain-chroma"),
         Row(
             "A user's first search",
@@ -87,6 +91,19 @@ def _asking(search, users):
         assert len(search(stores.user(number * max(users // ROUNDS, 1)), QUERIES[number])) == K
 
     return ask
+
+
+def _empty_retriever(chats, vectors):
+    """A retriever that embeds the query and makes one audited call, but searches nothing."""
+
+    class Empty(BaseRetriever):
+        def _get_relevant_documents(self, query, *, run_manager, user):
+            vectors.embed_query(query)
+            chats[user].observe("user")
+            return [Document(query) for _ in range(K)]
+
+    retriever = Empty()
+    return lambda name, query: retriever.invoke(query, user=name)
 
 
 def _filtered(store):
