@@ -133,12 +133,11 @@ def rank(views: Sequence[View], query: Query, nominate: Nominator) -> list[Ranke
 
 def scorers_for(views: Sequence[View], query: Query) -> list["Scorer"]:
     """One for each view that has records, with the statistics of them all."""
-    views = [view for view in views if len(view)]
+    views = [view for view in views if view.rows.size]
     if not views:
         return []
-    total = sum(map(len, views))
-    lengths = (np.minimum(view.selected(view.columns.length), _FOCUSED_TERMS) for view in views)
-    mean_length = sum(float(each.sum()) for each in lengths) / total
+    lengths = np.concatenate([view.selected(view.columns.length) for view in views])
+    total, mean_length = len(lengths), float(np.minimum(lengths, _FOCUSED_TERMS).mean(dtype=np.float64))
     matching = map(sum, zip(*(view.matches.sizes for view in views), strict=True))
     weights = np.array([term_weight(records, total) for records in matching])
     return [Scorer(view, query, weights, mean_length) for view in views]
@@ -154,10 +153,12 @@ class Scorer:
     def __init__(self, view: View, query: Query, weights: NDArray[np.float64], mean_length: float) -> None:
         self.view, self._query, self._total_weight = view, query, float(weights.sum())
         sizes, rows, counts = view.matches
-        lengths = view.columns.length.take(rows)
-        focused = np.minimum(lengths, _FOCUSED_TERMS)
-        parts = term_scores(counts, focused, mean_length) * (focused / lengths)
-        self._parts = (weights.repeat(sizes) * parts).astype(np.float32)
+        self._parts: Vectors = counts
+        if rows.size:
+            lengths = view.columns.length.take(rows)
+            focused = np.minimum(lengths, _FOCUSED_TERMS)
+            parts = term_scores(counts, focused, mean_length) * (focused / lengths)
+            self._parts = (weights.repeat(sizes) * parts).astype(np.float32)
         self.keyword: Vectors = np.bincount(rows, self._parts, len(view.columns)).astype(np.float32)
         self._dialogue = Dialogue.of(view, query.text, query.terms)
         self._by_best_passage: Vectors | None = None

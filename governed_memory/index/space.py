@@ -207,11 +207,12 @@ class Space:
         viewer = selection.viewer
         cases, now = columns.standing * len(_RELATIONS), viewer.now.timestamp()
         if self._is_shared:
-            cases |= (columns.author != digest(viewer.person or "")) * _BY_PEER
+            cases |= (columns.author != selection.author) * _BY_PEER
         if self._first_deadline <= now:
             cases |= (columns.deadline <= now) * _EXPIRED
-        for conversation in viewer.conversations:
-            cases[columns.writer == digest(conversation)] |= _OWN
+        for conversation, writer in selection.writers.items():
+            if (own := (columns.writer == writer).nonzero()[0]).size:
+                cases[own] |= _OWN
             for id, tie in self._ties.get(conversation, {}).items():
                 cases[self._row_of[id]] |= tie
         present = columns.live.copy()

@@ -281,6 +281,15 @@ class Selection:
     namespace: Callable[[Namespace], bool] | None = None
     metadata: Callable[[Mapping[str, Any]], bool] | None = None
 
+    @cached_property
+    def author(self) -> int:
+        """The viewer, as the columns have it."""
+        return digest(self.viewer.person or "")
+
+    @cached_property
+    def writers(self) -> dict[str, int]:
+        return {conversation: digest(conversation) for conversation in self.viewer.conversations}
+
     def admits(self, audience: str) -> bool:
         return not is_list(audience) or not self.readers.isdisjoint(members(audience))
 
