@@ -58,7 +58,8 @@ async def test_the_check_notices_a_coroutine_that_blocks(chat, blocked_loops):
 @pytest.mark.parametrize("kind", [Conversation, State])
 async def test_the_core(chat, kind, monkeypatch):
     """A twin only hands over to its sync method, so that is replaced by one that uses the ledger."""
-    target, names, ran = chat if kind is Conversation else chat.state, async_methods(kind), []
+    # `asubmit` is no twin, and has the next test.
+    target, names, ran = chat if kind is Conversation else chat.state, async_methods(kind) - {"asubmit"}, []
     read = chat.state.transaction
 
     def use_the_ledger(_):
@@ -69,6 +70,11 @@ async def test_the_core(chat, kind, monkeypatch):
         monkeypatch.setattr(kind, name[1:], use_the_ledger)
         await getattr(target, name)()
     assert len(ran) == len(names) >= 5
+
+
+async def test_a_write_that_is_submitted_outside_a_batch(chat):
+    await chat.state.asubmit(lambda state: state.put("key", b"value"))
+    assert await chat.state.aget("key") == b"value"
 
 
 async def test_langchain(memory):
