@@ -37,7 +37,7 @@ def filled(location=":memory:", **options):
 
 def use_none():
     # Alembic runs the one, and the other needs LangGraph.
-    import_all("governed_memory", but=("migrations.env", "cli.demo"))
+    import_all("governed_memory", but=("migrations.env", "cli.demo", "ledger.pipeline"))
     with filled("memory", exact_below=0) as memory:
         memory.warm(JANE)
         assert memory.conversation(JANE).search(QUERY)[0].record.text == FACT
